@@ -1,0 +1,1 @@
+"""Ways to partition the kept nodes into supernodes, one method a module."""
