@@ -1,0 +1,40 @@
+"""What the commands say. Results go to standard output, the rest to standard error."""
+
+import re
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from graph_skel.graph import AttributionGraph
+
+# Labels and tokens come from files, and must not steer the terminal.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    r"""``text`` on one line, with control characters spelled out.
+
+    >>> print(printable("a\nb"))
+    a\nb
+    """
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(line: str = "") -> None:
+    typer.echo(printable(line))
+
+
+def warn(line: str) -> None:
+    typer.echo(printable(line), err=True)
+
+
+def warn_of_notes(graph: "AttributionGraph") -> None:
+    for note in graph.notes:
+        warn(f"note: {graph.name}: {note}")
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return "out of memory" if isinstance(error, MemoryError) else str(error)

@@ -1,0 +1,17 @@
+"""Errors whose message is written for the user: one line, with the place and the cause."""
+
+
+class GraphSkelError(Exception):
+    """Something that the user can put right. The command line prints it without a traceback."""
+
+
+class OptionError(GraphSkelError, ValueError):
+    """An argument is out of range, or does not fit the graph or the other arguments."""
+
+
+class GraphFormatError(GraphSkelError, ValueError):
+    """An attribution graph is damaged, inconsistent or past a limit."""
+
+
+class NotAGraphError(GraphFormatError):
+    """Valid JSON that is something else: it has neither nodes nor links."""

@@ -1,0 +1,25 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def write_atomically(path: str | Path, content: str | bytes | Iterable[bytes | memoryview]) -> Path:
+    """Replace ``path`` with ``content`` in one step, creating its folder. Text becomes UTF-8."""
+    path = Path(path)
+    if isinstance(content, str):
+        content = content.encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Not tempfile, whose files only their owner may read.
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+    return path

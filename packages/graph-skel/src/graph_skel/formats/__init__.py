@@ -1,0 +1,1 @@
+"""The JSON that Neuronpedia and circuit-tracer exchange. No other module knows its layout."""

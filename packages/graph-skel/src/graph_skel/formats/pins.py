@@ -1,0 +1,73 @@
+"""``qParams``: which nodes are pinned, and how they are grouped."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from graph_skel.errors import GraphFormatError, OptionError
+from graph_skel.graph import AttributionGraph, Supernode
+
+# Neuronpedia refuses a subgraph with more.
+MAX_PINS = 200
+VERSION_KEY = "skeletonVersion"
+VERSION = 1
+
+
+def decode_pins(
+    raw: memoryview | None, index: Mapping[str, int]
+) -> tuple[tuple[int, ...], tuple[Supernode, ...], int]:
+    """Pinned nodes, disjoint supernodes, and how many of the ids name no node."""
+    params = _params(raw)
+    if params.get(VERSION_KEY, VERSION) not in range(VERSION + 1):
+        raise GraphFormatError(
+            "this skeleton was written by a later graph-skel; upgrade to read it"
+        )
+    pins = _array(params.get("pinnedIds"), "pinnedIds", list[str | int])
+    groups = _array(params.get("supernodes"), "supernodes", list[list[str | int | None]])
+    names = dict.fromkeys(map(str, [*pins, *(name for group in groups for name in group[1:])]))
+    free = dict(index)
+    supernodes = []
+    for label, *ids in filter(None, groups):
+        if members := tuple(free.pop(name) for name in map(str, ids) if name in free):
+            supernodes.append(Supernode("" if label is None else str(label), members))
+    nodes = tuple(index[name] for name in names if name in index)
+    return nodes, tuple(supernodes), len(names) - len(nodes)
+
+
+def query_params(
+    graph: AttributionGraph, pins: Sequence[int], supernodes: Iterable[Supernode]
+) -> dict[str, Any]:
+    """The graph's ``qParams`` with these pins and supernodes in place of its own."""
+    if len(pins) > MAX_PINS:
+        raise OptionError(f"{len(pins)} nodes are pinned, and Neuronpedia takes at most {MAX_PINS}")
+    params = _params(graph.document.get("qParams"))
+    params.pop("clerps", None)
+    return {
+        "linkType": "both",
+        **params,
+        "pinnedIds": [graph.pin_ids[node] for node in pins],
+        "supernodes": [
+            [label, *(graph.pin_ids[node] for node in members)] for label, members in supernodes
+        ],
+        "clickedId": "",
+        "sg_pos": "",
+        VERSION_KEY: VERSION,
+    }
+
+
+def _params(raw: memoryview | None) -> dict[str, Any]:
+    params: dict[str, Any] | None = msgspec.json.decode(raw or b"null", type=dict | None)
+    return params or {}
+
+
+def _array(value: object, name: str, shape: Any) -> list[Any]:
+    """An array that may have been saved as it stands in a URL: as JSON, or comma-separated."""
+    try:
+        if isinstance(value, str):
+            text = value.strip()
+            listed = [item.strip() for item in text.split(",") if item.strip()]
+            value = msgspec.json.decode(text) if text[:1] == "[" or text == "null" else listed
+        return list(msgspec.convert(value or [], shape))
+    except msgspec.DecodeError as error:
+        raise GraphFormatError(f"qParams.{name}: {error}") from None

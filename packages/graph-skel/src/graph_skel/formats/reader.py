@@ -1,0 +1,134 @@
+"""From a file to an `AttributionGraph`, or to one line that says what is wrong with the file."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from graph_skel.errors import GraphFormatError, NotAGraphError
+from graph_skel.formats.links import decode_links
+from graph_skel.formats.nodes import decode_nodes
+from graph_skel.formats.pins import decode_pins
+from graph_skel.graph import AttributionGraph, Kind
+
+MAX_BYTES = 8 * 10**9
+
+_NON_FINITE = re.compile(rb"-?(NaN|Infinity)")
+
+
+def read_graph(path: str | Path) -> AttributionGraph:
+    """Read an attribution graph saved by Neuronpedia or circuit-tracer."""
+    path = Path(path)
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise GraphFormatError(f"{size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:.0f} GB")
+        return parse_graph(path.read_bytes(), path.stem)
+    except GraphFormatError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
+    """`read_graph` for JSON that is already in memory."""
+    with _reading("the file"):
+        document = _top_level(data)
+    with _reading("metadata"):
+        metadata = msgspec.json.decode(document.get("metadata", b"null"), type=dict | None) or {}
+    with _reading("metadata.prompt_tokens"):
+        tokens = msgspec.convert(metadata.get("prompt_tokens") or [], list[Any])
+    with _reading("nodes"):
+        table = decode_nodes(document["nodes"], metadata.get("scan"))
+    errors = table["kinds"] == Kind.ERROR
+    index, notes = _index_ids(table["ids"], errors)
+    with _reading("links"):
+        weights, magnitudes = decode_links(document["links"], index, len(errors))
+    with _reading("qParams"):
+        pin_index = index | {table["pin_ids"][node]: node for node in _errors_first(errors)}
+        pins, supernodes, unknown = decode_pins(document.get("qParams"), pin_index)
+    if unknown:
+        notes.append(f"{unknown} of the pinned ids name no node, and are left out")
+    graph = AttributionGraph(
+        name=name,
+        **table,
+        weights=weights,
+        magnitudes=magnitudes,
+        tokens=tuple(map(str, tokens)),
+        metadata=metadata,
+        pins=pins,
+        supernodes=supernodes,
+        notes=tuple(notes),
+        document=document,
+    )
+    _ = graph.waves  # refuses a cycle now, while the file's name is at hand
+    return graph
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        message = str(error)
+        placed = message.replace("`$", f"`{part}") if "`$" in message else f"{part}: {message}"
+        raise GraphFormatError(placed) from None
+    except UnicodeError as error:
+        raise GraphFormatError(f"{part} is not UTF-8 ({error}); save it as UTF-8") from None
+    except RecursionError:
+        raise GraphFormatError(f"{part} is nested too deeply") from None
+
+
+def _top_level(data: bytes) -> dict[str, memoryview]:
+    if (encoding := json.detect_encoding(data)) != "utf-8":
+        data = data.decode(encoding).encode()
+    try:
+        fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    except msgspec.ValidationError:
+        fields = {}
+    except msgspec.DecodeError as error:
+        raise GraphFormatError(_syntax_problem(data, str(error))) from None
+    missing = [f'"{key}"' for key in ("nodes", "links") if key not in fields]
+    if missing:
+        kind = NotAGraphError if len(missing) == 2 else GraphFormatError
+        raise kind(f"not an attribution graph: it has no {' and no '.join(missing)}")
+    return {key: memoryview(raw) for key, raw in fields.items()}
+
+
+def _syntax_problem(data: bytes, message: str) -> str:
+    if not data or data.isspace():
+        return "the file is empty"
+    stated = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message)
+    at = int(stated[2]) if stated else len(data)
+    line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
+    before = " ".join(data[max(at - 160, 0) : at].decode(errors="replace").split())[-70:]
+    if number := _NON_FINITE.match(data, at):
+        problem = f"{number[0].decode()} is not a finite number"
+    else:
+        problem = f"malformed JSON ({stated[1]})" if stated else "the JSON is cut off"
+    return f"line {line}, column {column}: {problem}" + (f", after `{before}`" if before else "")
+
+
+def _errors_first(errors: np.ndarray) -> list[int]:
+    """Nodes in the order that lets a feature win an id which it shares with an error node."""
+    return [*np.flatnonzero(errors).tolist(), *np.flatnonzero(~errors).tolist()]
+
+
+def _index_ids(ids: Sequence[str], errors: np.ndarray) -> tuple[dict[str, int], list[str]]:
+    index: dict[str, int] = {}
+    shared = []
+    for node in _errors_first(errors):
+        if (other := index.get(ids[node])) is not None and not errors[node]:
+            if not errors[other]:
+                raise GraphFormatError(f'nodes[{other}] and nodes[{node}] are both "{ids[node]}"')
+            shared.append(ids[node])
+        index[ids[node]] = node
+    if not shared:
+        return index, []
+    more = f" and {len(shared) - 1} more" if len(shared) > 1 else ""
+    return index, [
+        f'a feature and an error node share the id "{shared[0]}"{more}; '
+        "links from it are counted as the feature's"
+    ]
