@@ -1,10 +1,11 @@
 """An attribution graph as arrays. A node is its index in the node table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from graph_skel.errors import GraphFormatError
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+
+_T = TypeVar("_T")
 
 EMBEDDING_LAYER = -1
 
@@ -77,6 +80,7 @@ class AttributionGraph:
     """Oddities of the file that the user should hear of."""
     document: Mapping[str, memoryview] = field(default_factory=dict)
     """The file's top-level fields as untouched JSON, for `graph_skel.formats` to write back."""
+    _derived: dict[object, object] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -134,6 +138,12 @@ class AttributionGraph:
         data /= np.repeat(np.where(nodes & (totals > 0), totals, np.inf), np.diff(links.indptr))
         return csr_array((data, links.indices, links.indptr), shape=links.shape)
 
+    def derived(self, compute: "Callable[[AttributionGraph], _T]") -> _T:
+        """``compute(self)``, kept for the life of the graph. It must not depend on labels."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return cast(_T, self._derived[compute])
+
     def token(self, node: int) -> str:
         """The prompt token under ``node``, or ``""`` if the file does not say."""
         position = int(self.positions[node])
@@ -142,7 +152,9 @@ class AttributionGraph:
     def with_labels(self, labels: Mapping[int, str]) -> Self:
         """A copy in which these labels fill empty ones. Saving it writes them to the file."""
         filled = tuple(old or labels.get(node, "") for node, old in enumerate(self.labels))
-        return self if filled == self.labels else replace(self, labels=filled)
+        relabelled = copy(self)  # unlike `replace`, this keeps what has been computed
+        object.__setattr__(relabelled, "labels", filled)
+        return relabelled
 
     def _cycle_among(self, stuck: Mask) -> str:
         # Every stuck node feeds another, so walking forwards must come round.

@@ -1,13 +1,14 @@
 """The ``nodes`` array, in all its dialects, as the columns of an `AttributionGraph`."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from graph_skel.errors import GraphFormatError
-from graph_skel.graph import EMBEDDING_LAYER, Kind
+from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph, Kind
 
 MAX_NODES = 100_000
 # Graphs of this model are pinned by `jsNodeId`, all others by `node_id`.
@@ -20,7 +21,7 @@ _KINDS = {
     "lorsa": Kind.FEATURE,
     "mlp_neuron": Kind.FEATURE,
 }
-_GROUP_PREFIX = re.compile(r"^\s*(?:\[[^\]]*\]\s+)+")
+_GROUP_PREFIX = re.compile(r"^\s*(?:\[[^\]]*\](?:\s+|$))+")
 _PRINTED_PROBABILITY = re.compile(r"\(p=(\d+\.?\d*)\)")
 
 
@@ -67,6 +68,12 @@ def decode_nodes(raw: memoryview, scan: object) -> dict[str, Any]:
         "probabilities": probabilities,
         "activations": np.array([node.activation for node in nodes], np.float64),
     }
+
+
+def node_records(graph: AttributionGraph, nodes: Iterable[int]) -> list[dict[str, Any]]:
+    """These nodes as the file has them, unknown fields included."""
+    items = msgspec.json.decode(graph.document["nodes"], type=list[msgspec.Raw])
+    return [msgspec.json.decode(items[node]) for node in nodes]
 
 
 def encode_nodes(raw: memoryview, labels: tuple[str, ...]) -> bytes | memoryview:

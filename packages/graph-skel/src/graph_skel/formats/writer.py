@@ -1,7 +1,7 @@
 """A graph's file again, changed only in ``qParams`` and in labels that were empty."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -10,18 +10,23 @@ from graph_skel.formats.nodes import encode_nodes
 from graph_skel.graph import AttributionGraph
 
 
-def encode_graph(
-    graph: AttributionGraph, params: Mapping[str, Any]
-) -> Iterator[bytes | memoryview]:
+Pieces: TypeAlias = list[bytes | memoryview]
+
+
+def encode_graph(graph: AttributionGraph, params: Mapping[str, Any]) -> Pieces:
     """The pieces of the JSON file, with ``params`` as its ``qParams``. Links are never copied."""
+    head, tail = around_params(graph)
+    return [*head, msgspec.json.encode(params), *tail]
+
+
+def around_params(graph: AttributionGraph) -> tuple[Pieces, Pieces]:
+    """The pieces of the file before and after the value of ``qParams``."""
     if not graph.document:
         raise OptionError(f"{graph.name} was not read from JSON, so it cannot be written back")
-    fields: dict[str, bytes | memoryview] = {
-        **graph.document,
-        "qParams": msgspec.json.encode(params),
-        "nodes": encode_nodes(graph.document["nodes"], graph.labels),
-    }
-    for place, (key, value) in enumerate(fields.items()):
-        yield (b",\n" if place else b"{\n") + msgspec.json.encode(key) + b": "
-        yield value
-    yield b"\n}\n"
+    nodes = encode_nodes(graph.document["nodes"], graph.labels)
+    fields: dict[str, bytes | memoryview] = {**graph.document, "qParams": b"", "nodes": nodes}
+    pieces: Pieces = []
+    for key, value in fields.items():
+        pieces += [(b",\n" if pieces else b"{\n") + msgspec.json.encode(key) + b": ", value]
+    cut = 2 * list(fields).index("qParams") + 1
+    return pieces[:cut], [*pieces[cut + 1 :], b"\n}\n"]
