@@ -1,0 +1,101 @@
+"""Where a Hugging Face causal model keeps its blocks, attention modules and output head."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from spectral_trust.errors import ModelError
+
+# A transformers PreTrainedModel, or a wrapper that forwards to one, such as PEFT's.
+Model: TypeAlias = Any
+
+_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "dense", "c_proj")
+_LOCKS: WeakKeyDictionary[nn.Module, threading.RLock] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """The parts of a model that capture and ablation attach to."""
+
+    decoder: Model
+    blocks: nn.ModuleList
+
+    @classmethod
+    def of(cls, model: Model) -> "Anatomy":
+        """Find the stack of blocks, also inside a multimodal model."""
+        if not hasattr(model, "get_decoder") or model.config.is_encoder_decoder:
+            raise ModelError(f"{type(model).__name__} is not a Hugging Face causal language model")
+        decoder = model.base_model.get_decoder().base_model
+        depth = decoder.config.get_text_config().num_hidden_layers
+        for module in decoder.modules():
+            if isinstance(module, nn.ModuleList) and len(module) == depth:
+                return cls(decoder, module)
+        raise ModelError(f"cannot find the {depth} blocks of {type(model).__name__}")
+
+    @property
+    def pluggable(self) -> bool:
+        """Whether attention goes through transformers' registry; Bloom's and MPT's does not."""
+        source = sys.modules.get(type(self.blocks[0]).__module__)
+        return hasattr(source, "ALL_ATTENTION_FUNCTIONS")
+
+    def attention(self, layer: int) -> tuple[nn.Module, nn.Module] | None:
+        """A block's softmax attention module and its output projection, if it has them."""
+        for module in self.blocks[layer].modules():
+            kind = type(module).__name__
+            if "Attention" in kind and "Linear" not in kind and "Lightning" not in kind:
+                for name in _OUTPUT_PROJECTIONS:
+                    if isinstance(projection := getattr(module, name, None), nn.Module):
+                        return module, projection
+        return None
+
+
+@contextmanager
+def inference(model: Model) -> Iterator[None]:
+    """Borrow a model: no gradients, no dropout, one thread at a time, and put back as found."""
+    decoder = Anatomy.of(model).decoder
+    with _LOCKS.setdefault(decoder, threading.RLock()), torch.no_grad():
+        training = [module for module in model.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True
+
+
+def context_limit(model: Model) -> int | None:
+    """The most tokens that the model takes; ``None`` where it states no limit, as Bloom."""
+    config = model.config.get_text_config()
+    limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if limit and rope.get("rope_type") == "yarn":  # often switched on without raising the limit
+        trained = rope.get("original_max_position_embeddings", limit)
+        return max(int(limit), int(trained * (rope.get("factor") or 1)))
+    return int(limit) if limit else None
+
+
+def output_logits(model: Model, final_hidden: Tensor) -> Tensor:
+    """The model's float32 logits for chosen final hidden states, ``(..., d) -> (..., vocab)``."""
+    head = model.get_output_embeddings()
+    if head is None:
+        raise ModelError(f"{type(model).__name__} has no output head; use AutoModelForCausalLM")
+    config = model.config.get_text_config()
+    with torch.no_grad():
+        logits: Tensor = head(final_hidden).float()
+    if config.model_type.startswith("cohere"):
+        logits *= config.logit_scale
+    if divisor := getattr(config, "logits_scaling", None):
+        logits /= divisor
+    if factor := getattr(config, "lm_head_multiplier", None):
+        logits *= factor
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits.div_(cap).tanh_().mul_(cap)
+    return logits

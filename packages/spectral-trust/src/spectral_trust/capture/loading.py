@@ -1,0 +1,112 @@
+"""Loading a causal model and its tokenizer, with errors that say what to do."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from spectral_trust.capture.anatomy import Model
+from spectral_trust.capture.encoding import Tokenizer
+from spectral_trust.config import GSPConfig
+from spectral_trust.errors import InputError, ModelError, SpectralTrustError, first_line
+from spectral_trust.model_names import resolve_model_name
+
+_DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    """The device called ``name``; ``auto`` is CUDA where there is one, otherwise the CPU."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"device {name!r} is not available here; try auto or cpu") from error
+
+
+def load_model(config: GSPConfig) -> tuple[Model, Tokenizer]:
+    """Load the model that ``config`` names, in evaluation mode, and its tokenizer."""
+    dtype = str(config.torch_dtype).removeprefix("torch.")
+    if dtype not in _DTYPES:
+        raise InputError(f"dtype is {dtype!r}; expected one of {', '.join(_DTYPES)}")
+    if config.device_map is not None and importlib.util.find_spec("accelerate") is None:
+        raise InputError("device_map needs the accelerate package; install it, or give a device")
+    device = resolve_device(config.device)
+    tokenizer = load_tokenizer(config)
+
+    from transformers import AutoModelForCausalLM
+
+    options = {"dtype": dtype, "device_map": config.device_map, **_hub_options(config)}
+    with _explained(config):
+        model = AutoModelForCausalLM.from_pretrained(
+            _source(config), **options | config.model_kwargs
+        )
+    if getattr(model, "hf_device_map", None) is None and config.device_map is None:
+        model.to(device)
+    return model.eval(), tokenizer
+
+
+def load_tokenizer(config: GSPConfig) -> Tokenizer:
+    """Load only the tokenizer of the model that ``config`` names."""
+    from transformers import AutoConfig, AutoTokenizer
+
+    source, options = _source(config), _hub_options(config)
+    with _explained(config):
+        # The tokenizer's loader hides why a model could not be found; the config's does not.
+        known = {}
+        if not (Path(source) / "adapter_config.json").exists():
+            known["config"] = AutoConfig.from_pretrained(source, **options)
+        return AutoTokenizer.from_pretrained(source, **known, **options)
+
+
+def _source(config: GSPConfig) -> str:
+    name = os.fspath(config.model_name)
+    path = Path(name).expanduser()
+    # An output folder that happens to be called "gpt2" is not a model.
+    return str(path) if (path / "config.json").is_file() else resolve_model_name(name)
+
+
+def _hub_options(config: GSPConfig) -> dict[str, Any]:
+    shared = ("revision", "token", "cache_dir", "subfolder", "gguf_file")
+    return {
+        "trust_remote_code": config.trust_remote_code,
+        "local_files_only": config.local_files_only,
+        **{key: config.model_kwargs[key] for key in shared if key in config.model_kwargs},
+    }
+
+
+@contextmanager
+def _explained(config: GSPConfig) -> Iterator[None]:
+    try:
+        yield
+    except (SpectralTrustError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # the hub, safetensors and tokenizers each have their own types
+        raise ModelError(f"cannot load {_source(config)}: {_advice(error, config)}") from error
+
+
+def _advice(error: BaseException, config: GSPConfig) -> str:
+    from huggingface_hub import errors, is_offline_mode
+
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, errors.GatedRepoError):
+            page = f"https://huggingface.co/{_source(config)}"
+            return f"it is gated; accept its terms at {page}, then run `hf auth login`"
+        if isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
+            return (
+                "there is no such folder or public model; check the name "
+                "(`gsp-cli list-models`), or run `hf auth login` if it is private"
+            )
+        if isinstance(cause, errors.LocalEntryNotFoundError):
+            if config.local_files_only or is_offline_mode():
+                return "it is not in the local cache; load it once while online, or give a folder"
+            return "it is not cached and the hub did not serve it; check the name and the network"
+        cause = cause.__cause__
+    if "trust_remote_code" in str(error):
+        return "it runs its own code; if you trust its author, pass --trust_remote_code"
+    return first_line(error)

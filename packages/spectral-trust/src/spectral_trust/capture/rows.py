@@ -1,0 +1,87 @@
+"""Softmax attention for chosen query rows, without ever forming the whole matrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# Scores held at once in a sweep over all rows: near the cache on a CPU, few launches on a GPU.
+_CPU_CHUNK = 1 << 21
+_GPU_CHUNK = 1 << 26
+_FEWEST_CHUNK_ROWS = 16
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Half precision as float32, in which q.k does not overflow; float64 stays."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Each example's own rows, ``(batch or 1, heads, T, k), (batch, R) -> (batch, heads, R, k)``."""
+    examples = torch.arange(len(rows), device=rows.device)[:, None]
+    return tensor.expand(len(rows), -1, -1, -1).transpose(1, 2)[examples, rows].transpose(1, 2)
+
+
+def future_bias(rows: Tensor, length: int) -> Tensor:
+    """The additive causal mask of the given query rows, ``(batch, R) -> (batch, 1, R, T)``."""
+    future = torch.arange(length, device=rows.device) > rows[:, None, :, None]
+    return torch.where(future, -torch.inf, 0.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What one layer hands its attention function. Without a mask, attention is causal."""
+
+    query: Tensor  # (batch, heads, T, width)
+    key: Tensor  # (batch, key heads, T, width)
+    mask: Tensor | None  # boolean (True attends) or additive, (batch or 1, heads or 1, T, T)
+    scaling: float
+    softcap: float | None = None
+    sinks: Tensor | None = None  # (heads,): a learned logit that takes a share of every row
+    bias: Tensor | None = None  # (batch or 1, heads, T, T)
+
+    def rows(self, rows: Tensor, causal_bias: Tensor) -> Tensor:
+        """Attention of each example's ``rows`` to all keys, ``(batch, heads, R, T)``."""
+        masks = [causal_bias if self.mask is None else take_rows(self.mask, rows)]
+        if self.bias is not None:
+            masks.append(take_rows(self.bias, rows))
+        return self._softmax(take_rows(self.query, rows), widened(self.key), masks)
+
+    def sweep(self) -> Iterator[tuple[int, Tensor]]:
+        """All rows in chunks: the first row's number, and the rows up to their last key."""
+        batch, heads, length, _ = self.query.shape
+        budget = _CPU_CHUNK if self.query.is_cpu else _GPU_CHUNK
+        step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * length)))
+        key = widened(self.key).contiguous()
+        future = key.new_full((step, step), -torch.inf).triu_(1)
+        for start in range(0, length, step):
+            stop = min(start + step, length)
+            seen = key.shape[2] - length + stop  # more than `stop` only when keys are cached
+            masks = [m[..., start:stop, :seen] for m in (self.mask, self.bias) if m is not None]
+            if self.mask is None:
+                masks.append(future[: stop - start, : stop - start])
+            yield start, self._softmax(self.query[:, :, start:stop], key[:, :, :seen], masks)
+
+    def _softmax(self, query: Tensor, key: Tensor, masks: list[Tensor]) -> Tensor:
+        scores = grouped_matmul(widened(query) * self.scaling, key.mT)
+        if self.softcap is not None:
+            scores.div_(self.softcap).tanh_().mul_(self.softcap)
+        for mask in masks:
+            covered = scores[..., -mask.shape[-1] :]  # a narrow mask covers only the newest keys
+            if mask.dtype == torch.bool:
+                covered.masked_fill_(~mask, -torch.inf)
+            else:
+                covered.add_(mask)
+        if self.sinks is None:
+            return torch.softmax(scores, -1, out=scores)
+        kept = torch.sigmoid(scores.logsumexp(-1, keepdim=True) - self.sinks[:, None, None])
+        return torch.softmax(scores, -1, out=scores).mul_(kept)
+
+
+def grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:
+    """``by_head @ by_group`` where several heads share a key or value, without repeating it."""
+    batch, heads, rows, width = by_head.shape
+    with torch.autocast(by_head.device.type, enabled=False):
+        product = by_head.reshape(batch, by_group.shape[1], -1, width) @ by_group
+    return product.view(batch, heads, rows, -1)

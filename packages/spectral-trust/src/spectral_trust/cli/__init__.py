@@ -1,0 +1,64 @@
+"""``gsp-cli``. Commands import the library only when they run, so ``--help`` is instant."""
+
+import sys
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from spectral_trust.cli.options import note
+from spectral_trust.errors import SpectralTrustError, first_line
+
+
+class _OneLineErrors(TyperGroup):
+    """Ends a command that fails for a reason the user can fix with one line and status 1."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (SpectralTrustError, OSError, MemoryError, RuntimeError) as error:
+            if (message := _explain(error)) is None:
+                raise
+            note(f"error: {' '.join(message.splitlines())}")
+            sys.exit(1)
+
+
+def _explain(error: Exception) -> str | None:
+    if isinstance(error, SpectralTrustError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
+    if isinstance(error, MemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+    ):
+        return "out of memory; try a shorter text or span, a smaller batch, or --dtype bfloat16"
+    return None
+
+
+app = typer.Typer(
+    cls=_OneLineErrors,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={
+        "token_normalize_func": lambda flag: flag.replace("_", "-"),
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+    },
+)
+
+
+@app.callback()
+def _root() -> None:
+    """Spectral diagnostics of transformer attention, and a hallucination detector.
+
+    Every flag has two spellings: --output-dir and --output_dir.
+    """
+
+
+def main() -> None:
+    """Run ``gsp-cli``."""
+    app(prog_name="gsp-cli")

@@ -1,0 +1,53 @@
+"""Flags that several commands share, and where commands print."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from spectral_trust.config import GSPConfig
+
+ModelName = Annotated[
+    str, typer.Option("--model", help="A Hugging Face name, a folder, or a name from list-models.")
+]
+Device = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:1, ...")]
+Dtype = Annotated[
+    str, typer.Option("--dtype", help="float32, bfloat16, float16, or auto for the checkpoint's.")
+]
+Offline = Annotated[bool, typer.Option("--offline", help="Use cached files only; no network.")]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let the model's repository run its own code.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def model_config(
+    model: str,
+    device: str = "auto",
+    dtype: str = "float32",
+    offline: bool = False,
+    trust_remote_code: bool = False,
+    **settings: Any,
+) -> GSPConfig:
+    """The config that the flags above describe. Call it before transformers is imported."""
+    if offline:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    if not settings.get("verbose"):
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    return GSPConfig(
+        model_name=model,
+        device=device,
+        torch_dtype=dtype,
+        local_files_only=offline,
+        trust_remote_code=trust_remote_code,
+        **settings,
+    )
+
+
+def note(message: str) -> None:
+    """Tell the user something, on standard error, leaving standard output to results."""
+    typer.echo(message, err=True)

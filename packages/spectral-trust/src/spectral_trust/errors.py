@@ -1,0 +1,22 @@
+"""Failures that a user can act on. Each message is one line that names the cause."""
+
+
+class SpectralTrustError(ValueError):
+    """The parent of every error that the command line prints without a traceback."""
+
+
+class InputError(SpectralTrustError):
+    """A text, span, setting or file cannot be used as given."""
+
+
+class ModelError(SpectralTrustError):
+    """A model cannot be loaded, or its attention cannot be read."""
+
+
+class NonFiniteAttentionError(SpectralTrustError):
+    """Attention holds NaN or infinity, so no metric of it means anything."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's error that fits in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

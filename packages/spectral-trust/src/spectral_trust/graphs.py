@@ -1,0 +1,129 @@
+"""From attention to weighted graphs: which tokens are nodes, and what the edges weigh."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from spectral_core import laplacian
+from torch import Tensor
+
+from spectral_trust.capture.rows import widened
+from spectral_trust.config import GSPConfig
+from spectral_trust.errors import InputError
+
+_EPSILON = 1e-8
+# One exact spectrum of this size takes minutes on a CPU, and its matrix a gigabyte.
+MAX_NODES = 16_384
+
+
+def select_nodes(
+    length: int, token_span: Sequence[int] | None = None, indices: Sequence[int] | None = None
+) -> Sequence[int]:
+    """The positions, among ``length`` tokens, that become nodes: a span, an index set or all.
+
+    >>> select_nodes(8, token_span=(5, 8)), select_nodes(8, indices=[0, 4, 2])
+    (range(5, 8), [0, 4, 2])
+    """
+    nodes: Sequence[int] = range(length)
+    if token_span is not None and indices is not None:
+        raise InputError("give either token_span or subgraph_indices, not both")
+    if token_span is not None:
+        start, end = map(operator.index, token_span)
+        if not 0 <= start < end <= length:
+            raise InputError(
+                f"token span ({start}, {end}) does not fit {length} tokens; "
+                f"expected 0 <= start < end <= {length}"
+            )
+        nodes = range(start, end)
+    elif indices is not None:
+        nodes = [operator.index(index) for index in indices]
+        for index, count in Counter(nodes).items():
+            if not 0 <= index < length:
+                raise InputError(f"token index {index} is outside 0 to {length - 1}")
+            if count > 1:
+                raise InputError(f"token index {index} is given more than once")
+    if len(nodes) < 2:
+        raise InputError(f"a graph needs at least 2 tokens, and this one has {len(nodes)}")
+    if len(nodes) > MAX_NODES:
+        raise InputError(f"a graph of {len(nodes)} tokens is past {MAX_NODES}; give a token span")
+    return nodes
+
+
+def as_index(nodes: Sequence[int]) -> slice | list[int]:
+    """``nodes`` as a tensor index; a range becomes a slice, which copies nothing."""
+    return slice(nodes.start, nodes.stop, nodes.step) if isinstance(nodes, range) else list(nodes)
+
+
+def induced(attention: Tensor, nodes: Sequence[int]) -> Tensor:
+    """The attention among ``nodes``, ``(..., T, T) -> (..., n, n)``."""
+    index = as_index(nodes)
+    if isinstance(index, slice):
+        return attention[..., index, index]
+    return attention[..., index, :][..., index]
+
+
+def rescaled(attention: Tensor, config: GSPConfig) -> Tensor:
+    """Attention with rows or columns scaled to sum to 1, if ``symmetrization`` asks for that."""
+    if config.symmetrization == "symmetric":
+        return attention
+    attention = widened(attention)
+    axis = -1 if config.symmetrization == "row_norm" else -2
+    return attention / (attention.sum(axis, keepdim=True) + _EPSILON)
+
+
+def merged_heads(weights: Tensor, config: GSPConfig) -> Tensor:
+    """One graph for a layer, ``(..., heads, n, n) -> (..., n, n)``."""
+    weights = widened(weights)
+    if config.head_aggregation == "uniform":
+        return weights.mean(-3)
+    mass = weights.sum((-2, -1))
+    share = mass / mass.sum(-1, keepdim=True).clamp_min(torch.finfo(mass.dtype).tiny)
+    return torch.einsum("...h,...hij->...ij", share, weights)
+
+
+def layer_graph(attention: Tensor, config: GSPConfig) -> Tensor:
+    """A layer's directed graph, from its heads' attention among the nodes."""
+    return merged_heads(rescaled(attention, config), config)
+
+
+def without_loops(weights: Tensor, config: GSPConfig) -> Tensor:
+    """``weights`` with a zero diagonal, if ``remove_self_loops`` asks for that."""
+    if config.remove_self_loops:
+        weights = weights.clone()
+        weights.diagonal(0, -2, -1).zero_()
+    return weights
+
+
+def symmetric(weights: Tensor) -> Tensor:
+    """The undirected graph (W + W^T) / 2."""
+    return (weights + weights.mT).mul_(0.5)
+
+
+@dataclass
+class GraphConstructor:
+    """The steps from attention to a Laplacian, one at a time."""
+
+    config: GSPConfig = field(default_factory=GSPConfig)
+
+    def symmetrize_attention(self, attention: Tensor) -> Tensor:
+        """Undirected weights of each head, ``(..., T, T)``."""
+        return symmetric(rescaled(widened(attention), self.config))
+
+    def aggregate_heads(self, attention: Tensor, attn_mask: Tensor | None = None) -> Tensor:
+        """``(batch, heads, T, T) -> (batch, T, T)``; where ``attn_mask`` is 0, no edges."""
+        if attn_mask is not None:
+            real = attn_mask.to(attention.device, torch.bool)
+            attention = attention.where(real[..., None, :, None] & real[..., None, None, :], 0)
+        return merged_heads(attention, self.config)
+
+    def construct_laplacian(self, adjacency: Tensor) -> Tensor:
+        """The Laplacian of each graph, ``(batch, T, T)``; a lone graph gains a batch axis."""
+        batch = adjacency[None] if adjacency.ndim == 2 else adjacency
+        return laplacian(without_loops(batch, self.config), self.config.normalization)
+
+    def subgraph_laplacian(self, full_adjacency: Tensor, target_indices: Sequence[int]) -> Tensor:
+        """The Laplacian of the subgraph that ``target_indices`` induce."""
+        nodes = select_nodes(full_adjacency.shape[-1], indices=target_indices)
+        return self.construct_laplacian(induced(full_adjacency, nodes))

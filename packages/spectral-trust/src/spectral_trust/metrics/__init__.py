@@ -1,0 +1,1 @@
+"""Numbers from graphs and signals. These modules see tensors, never a model."""

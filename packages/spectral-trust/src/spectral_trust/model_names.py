@@ -1,0 +1,33 @@
+"""Short names for well-known models."""
+
+DEFAULT_MODEL = "gpt2"
+
+SHORT_NAMES = {
+    "gpt2": "openai-community/gpt2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "llama-3.2-1b": "meta-llama/Llama-3.2-1B",
+    "llama-3.2-3b": "meta-llama/Llama-3.2-3B",
+    "llama-3.2-3b-instruct": "meta-llama/Llama-3.2-3B-Instruct",
+    "llama-3.1-8b": "meta-llama/Meta-Llama-3.1-8B",
+    "llama-3.1-8b-instruct": "meta-llama/Meta-Llama-3.1-8B-Instruct",
+    "llama-3.1-70b": "meta-llama/Meta-Llama-3.1-70B",
+    "mistral-7b": "mistralai/Mistral-7B-v0.1",
+    "mistral-7b-instruct": "mistralai/Mistral-7B-Instruct-v0.3",
+    "mixtral-8x7b": "mistralai/Mixtral-8x7B-v0.1",
+    "qwen2-7b": "Qwen/Qwen2-7B",
+    "qwen2.5-7b": "Qwen/Qwen2.5-7B",
+    "gemma-2b": "google/gemma-2b",
+    "gemma-7b": "google/gemma-7b",
+    "gemma2-9b": "google/gemma-2-9b",
+    "phi-3-mini": "microsoft/Phi-3-mini-4k-instruct",
+}
+
+
+def resolve_model_name(name: str) -> str:
+    """The repository that a short name stands for; any other name or path, unchanged.
+
+    >>> resolve_model_name("gpt2")
+    'openai-community/gpt2'
+    """
+    return SHORT_NAMES.get(name, name)

@@ -1,0 +1,159 @@
+"""Tiny random-weight models, and a tokenizer that needs no download."""
+
+import functools
+from pathlib import Path
+
+import pytest
+import torch
+
+SIZES = {
+    "vocab_size": 264,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 2048,
+    "initializer_range": 0.2,  # large enough for attention to be far from uniform
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": 0,
+}
+GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
+HYBRID = GROUPED | {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention", "full_attention"],
+    "num_hidden_layers": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+# Name in tests -> (transformers model type, what is particular to it).
+ARCHITECTURES = {
+    "gpt2": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    "llama": ("llama", GROUPED),
+    "mistral": ("mistral", GROUPED | {"sliding_window": 5}),
+    "qwen2": ("qwen2", GROUPED),
+    "qwen3": ("qwen3", GROUPED),
+    "gemma2": ("gemma2", GROUPED | {"sliding_window": 5, "attn_logit_softcapping": 0.3}),
+    "gemma3": ("gemma3_text", GROUPED | {"sliding_window": 5}),
+    "phi3": ("phi3", {"num_key_value_heads": 2}),
+    "gpt_neox": ("gpt_neox", {}),
+    "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2}),
+    "falcon": ("falcon", {}),
+    "falcon_alibi": ("falcon", {"alibi": True, "multi_query": False}),
+    "gptj": ("gptj", {"rotary_dim": 4}),
+    "gpt_oss": ("gpt_oss", GROUPED | EXPERTS | {"num_local_experts": 2, "sliding_window": 5}),
+    "qwen3_next": (
+        "qwen3_next",
+        HYBRID | EXPERTS | {"num_experts": 2, "shared_expert_intermediate_size": 16},
+    ),
+    "qwen3_5": ("qwen3_5_text", HYBRID),
+    "lfm2": ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"] * 2}),
+    "bloom": ("bloom", {}),
+    "mpt": ("mpt", {}),
+}
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+def pytest_generate_tests(metafunc):
+    if "architecture" in metafunc.fixturenames:
+        metafunc.parametrize("architecture", ARCHITECTURES)
+
+
+@pytest.fixture(scope="session")
+def build_model():
+    """``build_model("llama", **config)`` makes a fresh seeded model."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    def build(name, attn_implementation=None, **overrides):
+        model_type, particular = ARCHITECTURES.get(name, (name, {}))
+        settings = SIZES | particular | overrides
+        if "layer_types" in settings:
+            settings["num_hidden_layers"] = len(settings["layer_types"])
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            config = AutoConfig.for_model(model_type, **settings)
+            model = AutoModelForCausalLM.from_config(
+                config, attn_implementation=attn_implementation
+            )
+        return model.eval()
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def build_tokenizer():
+    """``build_tokenizer(chat_template=...)`` makes a tokenizer with one token for each byte."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    def build(chat_template=CHAT_TEMPLATE):
+        names = ["<|end|>", "<|start|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        names += [f"<unused{index}>" for index in range(SIZES["vocab_size"] - len(names))]
+        backend = Tokenizer(models.BPE({name: index for index, name in enumerate(names)}, []))
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+        backend.add_special_tokens(names[:2])
+        return PreTrainedTokenizerFast(
+            tokenizer_object=backend,
+            eos_token="<|end|>",
+            pad_token="<|end|>",
+            chat_template=chat_template,
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def tiny_model(build_model):
+    """A three-layer Llama with four heads. Shared: do not change it."""
+    return build_model("llama")
+
+
+@pytest.fixture(scope="session")
+def tiny_tokenizer(build_tokenizer):
+    return build_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def tiny_model_dir(tiny_model, tiny_tokenizer, tmp_path_factory):
+    """The tiny model saved to a folder, for ``--model``."""
+    folder = tmp_path_factory.mktemp("models") / "tiny llama"
+    tiny_model.save_pretrained(folder)
+    tiny_tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """``real_model(name)`` gives a downloaded model and its tokenizer, loaded once."""
+    from spectral_trust.capture import load_model
+    from spectral_trust.config import GSPConfig
+
+    return functools.cache(lambda name: load_model(GSPConfig(model_name=name, device="cpu")))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real answer tables beside the repository; tests that need it skip without."""
+    folder = Path(__file__).parents[4] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("no shared data beside the repository")
+    return folder
+
+
+@pytest.fixture
+def gsp_cli(monkeypatch):
+    """``gsp_cli("analyze", ...)`` runs a command in this process: .exit_code, .stdout, .stderr."""
+    import os
+
+    from typer.testing import CliRunner
+
+    from spectral_trust.cli import app
+
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
