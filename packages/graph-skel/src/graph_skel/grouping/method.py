@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+    from collections.abc import Iterable
 
-    from graph_skel.graph import AttributionGraph
+    from graph_skel.graph import AttributionGraph, Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,20 @@ class Group:
 class GroupingMethod(Protocol):
     """Partitions the nodes that a skeleton keeps."""
 
-    def __call__(
-        self, graph: AttributionGraph, nodes: NDArray[np.intp], scores: NDArray[np.float64], /
-    ) -> list[Group]:
+    def __call__(self, graph: AttributionGraph, nodes: Indices, scores: Floats, /) -> list[Group]:
         """Put each of ``nodes`` in exactly one group; a node that stands alone is a group of one.
 
         ``graph`` is the whole graph, ``nodes`` holds indices into it (embeddings and logits among
         them), and ``scores`` has one entry for each node of ``graph``.
         """
+
+
+def groups_from_clusters(nodes: Iterable[int], clusters: Iterable[Iterable[int]]) -> list[Group]:
+    """Disjoint ``clusters``, and a group of one for each other node, ordered by first member.
+
+    >>> [group.members for group in groups_from_clusters([0, 1, 2, 3], [[3, 1]])]
+    [(0,), (1, 3), (2,)]
+    """
+    groups = [tuple(sorted(map(int, cluster))) for cluster in clusters]
+    alone = set(map(int, nodes)).difference(*groups)
+    return [Group(members) for members in sorted(groups + [(node,) for node in alone])]

@@ -1,0 +1,52 @@
+"""Grouping by role in the circuit, and by label where there is one."""
+
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+import numpy as np
+
+from graph_skel.errors import OptionError
+from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.grouping.method import Group, groups_from_clusters
+from graph_skel.grouping.pairs import pair_evidence
+from graph_skel.grouping.partition import best_partition
+
+
+@functools.cache
+def fitted_coefficients() -> Mapping[str, float]:
+    """The weight of each kind of `pair_evidence`, as ``tools/fit_grouping.py`` wrote it."""
+    return dict(json.loads(files(__package__).joinpath("coefficients.json").read_bytes()))
+
+
+@dataclass(frozen=True)
+class CircuitGrouping:
+    """Groups features as researchers do, by what they read and drive and where they sit.
+
+    A logistic model gives the chance that two features share a supernode, and the partition is
+    the one expected to agree best with it. Embeddings and logits stand alone.
+    """
+
+    n_groups_hint: int | None = None
+    """How many groups of features to make. By default the method chooses."""
+    coefficients: Mapping[str, float] = field(default_factory=fitted_coefficients)
+
+    def __post_init__(self) -> None:
+        if self.n_groups_hint is not None and self.n_groups_hint < 1:
+            raise OptionError(f"n_groups_hint is {self.n_groups_hint}; expected 1 or more")
+
+    def __call__(self, graph: AttributionGraph, nodes: Indices, scores: Floats, /) -> list[Group]:
+        features = np.sort(nodes[graph.is_feature[nodes]])
+        if len(features) < 2:
+            return groups_from_clusters(nodes, [])
+        group_of = best_partition(self.probabilities(graph, features), self.n_groups_hint)
+        return groups_from_clusters(nodes, [features[group_of == k] for k in np.unique(group_of)])
+
+    def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
+        """For each pair of ``features``, the chance that a researcher would group them."""
+        evidence = pair_evidence(graph, features)
+        log_odds = np.sum([w * evidence[name] for name, w in self.coefficients.items()], axis=0)
+        chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
+        return chances

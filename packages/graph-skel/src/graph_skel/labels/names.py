@@ -1,0 +1,108 @@
+"""Short, distinct names for groups, from their members' labels or else their wiring."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from graph_skel.graph import AttributionGraph, Indices, Mask
+from graph_skel.labels.phrases import common_phrase
+from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
+from graph_skel.labels.text import plain_text
+
+
+def name_groups(
+    graph: AttributionGraph,
+    groups: Sequence[Sequence[int]],
+    given: Sequence[str | None] | None = None,
+) -> list[str]:
+    """A name for each group of a skeleton: all distinct, none with markup. No model is used.
+
+    A name in ``given`` is kept. Failing that, a group is named by the phrase that its members'
+    labels share; failing that, by its token and role: ``read “Dallas”``, ``say “Austin”``.
+    """
+    members = [np.asarray(group, dtype=np.intp) for group in groups]
+    chosen = [plain_text(name or "") for name in given or [None] * len(groups)]
+    names = [name or _from_labels(graph, m) for name, m in zip(chosen, members, strict=True)]
+    if not all(names):
+        kept = np.concatenate(members)
+        features = kept[graph.is_feature[kept]]
+        wiring = trace_wiring(graph, features)
+        names = [
+            name or _from_role(graph, group, wiring, np.isin(features, group))
+            for name, group in zip(names, members, strict=True)
+        ]
+    return _made_distinct(graph, members, names, [bool(name) for name in chosen])
+
+
+def _from_labels(graph: AttributionGraph, group: Indices) -> str:
+    if len(features := group[graph.is_feature[group]]):
+        return common_phrase([graph.labels[node] for node in features]) or ""
+    first = group[np.argmax(graph.probabilities[group])]
+    tokens = token_name(graph, first) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+    if graph.is_logit[first]:
+        return f"Output {tokens} (p={graph.probabilities[group].sum():.3f})"
+    return f"{'Emb' if graph.is_embedding[first] else 'Error'}: {tokens}"
+
+
+def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Mask) -> str:
+    direct = wiring.direct[rows]
+    # What members pass to each other would count twice in their influence.
+    passed_within = wiring.influence[rows] @ abs(wiring.inner[rows][:, rows]).sum(axis=1)
+    if direct.any() and abs(direct).sum() >= (wiring.influence[rows].sum() - passed_within) / 2:
+        logit, effect = main_logit(graph, direct.sum(axis=0))
+        return f"{'say' if effect > 0 else 'suppress'} {token_name(graph, logit)}"
+    home = _home_token(graph, group)
+    sources = [token_name(graph, s) for s in main_origins(graph, wiring.origins[rows].sum(axis=0))]
+    if len(set(sources)) > 1:
+        return f"combine {' + '.join(sources)}"
+    if not sources:
+        return f"at {home}"
+    return f"read {home}" if sources[0] == home else f"carry {sources[0]}"
+
+
+def _home_token(graph: AttributionGraph, group: Indices) -> str:
+    return Counter(token_name(graph, node) for node in group).most_common(1)[0][0]
+
+
+def _qualifiers(graph: AttributionGraph, group: Indices) -> tuple[str, ...]:
+    """What can tell namesakes apart, most telling first."""
+    first = group[0]
+    if graph.is_logit[first]:
+        return "", ""
+    if graph.is_embedding[first]:
+        return "", f" (position {graph.positions[first]})"
+    low, high = graph.layers[group].min(), graph.layers[group].max()
+    layers = f"L{low}" if low == high else f"L{low}\N{EN DASH}{high}"
+    return f" at {_home_token(graph, group)}", f" ({layers})"
+
+
+def _made_distinct(
+    graph: AttributionGraph, groups: list[Indices], names: list[str], is_given: list[bool]
+) -> list[str]:
+    names = list(names)
+    for level in range(2):
+        for namesakes in _namesakes(names):
+            suffixes = {k: _qualifiers(graph, groups[k])[level] for k in namesakes}
+            given = [k for k in namesakes if is_given[k]]
+            if len(set(suffixes.values())) > 1:
+                for k, suffix in suffixes.items():
+                    # 'read “is” at “is”' says nothing new.
+                    if given != [k] and not names[k].endswith(suffix.removeprefix(" at")):
+                        names[k] += suffix
+    taken = {name.casefold() for name in names}
+    for namesakes in _namesakes(names):
+        number = 1
+        for k in sorted(namesakes, key=lambda k: not is_given[k])[1:]:
+            while (name := f"{names[k]} #{(number := number + 1)}").casefold() in taken:
+                pass
+            names[k] = name
+            taken.add(name.casefold())
+    return names
+
+
+def _namesakes(names: list[str]) -> list[list[int]]:
+    holders = defaultdict(list)
+    for index, name in enumerate(names):
+        holders[name.casefold()].append(index)
+    return [indices for indices in holders.values() if len(indices) > 1]

@@ -1,0 +1,46 @@
+"""Text that is safe in any viewer. circuit-tracer's puts a group's name into its page as HTML."""
+
+import re
+
+_LOOKALIKES = str.maketrans(
+    {
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+        "&": "\N{FULLWIDTH AMPERSAND}",
+        '"': "”",
+    }
+)
+
+
+def plain_text(text: str) -> str:
+    """One line of visible characters, with look-alikes for those that mean something in HTML.
+
+    >>> plain_text('6 + 9 ->  say "15"')
+    '6 + 9 → say “15”'
+    """
+    text = "".join(c for c in " ".join(text.split()) if c.isprintable())
+    text = re.sub(r'"([^"]*)"', r"“\1”", text.replace("->", "→").replace(" & ", " and "))
+    return text.translate(_LOOKALIKES).strip()
+
+
+def shorten(text: str, length: int) -> str:
+    """At most ``length`` characters, cut between words where that keeps half of them.
+
+    >>> shorten("stock tickers and financial news", 20)
+    'stock tickers and…'
+    """
+    if len(text) <= length:
+        return text
+    space = text.rfind(" ", length // 2, length)
+    return text[: space if space > 0 else length - 1].rstrip(" ,;:/(") + "…"
+
+
+def quoted(token: str) -> str:
+    r"""A token in quotation marks, without its leading space and visible even if it is blank.
+
+    >>> quoted(" Dallas"), quoted("\n\n")
+    ('“Dallas”', '“⏎⏎”')
+    """
+    shown = plain_text(token.replace("\n", "⏎")) or ("␣" if token.isspace() else ascii(token)[1:-1])
+    # A quotation mark in quotation marks is unreadable.
+    return "quote mark" if shown in {"“", "”"} else f"“{shorten(shown, 20)}”"
