@@ -1,5 +1,6 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Where files go, and writing them so that a crash or a full disk never leaves half of one."""
 
+import os
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,3 +24,11 @@ def write_atomically(path: str | Path, content: str | bytes | Iterable[bytes | m
         if draft.exists():
             draft.unlink()
     return path
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under ``GRAPH_SKEL_CACHE``, or else under the user's cache. It may not exist yet."""
+    import platformdirs
+
+    root = os.environ.get("GRAPH_SKEL_CACHE") or platformdirs.user_cache_dir("graph-skel")
+    return Path(root) / name

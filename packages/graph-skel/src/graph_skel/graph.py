@@ -20,6 +20,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 _T = TypeVar("_T")
 
 EMBEDDING_LAYER = -1
+# Neuronpedia refuses a subgraph with more.
+MAX_PINS = 200
 
 
 class Kind(IntEnum):

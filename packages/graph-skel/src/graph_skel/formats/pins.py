@@ -6,10 +6,8 @@ from typing import Any
 import msgspec
 
 from graph_skel.errors import GraphFormatError, OptionError
-from graph_skel.graph import AttributionGraph, Supernode
+from graph_skel.graph import MAX_PINS, AttributionGraph, Supernode
 
-# Neuronpedia refuses a subgraph with more.
-MAX_PINS = 200
 VERSION_KEY = "skeletonVersion"
 VERSION = 1
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
+from graph_skel.graph import AttributionGraph, Indices, Mask
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
 
@@ -62,25 +62,28 @@ class Figures:
     @cached_property
     def _neuronpedia_scores(self) -> tuple[float, float]:
         graph = self.graph
-        unexplained = graph.is_error | (graph.is_feature & ~self._kept)
-        shown = np.flatnonzero(~unexplained)
-        error_inputs = np.zeros(len(graph))
-        error_inputs[shown] = abs(graph.weights[shown] @ _places(graph, unexplained)).sum(axis=1)
-        explained = abs(graph.weights).multiply(~unexplained).tocsr()
-        totals = explained.sum(axis=1) + error_inputs
-        scale: Floats = np.divide(1, totals, out=np.zeros(len(graph)), where=totals > 0)
-        paths = Paths(explained.multiply(scale[:, None]).tocsr(), graph.waves)
-        influence = paths.backward(graph.probabilities, ~unexplained)
-        errors, embeddings = influence @ (error_inputs * scale), influence[graph.is_embedding].sum()
-        everything = (influence - graph.probabilities).sum() + errors
-        return _share(embeddings, embeddings + errors), 0.0
+        dropped = graph.is_feature & ~self._kept
+        inputs = diags_array((~dropped & ~graph.is_error).astype(float), format="csr")
+        merged = abs(inputs @ graph.weights @ _onto_error_nodes(graph, dropped))
+        totals = merged.sum(axis=1)
+        shares = diags_array(1 / np.where(totals > 0, totals, 1), format="csr") @ merged
+        influence = Paths(shares, graph.waves).backward(graph.probabilities)
+        errors, embeddings = influence[graph.is_error].sum(), influence[graph.is_embedding].sum()
+        explained = influence @ (1 - shares @ graph.is_error.astype(float))
+        return _share(embeddings, embeddings + errors), _share(explained, influence.sum())
 
 
-def _places(graph: AttributionGraph, nodes: Mask) -> csr_array:
-    """Sums the columns of ``nodes`` that share a layer and a position."""
-    rows = np.flatnonzero(nodes)
-    _, place = np.unique(np.c_[graph.layers, graph.positions][rows], axis=0, return_inverse=True)
-    return csr_array((np.ones(len(rows)), (rows, place.ravel())), shape=(len(graph), len(graph)))
+def _onto_error_nodes(graph: AttributionGraph, dropped: Mask) -> csr_array:
+    """Moves each dropped feature's column to the error node of its layer and position.
+
+    Where that node was pruned from the file, Neuronpedia forgets the column, and so do we.
+    """
+    places = list(zip(graph.layers.tolist(), graph.positions.tolist(), strict=True))
+    error_at = {places[node]: node for node in np.flatnonzero(graph.is_error).tolist()}
+    moved = np.arange(len(graph))
+    moved[dropped] = [error_at.get(places[node], -1) for node in np.flatnonzero(dropped)]
+    columns = np.flatnonzero(moved >= 0)
+    return csr_array((np.ones(len(columns)), (columns, moved[columns])), shape=graph.weights.shape)
 
 
 def _share(part: float, whole: float) -> float:
