@@ -1,0 +1,92 @@
+// What each box of the diagram says, and how large it is.
+
+const LABEL_SIZE = 14;
+const NOTE_SIZE = 10.5;
+const LABEL_WIDTH = 128;
+const LABEL_LINES = 3;
+const LINE_SPACING = 1.25;
+const PADDING = { x: 11, y: 7 };
+// A group of several nodes is a stack of up to this many sheets, each set off by this much.
+const SHEETS = 3;
+const SHEET_OFFSET = 3.5;
+const TOKEN_HEIGHT = 26;
+// The prompt's row drops the tokens furthest from a pinned one until it is this narrow.
+const PROMPT_WIDTH = 900;
+
+const labelLine = (text) => ({ text, size: LABEL_SIZE, role: "label" });
+const noteLine = (text, role = "note") => ({ text, size: NOTE_SIZE, role });
+const widest = (lines) => Math.max(...lines.map((line) => textWidth(line.text, line.size)));
+const heightOf = (lines) => sum(lines.map((line) => line.size * LINE_SPACING));
+
+/** The effect that `graph-skel verify` found for exactly these members, under whatever name. */
+function effectOf(group) {
+  return DATA.effects[group.members.toSorted((a, b) => a - b).join()];
+}
+
+function linesOf(group) {
+  const nodes = nodesOf(group);
+  const label = (isEndpoint(group) && nodes[0].output) || group.label;
+  const lines = wrap(label, LABEL_SIZE, LABEL_WIDTH, LABEL_LINES).map(labelLine);
+  if (holdsOnly(group, "logit")) return [...lines, noteLine(`p = ${sum(nodes.map((node) => node.probability)).toFixed(2)}`)];
+  if (nodes.length > 1) lines.push(noteLine(counted(nodes.length, holdsOnly(group, "feature") ? "feature" : "node")));
+  const effect = effectOf(group);
+  if (effect) {
+    lines.push(noteLine(`predicted ${signed(effect.predicted)}`, "effect"));
+    lines.push(noteLine(`measured ${signed(effect.measured)}`, "effect"));
+  }
+  return lines;
+}
+
+function cardFor(group) {
+  const nodes = nodesOf(group);
+  const lines = linesOf(group);
+  const sheets = Math.min(SHEETS, nodes.length);
+  const depth = (sheets - 1) * SHEET_OFFSET;
+  return {
+    kind: holdsOnly(group, "logit") ? "logit" : "supernode",
+    group,
+    lines,
+    sheets,
+    width: Math.max(56, Math.ceil(widest(lines)) + 2 * PADDING.x) + depth,
+    height: heightOf(lines) + 2 * PADDING.y + depth,
+    position: mean(nodes.map((node) => node.position)),
+    layer: mean(nodes.map((node) => node.layer)),
+  };
+}
+
+function tokenBox(token, position, group) {
+  const lines = [labelLine(shorten(tokenText(token), LABEL_SIZE, LABEL_WIDTH))];
+  const width = Math.ceil(widest(lines)) + (group ? 16 : 1);
+  return { kind: group ? "token" : "context", group, lines, sheets: 1, width, height: TOKEN_HEIGHT, position };
+}
+
+/** The prompt's boxes, with an ellipsis for each stretch that there is no room for. */
+function fitPrompt(boxes) {
+  const anchors = boxes.filter((box, i) => box.group || i === boxes.length - 1).map((box) => box.position);
+  const distances = boxes.map((box) => Math.min(...anchors.map((anchor) => Math.abs(anchor - box.position))));
+  const within = (reach) =>
+    boxes.flatMap((box, i) => {
+      const hidden = (j) => distances[j] > reach;
+      if (!hidden(i) || !(hidden(i - 1) || hidden(i + 1))) return [box];
+      return hidden(i - 1) ? [] : [tokenBox("…", box.position)];
+    });
+  for (let reach = PROMPT_WIDTH / 20; ; reach--) {
+    const shown = within(reach);
+    if (!reach || sum(shown.map((box) => box.width + TOKEN_GAP)) <= PROMPT_WIDTH) return shown;
+  }
+}
+
+/** A card for each group, and the prompt's row, in which a lone embedding is its token. */
+function boxesFor(groups, edges) {
+  const tokens = DATA.tokens.map((token, position) => tokenBox(token, position));
+  const cards = [...new Set([...groups, ...edges.map((edge) => edge.source)])].map((group) => {
+    const { position } = nodesOf(group)[0];
+    const isToken = group.members.length === 1 && holdsOnly(group, "embedding") && tokens[position]?.kind === "context";
+    return isToken ? (tokens[position] = tokenBox(DATA.tokens[position], position, group)) : cardFor(group);
+  });
+  for (const card of cards) {
+    const degree = Math.max(...["source", "target"].map((end) => edges.filter((edge) => edge[end] === card.group).length));
+    card.width = Math.max(card.width, Math.min(LABEL_WIDTH, (degree - 1) * (PORT_GAP + 3) + 2 * PORT_MARGIN));
+  }
+  return { cards, prompt: fitPrompt(tokens) };
+}

@@ -1,0 +1,110 @@
+// The diagram as SVG. Its looks are all attributes, so that it is the same outside the page.
+
+const SVG = "http://www.w3.org/2000/svg";
+const MARGIN = 20;
+const CAPTION_SIZE = 11.5;
+const INK = { label: "#1f1d1a", note: "#6b6355", effect: "#1c5a4c", context: "#6f6c66" };
+const EXCITES = "#8a7355";
+const INHIBITS = "#3273b8";
+const STRIP = "#f3f2ef";
+const PAPER = {
+  supernode: { fill: "#f1e9d8", stroke: "#b3a384" },
+  logit: { fill: "#fbe0cf", stroke: "#c9764a" },
+  token: { fill: "#ffffff", stroke: "#8f8b83" },
+};
+
+/** An SVG element. Strings among `children` become text, never markup. */
+function shape(name, attributes = {}, ...children) {
+  const element = document.createElementNS(SVG, name);
+  const rounded = (value) => (typeof value === "number" ? Math.round(value * 100) / 100 : value);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, [value].flat().map(rounded).join(" "));
+  element.append(...children);
+  return element;
+}
+
+function drawBox(box) {
+  const depth = (box.sheets - 1) * SHEET_OFFSET;
+  const [width, height] = [box.width - depth, box.height - depth];
+  const [left, top] = [box.x - box.width / 2, box.y - box.height / 2];
+  const element = shape("g", { class: box.kind, "text-anchor": "middle" });
+  if (box.group) {
+    element.group = box.group;
+    element.append(shape("title", {}, printable(box.group.label)));
+    for (let sheet = box.sheets - 1; sheet >= 0; sheet--) {
+      const [x, y] = [left + sheet * SHEET_OFFSET, top + sheet * SHEET_OFFSET];
+      element.append(shape("rect", { x, y, width, height, rx: 5, ...PAPER[box.kind] }));
+    }
+  }
+  let y = top + (height - heightOf(box.lines)) / 2;
+  for (const { text, size, role } of box.lines) {
+    const fill = INK[box.group ? role : "context"];
+    element.append(shape("text", { class: role, x: left + width / 2, y: y + 0.97 * size, "font-size": size, fill }, text));
+    y += size * LINE_SPACING;
+  }
+  return element;
+}
+
+/** An arrow where the edge excites and a bar where it inhibits, so that greyscale keeps the sign. */
+function drawArrow({ path, tip, pointsDown, source, weight, width }) {
+  const colour = weight > 0 ? EXCITES : INHIBITS;
+  const back = pointsDown ? -HEAD_LENGTH : HEAD_LENGTH;
+  const half = 2.6 + 0.6 * width;
+  const line = { d: path, fill: "none", stroke: colour, "stroke-width": width };
+  const head =
+    weight > 0
+      ? ["M", tip.x, tip.y + back / 16, "l", half, back, "h", -2 * half, "Z"]
+      : ["M", tip.x - half - 1, tip.y + back / 4, "h", 2 * half + 2, "v", back / 3, "h", -2 * half - 2, "Z"];
+  if (weight < 0) line.d = [...path, "V", tip.y + back / 2];
+  if (source.group.isUnpinned) line["stroke-dasharray"] = [4 + width, 3];
+  return shape("g", { opacity: Math.min(1, 0.34 + 0.17 * width) }, shape("path", line), shape("path", { d: head, fill: colour }));
+}
+
+function drawEdge(edge) {
+  const element = drawArrow(edge);
+  const [source, target] = [edge.source.group, edge.target.group];
+  element.setAttribute("class", `edge ${edge.weight > 0 ? "excites" : "inhibits"}`);
+  element.prepend(shape("title", {}, printable(`${source.label} → ${target.label}: ${describeEdge(edge)}`)));
+  element.groups = [source, target];
+  return element;
+}
+
+function describeEdge({ weight, share }) {
+  return `${signed(weight)}, ${percent(Math.abs(share))} of input`;
+}
+
+/** The diagram of `groups` with these edges, above the paragraphs of `caption`. */
+function drawDiagram(groups, edges, caption) {
+  const { cards, prompt } = boxesFor(groups, edges);
+  const cardOf = new Map(cards.map((card) => [card.group, card]));
+  const layout = layOut(
+    cards,
+    edges
+      .toSorted((a, b) => Math.abs(b.share) - Math.abs(a.share))
+      .map((edge) => ({ ...edge, source: cardOf.get(edge.source), target: cardOf.get(edge.target), width: edgeWidth(edge) })),
+    prompt,
+  );
+  const inner = Math.max(layout.width, 520);
+  const body = shape("g", { transform: `translate(${Math.round((inner - layout.width) / 2)})` });
+  if (prompt.length) {
+    const [x, y] = [-(inner - layout.width) / 2 - 8, layout.height - TOKEN_HEIGHT - 5];
+    body.append(shape("rect", { x, y, width: inner + 16, height: TOKEN_HEIGHT + 10, rx: 7, fill: STRIP }));
+  }
+  body.append(...layout.edges.toReversed().map(drawEdge), ...layout.boxes.map(drawBox));
+
+  const lines = caption.flatMap((paragraph) => wrap(paragraph, CAPTION_SIZE, inner, 4));
+  const baseline = (line) => layout.height + 30 + 1.4 * CAPTION_SIZE * line;
+  const notes = lines.map((line, i) => shape("text", { x: inner / 2, y: baseline(i) }, line));
+  const [width, height] = [inner + 2 * MARGIN, baseline(lines.length - 1) + 2 * MARGIN].map(Math.ceil);
+  return shape(
+    "svg",
+    { width, height, viewBox: [-MARGIN, -MARGIN, width, height], "font-family": FONT },
+    shape("rect", { x: -MARGIN, y: -MARGIN, width, height, fill: "#ffffff" }),
+    body,
+    shape("g", { class: "caption", "font-size": CAPTION_SIZE, "text-anchor": "middle", fill: INK.context }, ...notes),
+  );
+}
+
+/** Width grows with the root of the share, on one scale for every diagram. */
+function edgeWidth(edge) {
+  return clamp(8 * Math.sqrt(Math.abs(edge.share)), 0.8, 5.5);
+}

@@ -1,0 +1,63 @@
+// Measuring and wrapping text, so that every box is as large as what it holds.
+
+// These fonts share their metrics, so an exported figure fits its boxes on another machine.
+const FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif";
+const ruler = document.createElement("canvas").getContext("2d");
+
+function textWidth(text, size) {
+  ruler.font = `${size}px ${FONT}`;
+  return ruler.measureText(text).width;
+}
+
+/** `text` without the characters that XML forbids or that would break a line. */
+function printable(text) {
+  return text.replace(/\r?\n/g, "⏎").replace(/\t/g, "⇥").replace(/[\p{Cc}\p{Cs}\uFFFE\uFFFF]/gu, "\uFFFD");
+}
+
+/** A token as the prompt strip shows it: blank ones stay visible. */
+function tokenText(token) {
+  return printable(token).trim() || (token ? "␣" : "∅");
+}
+
+function graphemes(text) {
+  return Array.from(new Intl.Segmenter().segment(text), (part) => part.segment);
+}
+
+/** The start of `text` that fits `width`, with an ellipsis if any was cut. */
+function shorten(text, size, width) {
+  if (textWidth(text, size) <= width) return text;
+  let kept = "";
+  for (const letter of graphemes(text.slice(0, 400))) {
+    if (textWidth(`${kept}${letter}…`, size) > width) break;
+    kept += letter;
+  }
+  return `${kept.trimEnd()}…`;
+}
+
+/** At most `maxLines` lines of about equal length, none wider than `width`. */
+function wrap(text, size, width, maxLines) {
+  const words = printable(text.slice(0, 400)).trim().split(/(?<=\s)/);
+  // Scripts without spaces, and very long words, break between letters.
+  const pieces = words.flatMap((word) => (textWidth(word.trim(), size) > width ? graphemes(word) : [word]));
+  const fill = (limit) => {
+    const lines = [""];
+    for (const piece of pieces) {
+      if (lines.at(-1) && textWidth((lines.at(-1) + piece).trim(), size) > limit) lines.push(piece);
+      else lines[lines.length - 1] += piece;
+    }
+    return lines;
+  };
+  let lines = fill(width);
+  if (lines.length > maxLines) {
+    lines.push(shorten(lines.splice(maxLines - 1).join(""), size, width));
+  } else if (lines.length > 1) {
+    for (let limit = width - size; limit > 0 && fill(limit).length === lines.length; limit -= size) {
+      lines = fill(limit);
+    }
+  }
+  return lines.map((line) => line.trim());
+}
+
+const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
