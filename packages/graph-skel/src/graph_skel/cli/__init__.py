@@ -1,12 +1,14 @@
 """The ``graph-skel`` command. Its modules import the library late, so that --help is quick."""
 
-from typing import Any
+import logging
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from graph_skel.cli.console import describe, warn
-from graph_skel.errors import GraphSkelError
+from graph_skel import __version__
+from graph_skel.cli import publish, run, score, trace, view
+from graph_skel.cli.console import EXPECTED_ERRORS, Notes, describe, say, warn
 
 
 class Command(TyperCommand):
@@ -20,13 +22,17 @@ class Command(TyperCommand):
                 names[:] = [name[:2] + _underscored(name[2:]) for name in names]
 
     def invoke(self, ctx: Any) -> Any:
+        logger = logging.getLogger("graph_skel")
+        logger.addHandler(notes := Notes(logging.WARNING))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (GraphSkelError, OSError, MemoryError) as error:
+        except EXPECTED_ERRORS as error:
             warn(f"error: {describe(error)}")
             raise typer.Exit(1) from None
+        finally:
+            logger.removeHandler(notes)
 
 
 def _underscored(name: str) -> str:
@@ -40,6 +46,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for _command in (run.run, view.view, score.score, trace.trace, publish.publish):
+    app.command(cls=Command)(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        say(__version__)
+        raise typer.Exit
 
 
 def main() -> None:

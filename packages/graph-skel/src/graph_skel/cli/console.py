@@ -1,12 +1,17 @@
 """What the commands say. Results go to standard output, the rest to standard error."""
 
+import logging
 import re
 from typing import TYPE_CHECKING
 
 import typer
 
+from graph_skel.errors import GraphSkelError
+
 if TYPE_CHECKING:
     from graph_skel.graph import AttributionGraph
+
+EXPECTED_ERRORS = GraphSkelError, OSError, MemoryError
 
 # Labels and tokens come from files, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -38,3 +43,10 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+class Notes(logging.Handler):
+    """Shows the library's warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"note: {record.getMessage()}")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from graph_skel.graph import AttributionGraph, Indices, Mask
+from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
 
@@ -32,6 +32,12 @@ class Figures:
         """Share of the embedding-to-logit path mass that runs through no unpinned feature."""
         flow = self.graph.derived(Flow)
         return _share(flow.kept(self._kept), flow.total)
+
+    @cached_property
+    def flow_through(self) -> Floats:
+        """For each node, the part of `flow` that passes through it."""
+        flow = self.graph.derived(Flow)
+        return flow.through(self._kept) / (flow.total or 1)
 
     @cached_property
     def error_share(self) -> float:

@@ -1,0 +1,52 @@
+"""From graph files to skeleton files, each with its page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from graph_skel.errors import OptionError
+from graph_skel.files import write_atomically
+from graph_skel.pipelines import CircuitPipeline, Pipeline, other_sizes
+from graph_skel.skeleton import Skeleton
+from graph_skel.viewer import render_page
+
+SUFFIX = "_skeleton"
+
+
+@dataclass(frozen=True)
+class Written:
+    """A skeleton, and where it was saved."""
+
+    skeleton: Skeleton
+    json_path: Path
+    page_path: Path | None
+
+
+def skeletonize_file(
+    path: str | Path,
+    output_dir: str | Path = ".",
+    pipeline: Pipeline | None = None,
+    *,
+    html: bool = True,
+) -> Written:
+    """Write ``<name>_skeleton.json`` and ``<name>_skeleton.html`` for the graph at ``path``."""
+    path, pipeline = Path(path), pipeline or CircuitPipeline()
+    json_path = Path(output_dir, f"{path.stem}{SUFFIX}.json")
+    page_path = json_path.with_suffix(".html")
+    if path.resolve() in (json_path.resolve(), page_path.resolve()):
+        raise OptionError(f"{path} is a link to its own output; choose another --output_dir")
+    skeleton = pipeline.skeletonize(path)
+    if not html:
+        return Written(skeleton, skeleton.save(json_path), None)
+    sizes = [] if pipeline.keep_pins else other_sizes(skeleton, pipeline)
+    page = render_page(skeleton, sizes=sizes)
+    return Written(skeleton, skeleton.save(json_path), write_atomically(page_path, page))
+
+
+def graph_files(folder: str | Path) -> list[Path]:
+    """The JSON files in ``folder``, by name, but for hidden ones and ``*_skeleton.json``."""
+    return sorted(
+        path
+        for path in Path(folder).iterdir()
+        if path.suffix.lower() == ".json"
+        and not (path.name.startswith(".") or path.stem.endswith(SUFFIX) or path.is_dir())
+    )

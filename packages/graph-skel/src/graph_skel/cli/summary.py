@@ -1,0 +1,80 @@
+"""A skeleton as text."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graph_skel.scoring.figures import Figures
+    from graph_skel.skeleton import Skeleton
+
+MAIN_INPUTS = 3
+# An edge with a smaller part of its target's input is left to the page.
+MIN_SHARE = 0.02
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def headline(figures: "Figures") -> str:
+    return (
+        f"{counted(figures.nodes, 'node')}, {counted(figures.features, 'feature')} in "
+        f"{counted(figures.groups, 'group')}; flow kept {figures.flow:.0%}; "
+        f"influence from error nodes {figures.error_share:.0%}"
+    )
+
+
+def outline(skeleton: "Skeleton") -> Iterator[str]:
+    """The supernodes from the logits down, each with its strongest inputs."""
+    from rich.cells import cell_len
+
+    graph, rows = skeleton.graph, [("supernode", "size", "main inputs, by share of all its input")]
+    for index in _top_down(skeleton):
+        label, members = skeleton.groups[index]
+        edges = sorted(
+            (e for e in skeleton.edges if e.target == index), key=lambda e: -abs(e.share)
+        )
+        main = edges[:1] + [e for e in edges[1:MAIN_INPUTS] if abs(e.share) >= MIN_SHARE]
+        inputs = ", ".join(f"{skeleton.groups[e.source].label} {e.share:+.0%}" for e in main)
+        size = (
+            str(len(members)) if graph.is_feature[members[0]] else graph.feature_types[members[0]]
+        )
+        rows.append((label, size, inputs))
+    width, size_width = (max(cell_len(row[column]) for row in rows) for column in (0, 1))
+    for label, size, inputs in rows:
+        yield f"  {label}{' ' * (width - cell_len(label))}  {size:>{size_width}}  {inputs}".rstrip()
+
+
+def reasons(skeleton: "Skeleton") -> Iterator[str]:
+    """For each kept node, the flow through it and what its score is made of."""
+    graph, scores, through = skeleton.graph, skeleton.scores, skeleton.figures.flow_through
+    for index in _top_down(skeleton):
+        label, members = skeleton.groups[index]
+        yield f"  {label}"
+        for node in members:
+            terms = (f"{name} {x:.3f}" for name, x in scores.explain(node).items() if x >= 5e-4)
+            yield f"    {graph.ids[node]} {graph.labels[node]}".rstrip()
+            yield (
+                f"      carries {through[node]:.1%} of the flow; "
+                f"score {scores.total[node]:.3f} = {' + '.join(terms) or 0}"
+            )
+
+
+def record(skeleton: "Skeleton") -> dict[str, Any]:
+    """What `headline` and `outline` say, for programs."""
+    figures = skeleton.figures
+    return {
+        "graph": skeleton.graph.name,
+        **{n: getattr(figures, n) for n in ("nodes", "features", "groups", "flow", "error_share")},
+        "supernodes": [
+            {"label": label, "nodes": [skeleton.graph.ids[node] for node in members]}
+            for label, members in skeleton.groups
+        ],
+        "edges": [edge._asdict() for edge in skeleton.edges],
+    }
+
+
+def _top_down(skeleton: "Skeleton") -> list[int]:
+    logit = [skeleton.graph.is_logit[group.members[0]] for group in skeleton.groups]
+    places = range(len(logit))
+    return [i for i in places if logit[i]] + [i for i in reversed(places) if not logit[i]]
