@@ -1,0 +1,196 @@
+"""Sources of evidence: circuit-tracer's feature files, here or on the Hub, and Neuronpedia."""
+
+import gzip
+import re
+import textwrap
+import zlib
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from graph_skel.errors import GraphSkelError, OptionError
+from graph_skel.graph import AttributionGraph
+from graph_skel.labels.evidence import MAX_EXAMPLES, Evidence, Feature, FeatureStore, summarise
+
+INDEX = "index.json.gz"
+MAX_RECORD_BYTES = 64 * 2**20
+CONCURRENT_READS = 8
+
+# circuit-tracer's notation: owner/name, then optionally //subfolder and @revision.
+_REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?://([^@]+))?(?:@(.+))?")
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class FeatureStoreError(GraphSkelError):
+    """A feature store is damaged or out of reach."""
+
+
+def open_store(source: str | Path) -> FeatureStore:
+    """The store that ``source`` names. Nothing is read until evidence is needed.
+
+    It is ``"neuronpedia"``, ``"hub"`` for the repository that each graph names, a folder, or a
+    Hugging Face repository.
+    """
+    if source == "neuronpedia":
+        return neuronpedia_store
+    if source == "hub":
+        return HubStore()
+    if (folder := Path(source).expanduser()).is_dir():
+        return FolderStore(folder / "features" if (folder / "features").is_dir() else folder)
+    if isinstance(source, str) and _REPOSITORY.fullmatch(source):
+        return HubStore(source)
+    raise OptionError(
+        f'--features: "{source}" is not a folder, an owner/repository, "hub" or "neuronpedia"'
+    )
+
+
+def neuronpedia_store(
+    graph: AttributionGraph, features: Collection[Feature]
+) -> dict[Feature, Evidence]:
+    """Dashboards of the source set that the graph names."""
+    from graph_skel.neuronpedia.client import Neuronpedia
+    from graph_skel.neuronpedia.features import fetch_dashboards, source_set
+
+    model, source = graph.metadata.get("scan"), source_set(graph)
+    if not (model and source):
+        raise OptionError(
+            f"{graph.name} does not name its features on Neuronpedia (metadata.scan and "
+            "metadata.feature_details.neuronpedia_source_set); try --features hub"
+        )
+    dashboards = fetch_dashboards(Neuronpedia(), str(model), source, features, MAX_EXAMPLES)
+    return {
+        Feature(*feature): summarise(
+            [(text.tokens, text.values) for text in found.activations],
+            found.pos_str,
+            next((item.description for item in found.explanations if item.description), ""),
+        )
+        for feature, found in dashboards.items()
+    }
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """A folder with ``index.json.gz`` and the ``.bin`` files that it lists."""
+
+    folder: Path
+
+    def __call__(
+        self, graph: AttributionGraph, features: Collection[Feature], /
+    ) -> dict[Feature, Evidence]:
+        return _read_store(str(self.folder), self.folder / INDEX, self._read, features)
+
+    def _read(self, filename: str, start: int, stop: int) -> bytes:
+        with (self.folder / filename).open("rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+
+@dataclass(frozen=True)
+class HubStore:
+    """The ``features`` folder of a repository, of which only the needed bytes are fetched."""
+
+    repository: str | None = None
+    endpoint: str | None = None
+
+    def __call__(
+        self, graph: AttributionGraph, features: Collection[Feature], /
+    ) -> dict[Feature, Evidence]:
+        from huggingface_hub import hf_hub_download, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
+
+        repository, subfolder, revision = self._locate(graph)
+        where: dict[str, Any] = {
+            "subfolder": f"{subfolder}/features" if subfolder else "features",
+            "revision": revision,
+            "endpoint": self.endpoint,
+        }
+
+        def read(filename: str, start: int, stop: int) -> bytes:
+            url = hf_hub_url(repository, filename, **where)
+            headers = {**build_hf_headers(), "range": f"bytes={start}-{stop - 1}"}
+            with http_stream_backoff("GET", url, headers=headers, timeout=60) as response:
+                # Any other answer is an error, or the whole file, which runs to gigabytes.
+                if response.status_code != 206:
+                    raise OSError(f"status {response.status_code} for a part of {filename}")
+                return bytes(response.read())
+
+        try:
+            index = Path(hf_hub_download(repository, INDEX, **where))
+            return _read_store(repository, index, read, features)
+        except GraphSkelError:
+            raise
+        except Exception as error:  # The Hub's network errors have no base class of their own.
+            reason = textwrap.shorten(str(error), 200)
+            raise FeatureStoreError(
+                f"cannot read the features of {repository}: {reason}"
+            ) from error
+
+    def _locate(self, graph: AttributionGraph) -> tuple[str, ...]:
+        info = graph.metadata.get("info")
+        named = info.get("transcoder_set") if isinstance(info, dict) else None
+        for name in (self.repository,) if self.repository else (named, graph.metadata.get("scan")):
+            if match := _REPOSITORY.fullmatch(str(name)):
+                return match.groups()
+        raise OptionError(f"{graph.name} names no repository; give --features OWNER/REPOSITORY")
+
+
+class _Layer(msgspec.Struct):
+    filename: str
+    offsets: list[int]
+
+
+class _Text(msgspec.Struct):
+    tokens: list[str]
+    tokens_acts_list: list[float]
+
+
+class _Quantile(msgspec.Struct):
+    examples: list[_Text]
+
+
+class _Record(msgspec.Struct):
+    examples_quantiles: list[_Quantile] = []
+    top_logits: list[str] = []
+
+
+def _read_store(
+    name: str, index: Path, read: Callable[[str, int, int], bytes], features: Collection[Feature]
+) -> dict[Feature, Evidence]:
+    def evidence(feature: Feature) -> Evidence:
+        layer = layers.get(feature.layer)
+        span = layer.offsets[feature.number : feature.number + 2] if layer else []
+        if not layer or len(span) < 2 or span[0] >= span[1]:
+            return Evidence()
+        return _decode(read(Path(layer.filename).name, span[0], span[1]))
+
+    try:
+        layers = _layers(gzip.decompress(index.read_bytes()), {f.layer for f in features})
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            return dict(zip(features, pool.map(evidence, features), strict=True))
+    except (msgspec.DecodeError, zlib.error, gzip.BadGzipFile, EOFError) as error:
+        raise FeatureStoreError(f"{name}: the feature store is damaged ({error})") from None
+
+
+def _layers(index: bytes, wanted: set[int]) -> dict[int, _Layer]:
+    """Only the wanted layers, since an index can hold millions of offsets."""
+    entries = msgspec.json.decode(index, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+    if isinstance(entries, list):
+        entries = {str(layer): entry for layer, entry in enumerate(entries)}
+    return {
+        layer: msgspec.json.decode(entries[str(layer)], type=_Layer)
+        for layer in wanted
+        if str(layer) in entries
+    }
+
+
+def _decode(record: bytes) -> Evidence:
+    """A record is its length in four little-endian bytes, then compressed JSON."""
+    packed = record[4 : 4 + int.from_bytes(record[:4], "little")]
+    text = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(packed, MAX_RECORD_BYTES)
+    fields = msgspec.json.decode(text, type=_Record)
+    texts = [text for quantile in fields.examples_quantiles for text in quantile.examples]
+    return summarise([(text.tokens, text.tokens_acts_list) for text in texts], fields.top_logits)

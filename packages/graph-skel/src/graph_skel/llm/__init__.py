@@ -1,0 +1,19 @@
+"""Asking a language model for names: one interface, two back ends and a cache."""
+
+from graph_skel.llm.asking import ask
+from graph_skel.llm.local_model import DEFAULT_LOCAL_MODEL, LocalModel
+from graph_skel.llm.openai_model import DEFAULT_OPENAI_MODEL, OpenAIModel
+from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, quoted
+
+__all__ = [
+    "DEFAULT_LOCAL_MODEL",
+    "DEFAULT_OPENAI_MODEL",
+    "LanguageModel",
+    "LanguageModelError",
+    "LocalModel",
+    "OpenAIModel",
+    "Question",
+    "Task",
+    "ask",
+    "quoted",
+]

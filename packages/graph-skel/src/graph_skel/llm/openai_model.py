@@ -1,0 +1,145 @@
+"""The back end for OpenAI and for servers with its chat API, such as vLLM and Ollama."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+from urllib.parse import urlsplit
+
+from graph_skel.llm.question import LanguageModelError, Question
+
+# Cheap, enforces schemas, and does not spend tokens on reasoning unless told to.
+DEFAULT_OPENAI_MODEL = "gpt-5.4-mini"
+OPENAI_URL = "https://api.openai.com/v1"
+
+
+class OpenAIModel:
+    """A chat model behind ``OPENAI_BASE_URL``, reached with ``OPENAI_API_KEY``.
+
+    ``timeout`` is in seconds for each request. The client repeats a request ``retries`` times
+    after a time-out, a lost connection, a 429 or a 5xx, and honours ``Retry-After``.
+    ``max_tokens`` is left to the server by default, since reasoning counts against it.
+    """
+
+    def __init__(
+        self,
+        name: str = DEFAULT_OPENAI_MODEL,
+        *,
+        concurrency: int = 8,
+        timeout: float = 180.0,
+        retries: int = 3,
+        max_tokens: int | None = None,
+    ) -> None:
+        self.name = name
+        self._url = os.environ.get("OPENAI_BASE_URL", "").strip().rstrip("/") or OPENAI_URL
+        self._concurrency = concurrency
+        self._timeout = timeout
+        self._retries = retries
+        self._max_tokens = max_tokens
+        self._refused: set[str] = set()
+
+    @property
+    def identity(self) -> str:
+        return f"openai {self._url} {self.name}"
+
+    def replies(self, questions: Sequence[Question], /) -> Iterator[tuple[int, str]]:
+        import openai
+
+        with self._connect() as client:
+            pool = ThreadPoolExecutor(self._concurrency)
+            try:
+                sent = {pool.submit(self._reply, client, q): i for i, q in enumerate(questions)}
+                for request in as_completed(sent):
+                    yield sent[request], request.result()
+            except openai.OpenAIError as error:
+                # Not chained: servers quote the key in their errors.
+                raise self._failure(self._explain(error, client.api_key)) from None
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _connect(self) -> Any:
+        import openai
+
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not key and self._url == OPENAI_URL:
+            raise LanguageModelError(
+                "OPENAI_API_KEY is not set; set it, point OPENAI_BASE_URL at a server of your own, "
+                "or use a local model (--open_source_labeling, --open_source_grouping)"
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise LanguageModelError("OPENAI_API_KEY holds a character that no key has")
+        if not self._url.startswith(("http://", "https://")):
+            raise LanguageModelError("OPENAI_BASE_URL must start with http:// or https://")
+        return openai.OpenAI(
+            api_key=key or "no-key",  # The client insists on one; vLLM and Ollama do not.
+            base_url=self._url,
+            timeout=openai.Timeout(self._timeout, connect=min(self._timeout, 10.0)),
+            max_retries=self._retries,
+        )
+
+    def _reply(self, client: Any, question: Question) -> str:
+        import openai
+
+        options = {"temperature": 0, "seed": 0, "response_format": _response_format(question)}
+        options = {name: value for name, value in options.items() if name not in self._refused}
+        try:
+            completion = client.chat.completions.create(
+                model=self.name,
+                messages=question.messages,
+                max_completion_tokens=self._max_tokens or openai.omit,
+                **options,
+            )
+            choice = completion.choices[0] if completion.choices else None
+            refused = choice and (
+                choice.message.refusal or choice.finish_reason == "content_filter"
+            )
+            text = choice and choice.message.content
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            # Reasoning models take no temperature, and some servers no seed or schema.
+            if not (unsupported := {name for name in options if name in error.message}):
+                raise
+            self._refused |= unsupported
+            return self._reply(client, question)
+        except (AttributeError, TypeError, ValueError):
+            # The client hands over any 200 response unchecked, a web page included.
+            raise self._failure("the reply is no chat completion; check OPENAI_BASE_URL") from None
+        if refused:
+            raise self._failure("the model declined to answer; try another")
+        return text if isinstance(text, str) else ""
+
+    def _explain(self, error: Exception, key: str) -> str:
+        import openai
+
+        if isinstance(error, openai.APITimeoutError):
+            return f"no reply within {self._timeout:g} s"
+        if isinstance(error, openai.APIConnectionError):
+            return "cannot connect; check the network and OPENAI_BASE_URL"
+        if isinstance(error, openai.AuthenticationError):
+            return "the key was refused (401); check OPENAI_API_KEY"
+        body = getattr(error, "body", None)
+        detail = str(body.get("message", body) if isinstance(body, dict) else body or error)
+        detail = textwrap.shorten(detail.replace(key, "[key]"), 200)
+        if isinstance(error, openai.RateLimitError):
+            return f"over the rate limit or quota (429), and answers so far are cached: {detail}"
+        return f"error {getattr(error, 'status_code', 'in the client')}: {detail}"
+
+    def _failure(self, cause: str) -> LanguageModelError:
+        host = urlsplit(self._url).netloc.rpartition("@")[2]
+        return LanguageModelError(f"{self.name} at {host}: {cause}")
+
+
+def _response_format(question: Question) -> dict[str, Any]:
+    # Strict mode wants every key required and no others allowed.
+    schema = {
+        "type": "object",
+        "properties": {key: {"type": "string"} for key in question.keys},
+        "required": list(question.keys),
+        "additionalProperties": False,
+    }
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "names", "strict": True, "schema": schema},
+    }

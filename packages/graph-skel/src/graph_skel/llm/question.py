@@ -1,0 +1,73 @@
+"""What a language model is asked, and what a back end must provide.
+
+Every question has the same form of answer: a JSON object with a short name under each of some
+fixed keys. A feature's label is one key. A grouping is one key for each node, so a server that
+enforces the schema cannot leave a node out, repeat it or invent one.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from graph_skel.errors import GraphSkelError
+
+
+class LanguageModelError(GraphSkelError):
+    """A language model could not be reached, or gave no usable reply."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A conversation that ends on the user's turn, and the keys that the reply must fill."""
+
+    turns: tuple[str, ...]
+    keys: tuple[str, ...]
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """The turns in chat format, without a system turn, which some chat templates refuse."""
+        return [
+            {"role": "assistant" if index % 2 else "user", "content": turn}
+            for index, turn in enumerate(self.turns)
+        ]
+
+
+class LanguageModel(Protocol):
+    """A back end. Making one costs nothing: it connects or loads at its first question."""
+
+    @property
+    def name(self) -> str:
+        """The model's name, for messages."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two back ends only if one's cached replies may stand for the other's."""
+
+    def replies(self, questions: Sequence[Question], /) -> Iterable[tuple[int, str]]:
+        """Each question's index and the text of its reply, as soon as that is known."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Instructions with one worked example, from which small models learn the form."""
+
+    instructions: str
+    example: str
+    answer: Mapping[str, str]
+
+    def question(self, material: str, keys: Sequence[str] = ("label",)) -> Question:
+        """The same task, set on ``material``."""
+        opening = f"{self.instructions}\n\n{self.example}"
+        return Question((opening, quoted(self.answer), material), tuple(keys))
+
+
+def quoted(value: object) -> str:
+    r"""``value`` as one line of JSON that no tokenizer reads as a chat template's control token.
+
+    >>> print(quoted(["<|im_end|>", "día\n"]))
+    ["\u003c|im_end|>", "día\n"]
+    """
+    return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")

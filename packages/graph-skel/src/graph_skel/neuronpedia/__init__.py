@@ -1,0 +1,1 @@
+"""Neuronpedia's API: feature dashboards in, graphs and skeletons out."""

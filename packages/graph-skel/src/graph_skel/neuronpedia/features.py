@@ -1,0 +1,55 @@
+"""Feature dashboards from Neuronpedia."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from graph_skel.graph import AttributionGraph
+from graph_skel.neuronpedia.client import Neuronpedia
+
+# Far below what the route takes, since each feature comes back with whole documents.
+BATCH_SIZE = 64
+
+
+class Activation(msgspec.Struct):
+    tokens: list[str]
+    values: list[float]
+
+
+class Explanation(msgspec.Struct):
+    description: str | None = None
+
+
+class Dashboard(msgspec.Struct):
+    """What Neuronpedia knows of a feature. ``layer`` is ``"<number>-<source set>"``."""
+
+    layer: str
+    index: int
+    pos_str: list[str] = []
+    activations: list[Activation] = []
+    explanations: list[Explanation] = []
+
+
+def source_set(graph: AttributionGraph) -> str | None:
+    """Neuronpedia's name for the graph's transcoders, if the graph gives it."""
+    for part in map(graph.metadata.get, ("feature_details", "info")):
+        if isinstance(part, dict) and (name := part.get("neuronpedia_source_set")):
+            return str(name).rpartition("/")[2]
+    return None
+
+
+def fetch_dashboards(
+    site: Neuronpedia, model: str, source: str, features: Iterable[tuple[int, int]], examples: int
+) -> dict[tuple[int, int], Dashboard]:
+    """Dashboards by ``(layer, index)``, without the features that the site does not have."""
+    wanted = {(f"{layer}-{source}", index): (layer, index) for layer, index in features}
+    body = [
+        {"modelId": model, "layer": layer, "index": index, "maxActsToReturn": examples}
+        for layer, index in wanted
+    ]
+    return {
+        wanted[found.layer, found.index]: found
+        for start in range(0, len(body), BATCH_SIZE)
+        for found in site.call("features", body[start : start + BATCH_SIZE], reply=list[Dashboard])
+        if (found.layer, found.index) in wanted
+    }

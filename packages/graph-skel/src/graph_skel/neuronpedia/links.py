@@ -1,0 +1,77 @@
+"""Addresses that open a graph's pins and supernodes in a viewer. Making one sends nothing."""
+
+import json
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode
+
+from graph_skel.errors import OptionError
+from graph_skel.graph import AttributionGraph
+
+# Where `circuit-tracer start-server` listens by default.
+CIRCUIT_TRACER_URL = "http://localhost:8041"
+
+_IDENTIFIER = re.compile(r"(?!\.+\Z)[A-Za-z0-9_.-]+")
+# Look-alikes, since circuit-tracer's viewer puts labels into the page as HTML.
+_NO_MARKUP = str.maketrans("<>", "\u2039\u203a")
+
+
+def subgraph(graph: AttributionGraph) -> tuple[list[str], list[list[str]]]:
+    """The graph's ``pinnedIds`` and ``supernodes``, without ids that name no node."""
+    if not graph.pins:
+        raise OptionError(
+            f"{graph.name} has no pinned nodes; give a _skeleton.json from `graph-skel run`"
+        )
+    pins = [graph.pin_ids[node] for node in graph.pins]
+    groups = [[label, *(graph.pin_ids[n] for n in members)] for label, members in graph.supernodes]
+    return pins, groups
+
+
+def graph_slug(graph: AttributionGraph) -> str:
+    """The name by which viewers know the graph."""
+    return str(graph.metadata.get("slug") or graph.name.removesuffix("_skeleton"))
+
+
+def site_address(
+    graph: AttributionGraph, model_id: str | None = None, slug: str | None = None
+) -> tuple[str, str]:
+    """The model id and slug under which Neuronpedia keeps ``graph``."""
+    model = model_id or str(graph.metadata.get("scan") or "")
+    slug = slug or graph_slug(graph)
+    for flag, value, example in (("model_id", model, "gemma-2-2b"), ("slug", slug, "my-graph")):
+        if not _IDENTIFIER.fullmatch(value):
+            raise OptionError(
+                f'Neuronpedia takes only letters, digits and "_.-" in a {flag}, not "{value}"; '
+                f"give one such as --{flag} {example}"
+            )
+    return model, slug
+
+
+def circuit_tracer_url(graph: AttributionGraph, viewer: str | None = None) -> str:
+    """Opens the skeleton in circuit-tracer's viewer, which ignores the supernodes in a file."""
+    pins, groups = subgraph(graph)
+    groups = [[label.translate(_NO_MARKUP), *ids] for label, *ids in groups]
+    # That viewer decodes each value twice, and a bare % stops the second pass.
+    values = _query(graph_slug(graph), pins, groups)
+    query = urlencode({k: text.replace("%", "%25") for k, text in values.items()}, quote_via=quote)
+    return f"{(viewer or CIRCUIT_TRACER_URL).rstrip('/')}/index.html?{query}"
+
+
+def neuronpedia_url(
+    graph: AttributionGraph, site: str, model_id: str | None = None, slug: str | None = None
+) -> str | None:
+    """Lays the skeleton over the site's copy of the graph. None if it cannot have one."""
+    try:
+        model, slug = site_address(graph, model_id, slug)
+    except OptionError:
+        return None
+    return page_url(site, model, _query(slug, *subgraph(graph)))
+
+
+def page_url(site: str, model: str, query: Mapping[str, str]) -> str:
+    return f"{site}/{quote(model, safe='')}/graph?{urlencode(query, quote_via=quote)}"
+
+
+def _query(slug: str, pins: list[str], groups: list[list[str]]) -> dict[str, str]:
+    supernodes = json.dumps(groups, ensure_ascii=False, separators=(",", ":"))
+    return {"slug": slug, "pinnedIds": ",".join(pins), "supernodes": supernodes}

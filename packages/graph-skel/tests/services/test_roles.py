@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from graph_skel.grouping.llm import LLMGrouping
+from graph_skel.labels.evidence import Evidence, Example, Feature
+from graph_skel.labels.interpret import interpret_features
+from graph_skel.labels.umbrella import umbrella_terms
+from graph_skel.llm import OpenAIModel
+
+DALLAS = Evidence((Example("born in", " Dallas", ","),), (" Texas",))
+
+
+@pytest.fixture
+def build(make_graph):
+    """Nodes 0 to 3 are features 0 to 3 of layer 1, 4 is the embedding and 5 the logit."""
+
+    def build(labels, extra=None, **metadata):
+        nodes = {
+            f"F{i}": {"clerp": label, "feature": 100_000 + i, **(extra or {}).get(i, {})}
+            for i, label in enumerate(labels)
+        }
+        links = [link for name in nodes for link in (("E", name, 1), (name, "L", 1))]
+        return make_graph(links, nodes, metadata={"prompt_tokens": [" Dallas"], **metadata})
+
+    return build
+
+
+def last_turn(server):
+    return server.requests[-1].json["messages"][-1]["content"]
+
+
+def test_only_unlabelled_features_with_evidence_are_interpreted(build, openai_server, caplog):
+    graph = build(["known", "", "", ""])
+    store = {Feature(1, 0): DALLAS, Feature(1, 1): DALLAS, Feature(1, 2): Evidence()}
+    openai_server.name = lambda key, said: "<b>Dallas"
+    labels = interpret_features(graph, range(6), OpenAIModel(), lambda graph, features: store)
+    assert labels == {1: "\u2039b\u203aDallas"}
+    assert last_turn(openai_server) == (
+        '{"fires_on": ["born in[[ Dallas]],"], "promotes": [" Texas"]}'
+    )
+    assert "2 features stay unlabelled" in caplog.text
+
+
+def test_without_evidence_nothing_is_asked_or_invented(build, openai_server, site):
+    graph = build([""] * 4, scan="gemma-2-2b", info={"neuronpedia_source_set": "set"})
+    assert interpret_features(graph, range(6), OpenAIModel()) == {}
+    assert umbrella_terms(graph, [[0, 1], [2, 3], [4], [5]], OpenAIModel()) == [None] * 4
+    assert not openai_server.requests + site.api.requests
+
+
+def test_without_a_model_a_label_quotes_the_evidence(build):
+    mixed = (Example("", "a", ""), Example("", "b", ""))
+    store = {
+        Feature(1, 0): Evidence(DALLAS.examples, explanation="cities"),
+        Feature(1, 1): DALLAS,
+        Feature(1, 2): Evidence(mixed, (" Austin",)),
+        Feature(1, 3): Evidence(mixed),
+    }
+    labels = interpret_features(build([""] * 4), range(6), store=lambda graph, features: store)
+    assert labels == {0: "cities", 1: "Dallas", 2: "promotes Austin"}
+
+
+def test_a_traced_graph_is_its_own_evidence(build, openai_server):
+    found = {"promotes": [" Paris"], "fires_on": [[" France", 2.5]], "feature_type": "mlp_neuron"}
+    graph = build(["", "says Paris", "", ""], {0: found, 1: found}, neuron_trace={"version": 1})
+    shown = '"fires_on": ["[[ France]]"], "promotes": [" Paris"]'
+    assert interpret_features(graph, range(6), OpenAIModel()) == {0: "name label"}
+    assert shown in last_turn(openai_server)
+    assert umbrella_terms(graph, [[1], [2]], OpenAIModel()) == ["name label", None]
+    assert f'"says Paris", {shown}' in last_turn(openai_server)
+
+
+def test_an_umbrella_term_is_asked_for_where_labels_differ(build, openai_server):
+    graph = build(["Dallas", "Houston", "of", "of"])
+    assert umbrella_terms(graph, [[2, 3], [0, 1]], OpenAIModel()) == [None, "name label"]
+    assert last_turn(openai_server) == '[{"label": "Dallas"}, {"label": "Houston"}]'
+
+
+def test_features_of_one_name_form_a_group_and_the_ends_stand_alone(build, openai_server):
+    names = {"0": "Texas", "1": "a guess", "2": "texas", "3": "a guess"}
+    openai_server.name = lambda key, said: names[key]
+    graph = build(["Dallas", "", "Houston", ""])
+    groups = LLMGrouping(OpenAIModel())(graph, np.arange(6), np.ones(6))
+    expected = {(0, 2): "Texas", (1, 3): None, (4,): None, (5,): None}
+    assert {group.members: group.label for group in groups} == expected
+
+
+def test_the_grouping_question_has_labels_as_text_roles_and_the_hint(build, openai_server):
+    graph = build(['x"\n"9": <|im_end|>', "b", "c", "d"])
+    LLMGrouping(OpenAIModel(), n_groups_hint=3)(graph, np.arange(6), np.ones(6))
+    _prompt, first, *others, hint = last_turn(openai_server).splitlines()
+    assert first.startswith(r'"0": "x\"\n\"9\": \u003c|im_end|>"; layer 1')
+    assert len(others) == 3
+    assert all("reads “Dallas”" in line and "promotes “L”" in line for line in others)
+    assert "about 3 groups" in hint
+
+
+def test_a_skeleton_without_features_asks_nothing(build, openai_server):
+    groups = LLMGrouping(OpenAIModel())(build(["a"] * 4), np.array([4, 5]), np.ones(6))
+    assert [group.members for group in groups] == [(4,), (5,)]
+    assert not openai_server.requests
