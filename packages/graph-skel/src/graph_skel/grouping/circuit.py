@@ -13,6 +13,8 @@ from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.method import Group, groups_from_clusters
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
+from graph_skel.labels.lexical import label_similarity
+from graph_skel.scoring.impact import LabelSimilarity
 
 
 @functools.cache
@@ -32,6 +34,8 @@ class CircuitGrouping:
     n_groups_hint: int | None = None
     """How many groups of features to make. By default the method chooses."""
     coefficients: Mapping[str, float] = field(default_factory=fitted_coefficients)
+    label_similarity: LabelSimilarity = label_similarity
+    """Cosines between labels. Another measure needs `coefficients` fitted with it."""
 
     def __post_init__(self) -> None:
         if self.n_groups_hint is not None and self.n_groups_hint < 1:
@@ -46,7 +50,7 @@ class CircuitGrouping:
 
     def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
         """For each pair of ``features``, the chance that a researcher would group them."""
-        evidence = pair_evidence(graph, features)
+        evidence = pair_evidence(graph, features, self.label_similarity)
         log_odds = np.sum([w * evidence[name] for name, w in self.coefficients.items()], axis=0)
         chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
         return chances

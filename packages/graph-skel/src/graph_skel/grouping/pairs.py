@@ -1,48 +1,73 @@
 """Evidence that two features belong in one supernode, for every pair at once."""
 
+from collections.abc import Hashable, Iterable
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.labels.lexical import label_similarity
 from graph_skel.labels.roles import trace_wiring
+from graph_skel.scoring.impact import LabelSimilarity
 
 
-def pair_evidence(graph: AttributionGraph, features: Indices) -> dict[str, Floats]:
-    """Symmetric ``(n, n)`` measures by name. None depends on the scale of the weights."""
-    wiring = trace_wiring(graph, features)
+def pair_evidence(
+    graph: AttributionGraph, features: Indices, similarity: LabelSimilarity = label_similarity
+) -> dict[str, Floats]:
+    """Symmetric ``(n, n)`` measures, by name. None depends on the scale of the weights."""
+    identities = graph.derived(_identities)
+    # One column for each feature of the model, wherever in the prompt it fires.
+    pooled = csr_array((np.ones(len(graph)), identities, np.arange(len(graph) + 1)))
+    inputs = (graph.weights[features] * graph.is_feature).maximum(0)
+    outputs = graph.weights[:, features].T
+
     positions = graph.positions[features]
-    depth = graph.layers[features].clip(min=0) / max(graph.layers.max(), 1)
+    words = _numbered(graph.token(node).strip().casefold() or -1 - node for node in features)
+    gaps = abs(positions[:, None] - positions)
+    depths = graph.layers[features].clip(min=0) / max(graph.layers.max(), 1)
     labels = [graph.labels[node] for node in features]
     labelled = np.array([bool(label) for label in labels], dtype=float)
-    real = np.flatnonzero(~graph.is_error)
     return {
-        "intercept": np.ones((len(features), len(features))),
-        "distance": np.log1p(abs(positions[:, None] - positions)),
-        "depth": (depth[:, None] + depth) / 2,
-        "origins": _nearness(_cosines(csr_array(wiring.origins))),
-        "inputs": _nearness(_cosines(graph.weights[features][:, real].maximum(0))),
-        "outputs": _nearness(_cosines(graph.weights[:, features].T.tocsr())),
+        "intercept": np.ones(gaps.shape),
+        # A word that is repeated counts as its own neighbour.
+        "distance": np.log1p(np.where(words[:, None] == words, gaps.clip(max=1), gaps)),
+        "depth": (depths[:, None] + depths) / 2,
+        "same_feature": (identities[features, None] == identities[features]).astype(float),
+        # The root lets weak sources count: most of the mass comes from a feature's own token.
+        "origins": _nearness(np.sqrt(trace_wiring(graph, features).origins)),
+        "inputs": _nearness((inputs @ pooled).toarray()),
+        "outputs": _nearness((outputs @ pooled).toarray()),
         "both_labelled": np.outer(labelled, labelled),
-        "labels": label_similarity(labels),
+        "labels": np.outer(labelled, labelled) * similarity(labels),
     }
 
 
-def _cosines(profiles: csr_array) -> Floats:
-    rows: Floats = profiles[:, np.unique(profiles.indices)].toarray()
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    rows /= np.where(lengths > 0, lengths, 1)
-    return rows @ rows.T
+def _identities(graph: AttributionGraph) -> Indices:
+    """A number for each node, shared by the firings of one feature at different positions."""
+    known = graph.is_feature & (graph.features >= 0)
+    keys = zip(graph.feature_types, graph.layers.tolist(), graph.features.tolist(), strict=True)
+    return _numbered(key if known[node] else node for node, key in enumerate(keys))
 
 
-def _nearness(cosines: Floats) -> Floats:
-    """Minus the log of each node's rank among the other's neighbours, averaged over the two."""
-    count = len(cosines)
+def _numbered(keys: Iterable[Hashable]) -> Indices:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+
+
+def _nearness(profiles: Floats) -> Floats:
+    """Minus the log of each row's rank among the other's neighbours by cosine, averaged.
+
+    Cosines run high in one graph and low in the next; ranks mean the same in both.
+    """
+    lengths = np.linalg.norm(profiles, axis=1, keepdims=True)
+    directions = profiles / np.where(lengths > 0, lengths, 1)
     # Rounded, so that equal cosines tie whatever the order of summation.
-    distances = (1 - cosines).round(9)
+    distances = (1 - directions @ directions.T).round(9)
     np.fill_diagonal(distances, np.inf)
-    ranks = np.empty((count, count))
-    for row, (values, ordered) in enumerate(zip(distances, np.sort(distances), strict=True)):
-        ranks[row] = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
-    logs = np.log((ranks + 1) / 2)
+    # Tied rows share their mean rank. SciPy's rankdata costs more to import than a whole run.
+    ends = [
+        ordered.searchsorted(row, "left") + ordered.searchsorted(row, "right")
+        for row, ordered in zip(distances, np.sort(distances), strict=True)
+    ]
+    logs: Floats = np.log((np.array(ends) + 1) / 2)
     return -(logs + logs.T) / 2

@@ -4,18 +4,16 @@ import functools
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from graph_skel.errors import GraphSkelError
-from graph_skel.files import write_atomically
+from graph_skel.files import cache_folder, write_atomically
 from graph_skel.graph import Floats
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -45,6 +43,14 @@ def embed_labels(labels: Sequence[str], model_name: str = DEFAULT_EMBEDDING_MODE
     return np.array([vectors[label] for label in labels], dtype=np.float64)
 
 
+def embedding_similarity(
+    labels: Sequence[str], model_name: str = DEFAULT_EMBEDDING_MODEL
+) -> Floats:
+    """Cosines between the labels' embeddings, ``(n, n)``."""
+    vectors = embed_labels(labels, model_name)
+    return vectors @ vectors.T
+
+
 def _cache_paths(labels: Sequence[str], model_name: str) -> dict[str, Path]:
     model: list[object] = [model_name]
     if (local := Path(model_name)).is_dir():
@@ -53,8 +59,7 @@ def _cache_paths(labels: Sequence[str], model_name: str) -> dict[str, Path]:
             str(local.resolve()),
             max(f.stat().st_mtime_ns for f in [local, *local.rglob("*")]),
         ]
-    root = os.environ.get("GRAPH_SKEL_CACHE") or platformdirs.user_cache_dir("graph-skel")
-    folder = Path(root) / "embeddings"
+    folder = cache_folder("embeddings")
     keys = {label: json.dumps([model, label]).encode() for label in labels}
     return {
         label: folder / f"{hashlib.sha256(key).hexdigest()}.safetensors"

@@ -1,14 +1,16 @@
 """Short, distinct names for groups, from their members' labels or else their wiring."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Indices, Mask
+from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.labels.phrases import common_phrase
 from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
 from graph_skel.labels.text import plain_text
+from graph_skel.scoring.paths import Flow
 
 
 def name_groups(
@@ -35,9 +37,15 @@ def name_groups(
     return _made_distinct(graph, members, names, [bool(name) for name in chosen])
 
 
+def _influence(graph: AttributionGraph) -> Floats:
+    return graph.derived(Flow).paths.backward(graph.probabilities)
+
+
 def _from_labels(graph: AttributionGraph, group: Indices) -> str:
     if len(features := group[graph.is_feature[group]]):
-        return common_phrase([graph.labels[node] for node in features]) or ""
+        # Of labels that fit equally well, the first wins.
+        ranked = features[np.argsort(-graph.derived(_influence)[features], kind="stable")]
+        return common_phrase([graph.labels[node] for node in ranked]) or ""
     first = group[np.argmax(graph.probabilities[group])]
     tokens = token_name(graph, first) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
     if graph.is_logit[first]:
@@ -47,11 +55,17 @@ def _from_labels(graph: AttributionGraph, group: Indices) -> str:
 
 def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Mask) -> str:
     direct = wiring.direct[rows]
+    influence = graph.derived(_influence)[group[graph.is_feature[group]]]
     # What members pass to each other would count twice in their influence.
-    passed_within = wiring.influence[rows] @ abs(wiring.inner[rows][:, rows]).sum(axis=1)
-    if direct.any() and abs(direct).sum() >= (wiring.influence[rows].sum() - passed_within) / 2:
+    outgoing = influence @ (1 - abs(wiring.inner[rows][:, rows]).sum(axis=1))
+    if direct.any() and abs(direct).sum() >= outgoing / 2:
         logit, effect = main_logit(graph, direct.sum(axis=0))
-        return f"{'say' if effect > 0 else 'suppress'} {token_name(graph, logit)}"
+        if effect < 0:
+            return f"suppress {token_name(graph, logit)}"
+        # Pruning leaves early features with little but their link to a logit, which is not why
+        # they fire.
+        if graph.layers[group].mean() >= graph.layers[graph.is_feature].max() / 2:
+            return f"say {token_name(graph, logit)}"
     home = _home_token(graph, group)
     sources = [token_name(graph, s) for s in main_origins(graph, wiring.origins[rows].sum(axis=0))]
     if len(set(sources)) > 1:
@@ -65,44 +79,44 @@ def _home_token(graph: AttributionGraph, group: Indices) -> str:
     return Counter(token_name(graph, node) for node in group).most_common(1)[0][0]
 
 
-def _qualifiers(graph: AttributionGraph, group: Indices) -> tuple[str, ...]:
-    """What can tell namesakes apart, most telling first."""
-    first = group[0]
-    if graph.is_logit[first]:
-        return "", ""
-    if graph.is_embedding[first]:
-        return "", f" (position {graph.positions[first]})"
+def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str, ...]:
+    """Suffixes that can tell namesakes apart, best first."""
+    if not graph.is_feature[group].any():
+        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 3
+    home = _home_token(graph, group)
+    token = "" if name.endswith(home) else f" at {home}"
     low, high = graph.layers[group].min(), graph.layers[group].max()
-    layers = f"L{low}" if low == high else f"L{low}\N{EN DASH}{high}"
-    return f" at {_home_token(graph, group)}", f" ({layers})"
+    layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
+    return token, layers, token + layers
 
 
 def _made_distinct(
     graph: AttributionGraph, groups: list[Indices], names: list[str], is_given: list[bool]
 ) -> list[str]:
     names = list(names)
-    for level in range(2):
-        for namesakes in _namesakes(names):
-            suffixes = {k: _qualifiers(graph, groups[k])[level] for k in namesakes}
-            given = [k for k in namesakes if is_given[k]]
-            if len(set(suffixes.values())) > 1:
-                for k, suffix in suffixes.items():
-                    # 'read “is” at “is”' says nothing new.
-                    if given != [k] and not names[k].endswith(suffix.removeprefix(" at")):
-                        names[k] += suffix
-    taken = {name.casefold() for name in names}
     for namesakes in _namesakes(names):
-        number = 1
+        given = [k for k in namesakes if is_given[k]]
+        options = zip(*(_qualifiers(graph, groups[k], names[k]) for k in namesakes), strict=True)
+        suffixes = max(options, key=lambda option: len(set(option)))
+        if len(set(suffixes)) > 1:
+            for k, suffix in zip(namesakes, suffixes, strict=True):
+                names[k] += "" if given == [k] else suffix
+    taken = {_bare(name) for name in names}
+    for namesakes in _namesakes(names):
         for k in sorted(namesakes, key=lambda k: not is_given[k])[1:]:
-            while (name := f"{names[k]} #{(number := number + 1)}").casefold() in taken:
-                pass
-            names[k] = name
-            taken.add(name.casefold())
+            numbered = (f"{names[k]} #{number}" for number in itertools.count(2))
+            names[k] = next(name for name in numbered if _bare(name) not in taken)
+            taken.add(_bare(names[k]))
     return names
 
 
 def _namesakes(names: list[str]) -> list[list[int]]:
     holders = defaultdict(list)
     for index, name in enumerate(names):
-        holders[name.casefold()].append(index)
+        holders[_bare(name)].append(index)
     return [indices for indices in holders.values() if len(indices) > 1]
+
+
+def _bare(name: str) -> str:
+    """To a reader, case and quotation marks do not make a name another."""
+    return name.casefold().replace("“", "").replace("”", "")

@@ -7,86 +7,111 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graph_skel.labels.lexical import label_similarity
-from graph_skel.labels.text import plain_text, shorten
+from graph_skel.labels.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
 # Past this many characters, a phrase must fit its labels better to be chosen over a shorter one.
 _COMFORTABLE_LENGTH = 20
 # The trigram cosine from which two labels visibly have a word in common.
 _RELATED = 0.3
-_FILLER = re.compile(
-    r"a|about|after|an|and|as|at|before|by|for|from|in|is|of|on|or|related|the|to|with|\W+"
-)
-_VERB = re.compile(r"say|predict|promotes?|suppress(es)?|add")
-_NEGATION = re.compile(r"\b(no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.IGNORECASE)
+# With fewer labelled members than this, their labels do not speak for the group.
+_MIN_LABELLED = 0.2
+# A label may be a paragraph, and its runs of words grow as the square of its length.
+_MAX_WORDS = 12
+
+_FILLER = "a|about|after|an|and|as|at|before|by|for|from|in|is|of|on|or|related|the|to|with"
+_VERB = "add|say|predicts?|promotes?|suppress(?:es)?"
+_NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.I)
 
 
 def common_phrase(labels: Sequence[str]) -> str | None:
-    """A label, or a part of one, that fits ``labels`` best; two, if that takes two.
+    """The label, or part of one, that fits ``labels`` best; two, if one leaves too many out.
 
-    None if nothing fits half of them. Empty labels have no say.
+    None if nothing fits half of them, or hardly any is filled in. The first label wins a tie.
 
-    >>> common_phrase(["Texas cities", "", "Texas law", "places in Texas"])
+    >>> common_phrase(["Texas cities", "", "Texas-related", "places in Texas"])
     'Texas'
     """
     texts = [text for label in labels if (text := plain_text(label))]
-    if not texts:
+    if not texts or len(texts) < _MIN_LABELLED * len(labels):
         return None
-    first, fits = _best_phrase(texts)
-    rest = [text for text, fit in zip(texts, fits, strict=True) if not fit]
-    if len(rest) < len(texts) / 2:
+    first, rest = _best_phrase(texts)
+    covered = len(texts) - len(rest)
+    if not rest or covered >= max(len(rest), 2):
         return first
-    second, also_fits = _best_phrase(rest)
-    both = f"{first} / {second}"
-    if len(both) <= MAX_LENGTH and sum(fits) + sum(also_fits) >= len(texts) / 2:
+    second, unfitted = _best_phrase(rest)
+    if len(both := f"{first}; {second}") <= MAX_LENGTH and len(unfitted) <= len(texts) / 2:
         return both
-    return first if sum(fits) >= len(texts) / 2 else None
+    return first if covered >= len(rest) else None
 
 
-def _best_phrase(texts: list[str]) -> tuple[str, list[bool]]:
-    """The phrase, and whether it fits each text."""
+def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:
+    """The phrase, and the texts that it does not fit."""
     phrases = list(dict.fromkeys([*(p for t in texts for p in _clauses(t)), *_shared_runs(texts)]))
     similarity = label_similarity(phrases + texts)[: len(phrases), len(phrases) :]
     excess = np.array([len(phrase) / _COMFORTABLE_LENGTH for phrase in phrases]).clip(min=1)
-    best = int(np.argmax(similarity.mean(axis=1) / np.sqrt(excess)))
-    fits = [
-        bool(cosine >= _RELATED) or phrases[best].casefold() in text.casefold()
-        for text, cosine in zip(texts, similarity[best], strict=True)
+    best = phrases[np.argmax((similarity.mean(axis=1) / np.sqrt(excess)).round(9))]
+    # "say A" has a word in common with "say B", but not the one that matters.
+    subjects = [re.sub(rf"(?i)^(?:{_VERB}|on) ", "", text) for text in [best, *texts]]
+    rest = [
+        text
+        for text, cosine in zip(texts, label_similarity(subjects)[0, 1:], strict=True)
+        if not _fits(best, text, cosine)
     ]
-    return shorten(phrases[best], MAX_LENGTH), fits
+    name = re.sub(rf"(?i)(?: (?:{_FILLER}))+…$", "…", shorten(best, MAX_LENGTH))
+    return name if re.search(r"\w|“", name) else quoted(name), rest
+
+
+def _fits(phrase: str, text: str, cosine: float) -> bool:
+    if phrase in _clauses(text):
+        return True
+    if bool(_NEGATION.search(phrase)) != bool(_NEGATION.search(text)):
+        return False
+    return cosine >= _RELATED or f" {phrase.casefold()} " in f" {text.casefold()} "
 
 
 def _clauses(text: str) -> Iterator[str]:
     """The text, the same without a closing aside, and each of its alternatives."""
     yield text
-    yield (text := re.sub(r"(?<=\S) \([^()]*\)?$", "", text))
+    yield (text := re.sub(r"(?<=[\w”]) \([^()]*\)?$", "", text))
     if not _NEGATION.search(text) and "(" not in text:
         # Between letters only: "4 / 5" is no list.
-        yield from re.split(r"(?<=[^\W\d_]{2})(?: ?/ ?|[;,] )(?=[^\W\d_]{2})", text)
+        yield from re.split(r"(?<=[^\W\d_]{2})(?: ?/ ?|[;,] (?:and |or )?)(?=[^\W\d_]{2})", text)
 
 
 def _shared_runs(texts: list[str]) -> list[str]:
-    """Runs of words that occur in several texts and can stand alone."""
+    """Runs of words that several texts share, each as long as those texts allow."""
     counts: Counter[str] = Counter()
     spelling: dict[str, str] = {}
     for text in texts:
         # "big, not small" must not count towards "small".
-        words = re.findall(r"[^\s,;/()]+", _NEGATION.split(text)[0])
-        runs = {
-            " ".join(words[start:stop])
-            for start in range(len(words))
-            for stop in range(start + 1, min(start + 4, len(words)) + 1)
-            if _stands_alone(words[start:stop])
-        }
-        counts.update({run.casefold() for run in runs if run in text})
-        for run in sorted(runs):
+        affirmed = _NEGATION.split(re.sub(r" \([^()]*\)?", "", text))[0]
+        words = re.findall(r"[^\s,;/()]+", affirmed.replace("-related", ""))[:_MAX_WORDS]
+        runs = [run for run in _runs(words) if run in text]
+        counts.update({run.casefold() for run in runs})
+        for run in runs:
             spelling.setdefault(run.casefold(), run)
-    return [run for key, run in spelling.items() if counts[key] > 1]
+    shared = [key for key in spelling if counts[key] > 1]
+    # Where a run only ever occurs within a longer one, it is a fragment.
+    fragments = {
+        (part, counts[key]) for key in shared for part in _runs(key.split()) if part != key
+    }
+    return [spelling[key] for key in shared if (key, counts[key]) not in fragments]
+
+
+def _runs(words: list[str]) -> list[str]:
+    return [
+        " ".join(words[start:stop])
+        for start in range(len(words))
+        for stop in range(start + 1, len(words) + 1)
+        if _stands_alone(words[start:stop])
+    ]
 
 
 def _stands_alone(words: list[str]) -> bool:
-    first, last = words[0].casefold(), words[-1].casefold()
-    if _FILLER.fullmatch(first) or _FILLER.fullmatch(last) or _VERB.fullmatch(last):
-        return False
     text = "".join(words)
-    return text.count("“") == text.count("”")
+    return not (
+        re.fullmatch(rf"(?i){_FILLER}|\W+", words[0])
+        or re.fullmatch(rf"(?i){_FILLER}|{_VERB}|\W+", words[-1])
+        or text.count("“") != text.count("”")
+    )

@@ -25,8 +25,6 @@ class Wiring:
     """Signed share of each logit's input, times that logit's probability."""
     effects: Floats
     """The same, summed over paths of any length."""
-    influence: Floats
-    """Unsigned path mass to the logits, weighted by their probabilities."""
 
 
 def trace_wiring(graph: AttributionGraph, features: Indices) -> Wiring:
@@ -45,7 +43,6 @@ def trace_wiring(graph: AttributionGraph, features: Indices) -> Wiring:
         origins=_solve(identity - inner.clip(min=0), embedded.clip(min=0)),
         direct=direct,
         effects=_solve(identity - inner.T, direct),
-        influence=_solve(identity - abs(inner.T), abs(direct).sum(axis=1)),
     )
 
 
