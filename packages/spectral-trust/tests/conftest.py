@@ -151,9 +151,8 @@ def gsp_cli(monkeypatch):
     """``gsp_cli("analyze", ...)`` runs a command in this process: .exit_code, .stdout, .stderr."""
     import os
 
-    from typer.testing import CliRunner
-
     from spectral_trust.cli import app
+    from typer.testing import CliRunner
 
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)

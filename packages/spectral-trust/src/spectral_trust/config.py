@@ -19,7 +19,7 @@ _CHOICES = {
 _COUNTS = ("max_length", "batch_size", "num_layers_analyze", "runs", "max_new_tokens")
 
 
-@dataclass(slots=True)
+@dataclass
 class GSPConfig:
     """Which model to run, how to turn its attention into graphs, and what to report.
 
@@ -70,6 +70,12 @@ class GSPConfig:
     latex_export: bool = False
     verbose: bool = False
 
+    # Taken, as spectral-trust 0.3.0 takes them, and unused: the spectrum is always whole and exact.
+    num_eigenvalues: int | None = field(default=None, repr=False)
+    eigen_solver: str | None = field(default=None, repr=False)
+    lanczos_max_iter: int | None = field(default=None, repr=False)
+    save_intermediate: bool | None = field(default=None, repr=False)
+
     def __setattr__(self, name: str, value: Any) -> None:
         # Checked here rather than after construction, since programs also edit a config in place.
         if name in _CHOICES and value not in _CHOICES[name]:
@@ -85,7 +91,7 @@ class GSPConfig:
 
     def to_dict(self) -> dict[str, Any]:
         """The settings as JSON values. Of ``model_kwargs``, which may hold a key, only names."""
-        settings = {item.name: getattr(self, item.name) for item in fields(self)}
+        settings = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
         for name in ("model_name", "device", "output_dir"):
             settings[name] = str(settings[name])
         indices = self.subgraph_indices

@@ -9,9 +9,9 @@ import torch
 from spectral_core import laplacian
 from torch import Tensor
 
-from spectral_trust.capture.rows import widened
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
+from spectral_trust.precision import widened
 
 _EPSILON = 1e-8
 # One exact spectrum of this size takes minutes on a CPU, and its matrix a gigabyte.

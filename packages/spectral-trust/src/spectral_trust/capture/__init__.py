@@ -10,8 +10,10 @@ from spectral_trust.capture.encoding import (
     encode_prompt,
     encode_text,
 )
-from spectral_trust.capture.forward import LayerCapture, capture
+from spectral_trust.capture.forward import capture
 from spectral_trust.capture.loading import load_model, load_tokenizer
+from spectral_trust.capture.recorder import LayerCapture
+from spectral_trust.capture.sampling import generate
 
 __all__ = [
     "Example",
@@ -26,6 +28,7 @@ __all__ = [
     "encode_exchange",
     "encode_prompt",
     "encode_text",
+    "generate",
     "inference",
     "load_model",
     "load_tokenizer",

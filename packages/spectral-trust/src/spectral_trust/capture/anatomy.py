@@ -71,6 +71,12 @@ def inference(model: Model) -> Iterator[None]:
                 module.training = True
 
 
+def input_device(model: Model) -> torch.device:
+    """Where token ids go; the CPU if the embeddings are offloaded."""
+    embeddings: Tensor = model.get_input_embeddings().weight
+    return torch.device("cpu") if embeddings.is_meta else embeddings.device
+
+
 def context_limit(model: Model) -> int | None:
     """The most tokens that the model takes; ``None`` where it states no limit, as Bloom."""
     config = model.config.get_text_config()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from spectral_trust.capture.anatomy import Model, context_limit
@@ -28,6 +29,12 @@ def unpad(input_ids: Tensor, attention_mask: Tensor | None = None) -> list[list[
     if attention_mask is None:
         return list(input_ids.tolist())
     return [ids[kept.bool()].tolist() for ids, kept in zip(input_ids, attention_mask, strict=True)]
+
+
+def pad_right(sequences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
+    """The sequences as one tensor, each filled up with its own last item."""
+    longest = max(map(len, sequences))
+    return torch.tensor([[*s, *[s[-1]] * (longest - len(s))] for s in sequences], device=device)
 
 
 def check_length(model: Model, length: int, max_length: int | None = None) -> None:

@@ -4,34 +4,20 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from spectral_trust.capture.anatomy import Anatomy, Model, inference
-from spectral_trust.capture.batching import Example, check_length
-from spectral_trust.capture.rows import Scores, future_bias, grouped_matmul, take_rows, widened
+from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
+from spectral_trust.capture.batching import Example, check_length, pad_right
+from spectral_trust.capture.recorder import Finished, LayerCapture, Recorder
+from spectral_trust.capture.rows import Scores
 from spectral_trust.errors import InputError, ModelError
 
 # transformers treats any name that holds "sdpa" or "flash" as one of its own.
 _IMPLEMENTATION = "spectral_trust"
-
-
-@dataclass(frozen=True)
-class LayerCapture:
-    """One layer of a batch, padded on the right; attention is zero wherever there is padding.
-
-    ``R`` is the most rows that an example wants, and ``T`` the longest example.
-    """
-
-    layer: int
-    rows: Tensor  # (batch, heads, R, T): the wanted queries against all keys
-    column_sums: Tensor | None = None  # (batch, heads, T), over all of an example's rows
-    diagonal: Tensor | None = None  # (batch, heads, T)
-    hidden: Tensor | None = None  # (batch, R, d): the block's output at the wanted rows
+_ACTIVE: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 def capture(
@@ -41,158 +27,38 @@ def capture(
     *,
     column_sums: bool = False,
     hidden: bool = False,
+    mean_heads: bool = False,
     layers: Collection[int] | None = None,
 ) -> Tensor | None:
     """Run the examples as one batch, calling ``on_layer`` for each layer that has attention.
 
     Returns the final hidden state, ``(batch, T, d)``. With ``layers``, only those are read, the
     pass stops after the last of them, and nothing is returned. No logits or cache are made.
+    ``mean_heads`` averages the rows over the heads as they are computed, leaving one head.
     """
     anatomy = Anatomy.of(model)
-    embeddings = model.get_input_embeddings().weight
+    vocabulary = model.get_input_embeddings().num_embeddings
     for example in examples:
         check_length(model, len(example.ids))
         if not example.rows or min(example.rows) < 0 or max(example.rows) >= len(example.ids):
             raise InputError(f"the wanted rows are not among the {len(example.ids)} tokens")
-        if min(example.ids) < 0 or max(example.ids) >= len(embeddings):
+        if min(example.ids) < 0 or max(example.ids) >= vocabulary:
             raise InputError("a token id is outside the model's vocabulary; is this its tokenizer?")
     # Padding goes on the right, where causal attention cannot see it. So no mask or position ids
     # are needed, and SDPA keeps its fastest kernel.
-    ids = _padded([example.ids for example in examples], _input_device(embeddings))
-    recorder = _Recorder(examples, on_layer, column_sums, hidden, layers)
+    ids = pad_right([example.ids for example in examples], input_device(model))
+    recorder = Recorder(examples, on_layer, column_sums, hidden, mean_heads, layers)
     final = None
-    with inference(model), _recording(anatomy, recorder), suppress(_Finished):
+    with inference(model), _recording(anatomy, recorder), suppress(Finished):
         final = anatomy.decoder(
             input_ids=ids,
             use_cache=False,
             output_attentions=False,
             output_hidden_states=False,
         )[0]
-    if not recorder.delivered:
+    if recorder.last_read is None:
         raise ModelError(f"{type(model).__name__} has no softmax attention in the layers asked for")
     return final
-
-
-def _input_device(embeddings: Tensor) -> torch.device:
-    return torch.device("cpu") if embeddings.is_meta else embeddings.device
-
-
-def _padded(sequences: Sequence[Sequence[int]], device: torch.device | None = None) -> Tensor:
-    longest = max(map(len, sequences))
-    return torch.tensor([[*s, *[s[-1]] * (longest - len(s))] for s in sequences], device=device)
-
-
-class _Finished(Exception):
-    """Ends the forward pass once the last wanted layer is read."""
-
-
-class _Positions:
-    """Index tensors of a batch on one device, made once for all layers."""
-
-    def __init__(self, examples: Sequence[Example], device: torch.device) -> None:
-        self.rows = _padded([example.rows for example in examples], device)
-        self.lengths = [len(example.ids) for example in examples]
-        self.real_rows = self._real([len(example.rows) for example in examples])
-        self.real_tokens = self._real(self.lengths)
-        self.every_row = all(example.rows == range(max(self.lengths)) for example in examples)
-
-    @cached_property
-    def causal_bias(self) -> Tensor:
-        return future_bias(self.rows, max(self.lengths))
-
-    def _real(self, counts: list[int]) -> Tensor | None:
-        """Ones and zeros, ``(batch, 1, longest, 1)``, or ``None`` if nothing is padding."""
-        if min(counts) == max(counts):
-            return None
-        real = torch.arange(max(counts)) < torch.tensor(counts)[:, None]
-        return real[:, None, :, None].to(self.rows.device, torch.float32)
-
-
-class _Recorder:
-    """The state of one pass: which block is running, and what was read from it so far."""
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        on_layer: Callable[[LayerCapture], None],
-        column_sums: bool,
-        hidden: bool,
-        layers: Collection[int] | None,
-    ) -> None:
-        self.on_layer, self.column_sums, self.hidden = on_layer, column_sums, hidden
-        self.layers = layers
-        self.positions = cache(partial(_Positions, examples))
-        self.layer = 0
-        self.pending: LayerCapture | None = None
-        self.delivered = 0
-
-    @property
-    def wanted(self) -> bool:
-        return self.layers is None or self.layer in self.layers
-
-    def read_scores(self, scores: Scores, value: Tensor, fusable: bool) -> Tensor | None:
-        """Read a layer, and return its output if that came as a by-product."""
-        at = self.positions(value.device)
-        # Probabilities that are needed anyway also give the output, unless half-precision SDPA
-        # would be faster, and closer to what the model does by itself.
-        reuse = not fusable or widened(value[..., :0]).dtype == value.dtype
-        if at.every_row:
-            weights = scores.rows(at.rows, at.causal_bias)
-            output = grouped_matmul(weights, widened(value)) if reuse else None
-            self._keep(at, weights, [(0, weights)])
-            return None if output is None else output.transpose(1, 2).to(value.dtype).contiguous()
-        outputs: list[Tensor] = []
-        chunks = _weighing(scores, value, outputs) if reuse else scores.sweep()
-        self._keep(at, scores.rows(at.rows, at.causal_bias), chunks)
-        return torch.cat(outputs, dim=1) if outputs else None
-
-    def read_weights(self, weights: Tensor) -> None:
-        """Read a layer whose whole attention matrix the model has formed."""
-        at = self.positions(weights.device)
-        self._keep(at, widened(take_rows(weights, at.rows)), [(0, weights)])
-
-    def _keep(self, at: _Positions, rows: Tensor, chunks: Any) -> None:
-        if self.pending is not None:
-            raise ModelError(f"layer {self.layer} attends more than once, which is not supported")
-        sums = diagonal = None
-        if self.column_sums:
-            sums, diagonal = rows.new_zeros((2, *rows.shape[:2], rows.shape[-1]))
-            for start, chunk in chunks:
-                stop, chunk = start + chunk.shape[-2], widened(chunk)
-                if at.real_tokens is not None and stop > min(at.lengths):
-                    chunk.mul_(at.real_tokens[:, :, start:stop])
-                sums[..., :stop] += chunk.sum(-2)
-                diagonal[..., start:stop] = chunk.diagonal(start, -2, -1)
-        if at.real_rows is not None:
-            rows.mul_(at.real_rows)
-        self.pending = LayerCapture(self.layer, rows, sums, diagonal)
-        if not self.hidden:
-            self._deliver(self.pending)  # now, so that the rows are gone before the MLP's peak
-
-    def _deliver(self, layer: LayerCapture) -> None:
-        self.on_layer(layer)
-        self.delivered += 1
-        self.pending = replace(layer, rows=layer.rows.new_empty(0))
-
-    def leave_block(self, layer: int, output: Tensor) -> None:
-        if self.pending is not None and self.hidden:
-            rows = self.positions(output.device).rows
-            self._deliver(replace(self.pending, hidden=take_rows(output[:, None], rows)[:, 0]))
-        self.layer, self.pending = layer + 1, None
-        if self.layers is not None and layer >= max(self.layers, default=0):
-            raise _Finished
-
-
-_ACTIVE: ContextVar[_Recorder | None] = ContextVar("recorder", default=None)
-
-
-def _weighing(scores: Scores, value: Tensor, outputs: list[Tensor]) -> Iterator[tuple[int, Tensor]]:
-    """Sweep all rows, adding each chunk's share of the attention output to ``outputs``."""
-    wide = widened(value).contiguous()
-    for start, chunk in scores.sweep():
-        weighed = grouped_matmul(chunk, wide[:, :, : chunk.shape[-1]])
-        outputs.append(weighed.transpose(1, 2).to(value.dtype))
-        yield start, chunk
 
 
 def _attend(
@@ -205,20 +71,14 @@ def _attend(
     scaling = kwargs.get("scaling") or query.shape[-1] ** -0.5
     extras = kwargs.get("softcap"), kwargs.get("s_aux"), kwargs.get("position_bias")
     scores = Scores(query, key, attention_mask, scaling, *extras)
-    fusable = scores.softcap is None and scores.sinks is None  # SDPA knows neither
     output = None
     if recorder is not None and recorder.wanted:
         if attention_mask is None and not getattr(module, "is_causal", True):
             raise ModelError(f"{type(module).__name__} looks both ways; expected a causal model")
-        output = recorder.read_scores(scores, value, fusable)
-    if output is None and fusable:
+        output = recorder.read_scores(scores, value)
+    if output is None and scores.fusable:
         output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-    elif output is None:
-        outputs: list[Tensor] = []
-        for _ in _weighing(scores, value, outputs):
-            pass
-        output = torch.cat(outputs, dim=1)
-    return output, None
+    return scores.output(value) if output is None else output, None
 
 
 @cache
@@ -231,7 +91,7 @@ def _register() -> None:
 
 
 @contextmanager
-def _recording(anatomy: Anatomy, recorder: _Recorder) -> Iterator[None]:
+def _recording(anatomy: Anatomy, recorder: Recorder) -> Iterator[None]:
     def after_block(layer: int, _: nn.Module, __: Any, output: Any) -> None:
         if _ACTIVE.get() is recorder:
             recorder.leave_block(layer, output if isinstance(output, Tensor) else output[0])

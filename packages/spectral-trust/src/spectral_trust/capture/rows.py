@@ -1,10 +1,12 @@
 """Softmax attention for chosen query rows, without ever forming the whole matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from spectral_trust.precision import widened
 
 # Scores held at once in a sweep over all rows: near the cache on a CPU, few launches on a GPU.
 _CPU_CHUNK = 1 << 21
@@ -12,13 +14,8 @@ _GPU_CHUNK = 1 << 26
 _FEWEST_CHUNK_ROWS = 16
 
 
-def widened(tensor: Tensor) -> Tensor:
-    """Half precision as float32, in which q.k does not overflow; float64 stays."""
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
-
-
 def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
-    """Each example's own rows, ``(batch or 1, heads, T, k), (batch, R) -> (batch, heads, R, k)``."""
+    """Each example's rows, ``(batch or 1, heads, T, k), (batch, R) -> (batch, heads, R, k)``."""
     examples = torch.arange(len(rows), device=rows.device)[:, None]
     return tensor.expand(len(rows), -1, -1, -1).transpose(1, 2)[examples, rows].transpose(1, 2)
 
@@ -41,9 +38,15 @@ class Scores:
     sinks: Tensor | None = None  # (heads,): a learned logit that takes a share of every row
     bias: Tensor | None = None  # (batch or 1, heads, T, T)
 
-    def rows(self, rows: Tensor, causal_bias: Tensor) -> Tensor:
+    @property
+    def fusable(self) -> bool:
+        """Whether SDPA can compute the output: it knows neither soft caps nor sinks."""
+        return self.softcap is None and self.sinks is None
+
+    def rows(self, rows: Tensor, causal_bias: Tensor | None) -> Tensor:
         """Attention of each example's ``rows`` to all keys, ``(batch, heads, R, T)``."""
-        masks = [causal_bias if self.mask is None else take_rows(self.mask, rows)]
+        mask = causal_bias if self.mask is None else take_rows(self.mask, rows)
+        masks = [] if mask is None else [mask]
         if self.bias is not None:
             masks.append(take_rows(self.bias, rows))
         return self._softmax(take_rows(self.query, rows), widened(self.key), masks)
@@ -63,8 +66,22 @@ class Scores:
                 masks.append(future[: stop - start, : stop - start])
             yield start, self._softmax(self.query[:, :, start:stop], key[:, :, :seen], masks)
 
+    def output(
+        self, value: Tensor, on_chunk: Callable[[int, Tensor], None] | None = None
+    ) -> Tensor:
+        """The attention output, ``(batch, T, heads, width)``, from a sweep over all rows."""
+        batch, heads, length, _ = self.query.shape
+        output = value.new_empty((batch, length, heads, value.shape[-1]))
+        wide = widened(value).contiguous()
+        for start, chunk in self.sweep():
+            weighed = _grouped_matmul(chunk, wide[:, :, : chunk.shape[-1]])
+            output[:, start : start + chunk.shape[-2]] = weighed.transpose(1, 2)
+            if on_chunk is not None:
+                on_chunk(start, chunk)
+        return output
+
     def _softmax(self, query: Tensor, key: Tensor, masks: list[Tensor]) -> Tensor:
-        scores = grouped_matmul(widened(query) * self.scaling, key.mT)
+        scores = _grouped_matmul(widened(query) * self.scaling, key.mT)
         if self.softcap is not None:
             scores.div_(self.softcap).tanh_().mul_(self.softcap)
         for mask in masks:
@@ -79,7 +96,7 @@ class Scores:
         return torch.softmax(scores, -1, out=scores).mul_(kept)
 
 
-def grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:
+def _grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:
     """``by_head @ by_group`` where several heads share a key or value, without repeating it."""
     batch, heads, rows, width = by_head.shape
     with torch.autocast(by_head.device.type, enabled=False):

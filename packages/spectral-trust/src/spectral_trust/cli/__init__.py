@@ -6,6 +6,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from spectral_trust.cli import analyze, answers, installation
 from spectral_trust.cli.options import note
 from spectral_trust.errors import SpectralTrustError, first_line
 
@@ -57,6 +58,12 @@ def _root() -> None:
 
     Every flag has two spellings: --output-dir and --output_dir.
     """
+
+
+analyze.register(app)
+installation.register(app)
+answers.register(app)
+detector.register(app)
 
 
 def main() -> None:

@@ -25,20 +25,20 @@ LAYER_METRICS = (
     Metric("fiedler_value", "attention", "Fiedler value"),
     Metric("eig_energy", "attention", "Mean eigenvalue"),
     Metric("eig_spectral_entropy", "attention", "Eigenvalue entropy"),
-    Metric("eig_hfer", "attention", "Upper-half eigenvalue share"),
-    Metric("spectral_radius", "attention", "Directed spectral radius"),
+    Metric("eig_hfer", "attention", "Upper-half share"),
+    Metric("spectral_radius", "attention", "Spectral radius"),
     Metric("max_imaginary", "attention", "Largest imaginary part"),
     Metric("energy", "hybrid", "Dirichlet energy"),
     Metric("smoothness_index", "hybrid", "Smoothness index"),
     Metric("spectral_masses", "hybrid", "Spectral masses", scalar=False),
     Metric("spectral_entropy", "hybrid", "Spectral entropy (nats)"),
-    Metric("hfer", "hybrid", "High-frequency energy ratio"),
+    Metric("hfer", "hybrid", "High-frequency ratio"),
 )
 HEAD_METRICS = (
     Metric("fiedler_value", "attention", "Fiedler value"),
     Metric("connectivity_ratio", "attention", "Connectivity ratio"),
     Metric("spectral_entropy_norm", "attention", "Eigenvalue entropy"),
-    Metric("hfer", "attention", "Upper-half eigenvalue share"),
+    Metric("hfer", "attention", "Upper-half share"),
     Metric("spectral_radius", "attention", "Largest eigenvalue"),
 )
 

@@ -11,7 +11,7 @@ from spectral_trust.graphs import symmetric, without_loops
 from spectral_trust.metrics.heads import graph_spectra
 
 # Below this share of the largest eigenvalue, float32 leaves too few digits of the second.
-_WEAKLY_CONNECTED = 1e-3
+WEAKLY_CONNECTED = 1e-3
 
 
 def symmetric_problem(graph: Tensor, signal: Tensor, config: GSPConfig) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,7 @@ def signal_spectra(
     for graph, (eigenvalues, masses) in zip(graphs, solved, strict=True):
         eigenvalues = eigenvalues.clamp(min=0)
         eigenvalues[..., 0] = 0  # exactly, or rounding would weigh the largest mass into energy
-        weak = eigenvalues[..., 1] <= _WEAKLY_CONNECTED * eigenvalues[..., -1]
+        weak = eigenvalues[..., 1] <= WEAKLY_CONNECTED * eigenvalues[..., -1]
         if torch.any(weak):
             eigenvalues[weak] = graph_spectra([graph[weak]], config)[0]
         results.append((eigenvalues, masses))

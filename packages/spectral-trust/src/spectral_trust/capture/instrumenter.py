@@ -1,0 +1,102 @@
+"""A model, its tokenizer and its ablated heads, kept together between calls."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spectral_trust.capture.ablation import ablated
+from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
+from spectral_trust.capture.batching import Example, check_length
+from spectral_trust.capture.encoding import Tokenizer, encode_text
+from spectral_trust.capture.forward import capture
+from spectral_trust.capture.loading import load_model, load_tokenizer
+from spectral_trust.capture.recorder import LayerCapture
+from spectral_trust.config import GSPConfig
+from spectral_trust.errors import InputError
+
+
+class LLMInstrumenter:
+    """Holds the model that ``config`` names, loaded on first use, or one that you pass in.
+
+    Hooks and ablations exist only during a call: between calls the model is untouched.
+    """
+
+    def __init__(
+        self, config: GSPConfig | None = None, model: Model = None, tokenizer: Tokenizer = None
+    ) -> None:
+        self.config = config or GSPConfig()
+        self.model, self.tokenizer = model, tokenizer
+        self.ablations: set[tuple[int, int]] = set()
+
+    def load_model(self, model_name: str | None = None) -> None:
+        """Load ``model_name``, or else the model that the config names."""
+        name = model_name or self.config.model_name
+        self.model, self.tokenizer = load_model(replace(self.config, model_name=name))
+
+    def loaded(self) -> tuple[Model, Tokenizer]:
+        """The model and its tokenizer, loading whichever is missing."""
+        if self.model is None:
+            self.load_model()
+        if self.tokenizer is None:
+            if not self.model.name_or_path:
+                raise InputError("this model has no name to find its tokenizer by; pass tokenizer=")
+            self.tokenizer = load_tokenizer(
+                replace(self.config, model_name=self.model.name_or_path)
+            )
+        return self.model, self.tokenizer
+
+    def ablate_head(self, layer_idx: int, head_idx: int) -> None:
+        """Zero this head's output in every later call, until ``reset_ablations``."""
+        with ablated(self.loaded()[0], [(layer_idx, head_idx)]):  # refuses an unknown head
+            self.ablations.add((int(layer_idx), int(head_idx)))
+
+    def reset_ablations(self) -> None:
+        """Switch every head back on."""
+        self.ablations.clear()
+
+    @contextmanager
+    def running(self) -> Iterator[Model]:
+        """The model with the ablations in place, for the length of the block."""
+        model = self.loaded()[0]
+        with inference(model), ablated(model, self.ablations):
+            yield model
+
+    def process_text(self, text: str) -> dict[str, Any]:
+        """Every attention matrix and hidden state of ``text``: layers x heads x T^2 floats.
+
+        ``attentions[i]`` is ``(1, heads, T, T)``, or ``None`` for a layer without attention.
+        ``hidden_states[0]`` enters the first block, and ``hidden_states[i + 1]`` leaves block i.
+        """
+        ids = encode_text(self.loaded()[1], text).ids
+        return {"text": text, **self.process_ids(list(ids))}
+
+    def process_ids(self, ids: list[int]) -> dict[str, Any]:
+        """As ``process_text``, from token ids."""
+        hidden_states: list[Tensor] = []
+
+        def keep_states(_: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+            if not hidden_states:
+                hidden_states.append(args[0] if args else kwargs["hidden_states"])
+            hidden_states.append(output if isinstance(output, Tensor) else output[0])
+
+        def keep_attention(captured: LayerCapture) -> None:
+            attentions[captured.layer] = captured.rows
+
+        with self.running() as model, ExitStack() as hooks:
+            check_length(model, len(ids), self.config.max_length)
+            blocks = Anatomy.of(model).blocks
+            attentions: list[Tensor | None] = [None] * len(blocks)
+            for block in blocks:
+                hooks.enter_context(block.register_forward_hook(keep_states, with_kwargs=True))
+            capture(model, [Example(ids, range(len(ids)))], keep_attention)
+        input_ids = torch.tensor([ids], device=input_device(model))
+        return {
+            "tokens": self.tokenizer.convert_ids_to_tokens(ids),
+            "inputs": {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)},
+            "attentions": tuple(attentions),
+            "hidden_states": tuple(hidden_states),
+        }

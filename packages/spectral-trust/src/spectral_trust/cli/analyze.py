@@ -1,0 +1,222 @@
+"""``gsp-cli analyze`` and ``gsp-cli compare``."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectral_trust.cli import flags, options
+from spectral_trust.cli.options import model_config, note
+from spectral_trust.config import GSPConfig
+from spectral_trust.errors import InputError
+from spectral_trust.files import read_text
+
+# Twice what a context of a million tokens holds.
+_LARGEST_TEXT_FILE = 8 << 20
+_OUTPUT_STEMS = ("analysis", "report", "layers", "heads", "metrics_latex")
+
+
+def register(app: typer.Typer) -> None:
+    """Add both commands. Loose arguments are let through, as the further values of ``--plot``."""
+    for command in (analyze, compare):
+        app.command(context_settings={"allow_extra_args": True})(command)
+
+
+def analyze(
+    context: typer.Context,
+    text: Annotated[str | None, typer.Option(help="The text to analyse.")] = None,
+    text_file: Annotated[Path | None, typer.Option(help="A UTF-8 file, read as one text.")] = None,
+    prompt: Annotated[
+        str | None, typer.Option(help="Analyse the answer to this, under the chat template.")
+    ] = None,
+    response: Annotated[
+        str | None, typer.Option(help="The answer to --prompt; if left out, the model writes one.")
+    ] = None,
+    model: options.ModelName = GSPConfig.model_name,
+    device: options.Device = GSPConfig.device,
+    dtype: options.Dtype = GSPConfig.torch_dtype,
+    offline: options.Offline = False,
+    trust_remote_code: options.TrustRemoteCode = False,
+    token_span: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="START END", help="Keep the tokens from START up to, not with, END."),
+    ] = None,
+    subgraph_indices: Annotated[
+        str | None, typer.Option(help='Keep these tokens, as in "0,2,5-9".')
+    ] = None,
+    ablate_heads: Annotated[
+        str | None, typer.Option(help='Switch off layer:head pairs, as in "0:3,11:2".')
+    ] = None,
+    head_aggregation: flags.HeadAggregation = GSPConfig.head_aggregation,
+    symmetrization: flags.Symmetrization = GSPConfig.symmetrization,
+    normalization: flags.Normalization = GSPConfig.normalization,
+    hfer_cutoff: flags.HferCutoff = GSPConfig.hfer_cutoff_ratio,
+    remove_self_loops: flags.RemoveSelfLoops = False,
+    directed: flags.Directed = False,
+    calc_velocity: Annotated[
+        bool, typer.Option("--calc-velocity", help="Add each metric's change between layers.")
+    ] = False,
+    runs: Annotated[int, typer.Option(help="Sample and analyse this many continuations.")] = 1,
+    temperature: Annotated[
+        float | None, typer.Option(help="Sample at this temperature; 0 is greedy.  [default: 1]")
+    ] = None,
+    max_new_tokens: Annotated[
+        int, typer.Option(help="The longest continuation.")
+    ] = GSPConfig.max_new_tokens,
+    seed: Annotated[int, typer.Option(help="The seed of the sampling.")] = GSPConfig.seed,
+    emit_text: Annotated[
+        bool, typer.Option("--emit-text", help="Print the text and its continuations.")
+    ] = False,
+    output_dir: flags.OutputDir = Path(GSPConfig.output_dir),
+    as_json: options.Json = False,
+    no_plots: flags.NoPlots = False,
+    plots: flags.Plots = False,
+    plot: flags.Plot = None,
+    latex: flags.Latex = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Measure the spectra of a model's attention on one text."""
+    config = model_config(
+        *(model, device, dtype, offline, trust_remote_code),
+        head_aggregation=head_aggregation,
+        symmetrization=symmetrization,
+        normalization=normalization,
+        hfer_cutoff_ratio=hfer_cutoff,
+        remove_self_loops=remove_self_loops,
+        subgraph_indices=flags.parse_indices(subgraph_indices),
+        directed=directed,
+        calc_velocity=calc_velocity,
+        per_head=True,
+        runs=runs,
+        temperature=GSPConfig.temperature if temperature is None else temperature,
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+        output_dir=str(output_dir),
+        save_plots=not no_plots,
+        display_plots=plots,
+        plot_metrics=flags.plotted_metrics(plot, context.args, directed),
+        latex_export=latex,
+        verbose=verbose,
+    )
+    heads = flags.parse_heads(ablate_heads)
+    if sum(source is not None for source in (text, text_file, prompt)) != 1:
+        raise InputError("give exactly one of --text, --text_file and --prompt")
+    if text_file is not None:
+        text = _read_text_file(text_file, output_dir)
+    _refuse_empty(text=text, prompt=prompt, response=response)
+    flags.check_output_dir(output_dir)
+
+    from spectral_trust.analysis.results import to_document
+    from spectral_trust.cli.layer_tables import print_analysis
+    from spectral_trust.framework import GSPDiagnosticsFramework
+
+    framework = GSPDiagnosticsFramework(config)
+    for head in heads:
+        framework.ablate_head(*head)
+    result = framework.analyze_text(
+        text,
+        subgraph_indices=config.subgraph_indices,
+        prompt=prompt,
+        response=response,
+        token_span=token_span,
+        sample=temperature is not None,
+    )
+    _report_written(framework.save_results(result))
+    if emit_text:
+        typer.echo(f"Text: {result['text']}", err=as_json)
+        for number, run in enumerate(result.get("runs", ()), 1):
+            typer.echo(f"Run {number}: {run['response']}", err=as_json)
+    if as_json:
+        typer.echo(json.dumps(to_document(result)))
+    else:
+        print_analysis(result)
+
+
+def compare(
+    context: typer.Context,
+    text1: Annotated[str, typer.Option(help="Text A.")],
+    text2: Annotated[str | None, typer.Option(help="Text B; by default the same.")] = None,
+    prompt: Annotated[
+        str | None, typer.Option(help="Treat both texts as answers to this prompt.")
+    ] = None,
+    model: options.ModelName = GSPConfig.model_name,
+    model2: Annotated[str | None, typer.Option(help="B's model; by default the same.")] = None,
+    device: options.Device = GSPConfig.device,
+    dtype: options.Dtype = GSPConfig.torch_dtype,
+    offline: options.Offline = False,
+    trust_remote_code: options.TrustRemoteCode = False,
+    head_aggregation: flags.HeadAggregation = GSPConfig.head_aggregation,
+    symmetrization: flags.Symmetrization = GSPConfig.symmetrization,
+    normalization: flags.Normalization = GSPConfig.normalization,
+    hfer_cutoff: flags.HferCutoff = GSPConfig.hfer_cutoff_ratio,
+    remove_self_loops: flags.RemoveSelfLoops = False,
+    directed: flags.Directed = False,
+    output_dir: flags.OutputDir = Path(GSPConfig.output_dir),
+    as_json: options.Json = False,
+    no_plots: flags.NoPlots = False,
+    plots: flags.Plots = False,
+    plot: flags.Plot = None,
+    latex: flags.Latex = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Lay the diagnostics of two texts, or two models, over each other."""
+    config = model_config(
+        *(model, device, dtype, offline, trust_remote_code),
+        head_aggregation=head_aggregation,
+        symmetrization=symmetrization,
+        normalization=normalization,
+        hfer_cutoff_ratio=hfer_cutoff,
+        remove_self_loops=remove_self_loops,
+        directed=directed,
+        per_head=True,
+        output_dir=str(output_dir),
+        save_plots=not no_plots,
+        display_plots=plots,
+        plot_metrics=flags.plotted_metrics(plot, context.args, directed),
+        latex_export=latex,
+        verbose=verbose,
+    )
+    if text2 is None and model2 is None:
+        raise InputError("there is nothing to compare with; give --text2, --model2 or both")
+    _refuse_empty(text1=text1, text2=text2, prompt=prompt)
+    flags.check_output_dir(output_dir)
+
+    from spectral_trust.analysis.results import comparison_document
+    from spectral_trust.cli.layer_tables import print_comparison
+    from spectral_trust.framework import GSPDiagnosticsFramework
+
+    framework, results = GSPDiagnosticsFramework(config), []
+    for name, text in ((model, text1), (model2 or model, text2 or text1)):
+        if name != framework.config.model_name:  # lets go of the first model before the second
+            framework = GSPDiagnosticsFramework(replace(config, model_name=name))
+        if prompt is None:
+            results.append(framework.analyze_text(text))
+        else:
+            results.append(framework.analyze_text(prompt=prompt, response=text))
+    _report_written(framework.save_comparison(*results))
+    if as_json:
+        typer.echo(json.dumps(comparison_document(*results)))
+    else:
+        print_comparison(*results)
+
+
+def _read_text_file(path: Path, output_dir: Path) -> str:
+    if path.stat().st_size > _LARGEST_TEXT_FILE:
+        raise InputError(f"{path} is larger than {_LARGEST_TEXT_FILE >> 20} MiB; expected one text")
+    real = path.resolve()
+    if real.parent == output_dir.resolve() and real.stem in _OUTPUT_STEMS and real.suffix != ".txt":
+        raise InputError(f"{path} has the name of a result; choose another --output_dir")
+    # Editors end a file with line breaks that are no part of its text.
+    return read_text(path).strip("\n")
+
+
+def _refuse_empty(**texts: str | None) -> None:
+    for name, text in texts.items():
+        if text is not None and not text.strip():
+            raise InputError(f"the {name} is empty")
+
+
+def _report_written(paths: list[Path]) -> None:
+    note(f"Wrote to {paths[0].parent}: {', '.join(path.name for path in paths)}")

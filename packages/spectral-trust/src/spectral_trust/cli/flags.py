@@ -1,0 +1,94 @@
+"""The flags of ``analyze`` and ``compare``, and how their values are read."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectral_trust.errors import InputError
+from spectral_trust.metrics.definitions import choose_layer_metrics
+
+OutputDir = Annotated[Path, typer.Option("--output-dir", help="Where results are written.")]
+NoPlots = Annotated[bool, typer.Option("--no-plots", help="Write no figures or report.")]
+Plots = Annotated[bool, typer.Option("--plots", help="Open the report in a browser.")]
+Plot = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plot",
+        metavar="METRIC...",
+        help="all, energy, hfer, entropy, fiedler, smoothness, or full metric names.",
+    ),
+]
+Latex = Annotated[bool, typer.Option("--latex", help="Also write PGFPlots data and PDF figures.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show the libraries' own warnings.")]
+HeadAggregation = Annotated[
+    str, typer.Option(help="How a layer's heads are merged: uniform or attention_weighted.")
+]
+Symmetrization = Annotated[str, typer.Option(help="symmetric, row_norm or col_norm.")]
+Normalization = Annotated[str, typer.Option(help="The Laplacian: sym, rw or none.")]
+HferCutoff = Annotated[float, typer.Option(help="The share of frequencies that counts as high.")]
+RemoveSelfLoops = Annotated[
+    bool, typer.Option("--remove-self-loops", help="Drop each token's attention to itself.")
+]
+Directed = Annotated[
+    bool, typer.Option("--directed", help="Add the metrics of the directed Laplacian.")
+]
+
+_MOST_INDICES = 1_000_000
+
+
+def plotted_metrics(named: list[str] | None, loose: list[str], directed: bool) -> list[str] | None:
+    """The metrics after ``--plot``: the parser takes the first, and leaves the others loose."""
+    if loose and not named:
+        raise InputError(f"unexpected argument {loose[0]!r}; put a text in quotes after its flag")
+    names = [name for item in [*(named or []), *loose] for name in item.split(",")] or None
+    choose_layer_metrics(names)
+    if "max_imaginary" in (names or ()) and not directed:
+        raise InputError("--plot max_imaginary needs --directed")
+    return names
+
+
+def parse_indices(text: str | None) -> list[int] | None:
+    """Token positions and inclusive ranges.
+
+    >>> parse_indices("0, 3-5")
+    [0, 3, 4, 5]
+    """
+    if text is None:
+        return None
+    indices: list[int] = []
+    for part in text.strip("[]").split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
+        if match is None:
+            raise InputError(f'--subgraph_indices has {part!r}; expected a form like "0,2,5-9"')
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first or len(indices) + last - first > _MOST_INDICES:
+            raise InputError(f"--subgraph_indices has the reversed or oversized range {part!r}")
+        indices += range(first, last + 1)
+    return indices
+
+
+def parse_heads(text: str | None) -> list[tuple[int, int]]:
+    """Pairs of layer and head.
+
+    >>> parse_heads("0:3, 11:2")
+    [(0, 3), (11, 2)]
+    """
+    heads = []
+    for part in text.replace(",", " ").split() if text else ():
+        match = re.fullmatch(r"L?(\d{1,9})[:.H](\d{1,9})", part, re.IGNORECASE)
+        if match is None:
+            raise InputError(f'--ablate_heads has {part!r}; expected layer:head, as in "0:3,11:2"')
+        heads.append((int(match[1]), int(match[2])))
+    return heads
+
+
+def check_output_dir(folder: Path) -> None:
+    """Refuse a folder that cannot be written, before a model is loaded for nothing."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--output_dir: {existing} is a file, not a folder")
+    if not os.access(existing, os.W_OK):
+        raise InputError(f"--output_dir: {existing} is not writable")

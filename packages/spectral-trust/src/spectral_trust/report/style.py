@@ -1,0 +1,74 @@
+"""How every figure looks: the width of a paper's page, in colours that anyone tells apart."""
+
+import base64
+import io
+from contextlib import AbstractContextManager
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+PAGE_WIDTH = 7.2  # inches
+# From the palette of Okabe and Ito.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+FAMILY_COLOURS = {"attention": COLOURS[0], "hybrid": COLOURS[1]}
+INK, MUTED = "#1c2128", "#636c76"
+
+_SETTINGS = {
+    "font.family": "DejaVu Sans",
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.titlepad": 4,
+    "axes.labelsize": 6.5,
+    "axes.labelpad": 2,
+    "xtick.labelsize": 6,
+    "ytick.labelsize": 6,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "grid.color": "#e6e8eb",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 2.4,
+    "text.parse_math": False,  # users' text is full of dollar signs
+    "text.usetex": False,
+    "savefig.dpi": 300,
+    "savefig.bbox": "standard",
+    "svg.fonttype": "path",
+    "svg.hashsalt": "spectral-trust",  # the same figure gives the same bytes
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    **{f"{axis}tick.major.{key}": 2 for axis in "xy" for key in ("size", "pad")},
+    **{f"{axis}tick.major.width": 0.5 for axis in "xy"},
+    **{f"{axis}tick.color": MUTED for axis in "xy"},
+}
+_NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+def paper() -> AbstractContextManager[None]:
+    """Build figures inside this block."""
+    return mpl.rc_context(_SETTINGS)
+
+
+def image(figure: Figure, kind: str) -> bytes:
+    """A figure as ``png``, ``svg`` or ``pdf``."""
+    buffer = io.BytesIO()
+    with paper():
+        figure.savefig(buffer, format=kind, metadata=_NO_DATE.get(kind))
+    return buffer.getvalue()
+
+
+def svg(figure: Figure) -> str:
+    """A figure as an ``<svg>`` element."""
+    document = image(figure, "svg").decode()
+    return document[document.index("<svg") :]
+
+
+def data_url(svg_element: str) -> str:
+    """A figure for an ``<img>``, where it can neither run scripts nor clash with another's ids."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg_element.encode()).decode()
