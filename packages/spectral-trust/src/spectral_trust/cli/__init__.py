@@ -6,7 +6,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from spectral_trust.cli import analyze, answers, installation
+from spectral_trust.cli import analyze, answers, detector, installation
 from spectral_trust.cli.options import note
 from spectral_trust.errors import SpectralTrustError, first_line
 
