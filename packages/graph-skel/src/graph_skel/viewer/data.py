@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +11,9 @@ import msgspec
 import numpy as np
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.pins import MAX_PINS, query_params
+from graph_skel.formats.pins import query_params
 from graph_skel.formats.writer import around_params
-from graph_skel.graph import AttributionGraph, Indices, Kind
+from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Kind
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.roles import token_name
 from graph_skel.skeleton import Skeleton
@@ -23,6 +24,7 @@ MAX_EMBEDDED_BYTES = 32_000_000
 MAX_DRAWN_NODES = 1_000
 
 _KINDS = {Kind.EMBEDDING: "embedding", Kind.LOGIT: "logit", Kind.ERROR: "error"}
+_SPACED = re.compile(r'[^"]*" ')
 
 
 def page_data(
@@ -79,10 +81,18 @@ def _nodes(skeleton: Skeleton, shown: Indices) -> list[dict[str, Any]]:
             "details": {key: x for key, x in details.items() if x and math.isfinite(x)},
         }
         if graph.is_logit[node]:
-            record["output"] = token_name(graph, node).removeprefix("“").removesuffix("”")
+            record["output"] = _output(graph, node)
             record["probability"] = float(graph.probabilities[node])
         records.append(record)
     return records
+
+
+def _output(graph: AttributionGraph, logit: int) -> str:
+    """A logit's token. Its leading space shows only if another logit reads the same."""
+    name = token_name(graph, logit)
+    namesakes = sum(token_name(graph, other) == name for other in np.flatnonzero(graph.is_logit))
+    space = "␣" if namesakes > 1 and _SPACED.match(graph.labels[logit]) else ""
+    return space + name.removeprefix("“").removesuffix("”")
 
 
 def _links(graph: AttributionGraph, shown: Indices) -> list[tuple[int, int, float]]:

@@ -45,7 +45,7 @@ function captionOf({ groups, edges, drawn }) {
   return [
     `${size} · ${flow} of flow kept · ${unexplained}`,
     `${drawn.length} of ${counted(edges.length, "edge")} drawn. Arrows excite, bars inhibit; width shows the share of input.`,
-    drawn.some((edge) => edge.source.isUnpinned) && "Dashed edges come from embeddings that are not pinned.",
+    drawn.some((edge) => edge.source.isUnpinned) && "A dashed token feeds the diagram but is not pinned.",
     groups.some(effectOf) && "Predicted and measured: the change in the top logit when the supernode is ablated.",
   ].filter(Boolean);
 }
@@ -70,8 +70,7 @@ function redraw(chosen = []) {
   circuit = { groups, edges, first, drawn: inOrder.slice(0, count) };
 
   const svg = diagram();
-  // A wide diagram shrinks to fit only while it stays legible; past that it scrolls.
-  svg.style.minWidth = `${0.7 * svg.getAttribute("width")}px`;
+  for (const side of ["width", "height"]) svg.style.setProperty(`--${side}`, `${svg.getAttribute(side)}px`);
   byId("diagram").replaceChildren(svg);
   for (const [name, text] of Object.entries(figuresOf(groups))) byId(`figure-${name}`).textContent = text;
   Object.assign(byId("edges"), { min: least, max: most, value: count, disabled: least === most });

@@ -10,8 +10,9 @@ const PADDING = { x: 11, y: 7 };
 const SHEETS = 3;
 const SHEET_OFFSET = 3.5;
 const TOKEN_HEIGHT = 26;
-// The prompt's row drops the tokens furthest from a pinned one until it is this narrow.
-const PROMPT_WIDTH = 900;
+// A wider prompt keeps only the tokens near those in the circuit, at most this many on each side.
+const PROMPT_WIDTH = 860;
+const CONTEXT_TOKENS = 5;
 
 const labelLine = (text) => ({ text, size: LABEL_SIZE, role: "label" });
 const noteLine = (text, role = "note") => ({ text, size: NOTE_SIZE, role });
@@ -70,10 +71,10 @@ function fitPrompt(boxes) {
       if (!hidden(i) || !(hidden(i - 1) || hidden(i + 1))) return [box];
       return hidden(i - 1) ? [] : [tokenBox("…", box.position)];
     });
-  for (let reach = PROMPT_WIDTH / 20; ; reach--) {
-    const shown = within(reach);
-    if (!reach || sum(shown.map((box) => box.width + TOKEN_GAP)) <= PROMPT_WIDTH) return shown;
-  }
+  const fits = (row) => sum(row.map((box) => box.width + TOKEN_GAP)) <= PROMPT_WIDTH;
+  let shown = boxes;
+  for (let reach = CONTEXT_TOKENS; reach >= 0 && !fits(shown); reach--) shown = within(reach);
+  return shown;
 }
 
 /** A card for each group, and the prompt's row, in which a lone embedding is its token. */

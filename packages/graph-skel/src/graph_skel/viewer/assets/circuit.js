@@ -4,6 +4,8 @@
 const EXTRA_EDGES = 8;
 // An input that is a smaller share than this starts hidden, unless it is a route to a logit.
 const LEAST_SHARE = 0.01;
+// A token's further edges count for less: they run across the diagram, and seldom add to its story.
+const TOKEN_WORTH = 0.25;
 
 const nodesOf = (group) => group.members.map((member) => DATA.nodes[member]);
 const holdsOnly = (group, kind) => nodesOf(group).every((node) => node.kind === kind);
@@ -73,7 +75,8 @@ function prioritise(groups, edges) {
   const backbone = backboneOf(groups, edges);
   // The same share says more about the answer when it feeds a group that matters more.
   const importance = new Map(groups.map((group) => [group, sum(nodesOf(group).map((node) => node.importance))]));
-  const worth = (edge) => Math.abs(edge.share) * Math.sqrt(importance.get(edge.target));
+  const worth = ({ source, target, share }) =>
+    Math.abs(share) * Math.sqrt(importance.get(target)) * (holdsOnly(source, "embedding") ? TOKEN_WORTH : 1);
   const rest = edges.filter((edge) => !backbone.has(edge)).sort((a, b) => worth(b) - worth(a));
   const strong = rest.filter((edge) => Math.abs(edge.share) >= LEAST_SHARE);
   const faint = rest.filter((edge) => Math.abs(edge.share) < LEAST_SHARE);

@@ -29,6 +29,7 @@ function drawBox(box) {
   const element = shape("g", { class: box.kind, "text-anchor": "middle" });
   if (box.group) {
     element.group = box.group;
+    if (box.group.isUnpinned) element.setAttribute("stroke-dasharray", "3 2");
     element.append(shape("title", {}, printable(box.group.label)));
     for (let sheet = box.sheets - 1; sheet >= 0; sheet--) {
       const [x, y] = [left + sheet * SHEET_OFFSET, top + sheet * SHEET_OFFSET];
@@ -45,7 +46,7 @@ function drawBox(box) {
 }
 
 /** An arrow where the edge excites and a bar where it inhibits, so that greyscale keeps the sign. */
-function drawArrow({ path, tip, pointsDown, source, weight, width }) {
+function drawArrow({ path, tip, pointsDown, weight, width }) {
   const colour = weight > 0 ? EXCITES : INHIBITS;
   const back = pointsDown ? -HEAD_LENGTH : HEAD_LENGTH;
   const half = 2.6 + 0.6 * width;
@@ -55,7 +56,6 @@ function drawArrow({ path, tip, pointsDown, source, weight, width }) {
       ? ["M", tip.x, tip.y + back / 16, "l", half, back, "h", -2 * half, "Z"]
       : ["M", tip.x - half - 1, tip.y + back / 4, "h", 2 * half + 2, "v", back / 3, "h", -2 * half - 2, "Z"];
   if (weight < 0) line.d = [...path, "V", tip.y + back / 2];
-  if (source.group.isUnpinned) line["stroke-dasharray"] = [4 + width, 3];
   return shape("g", { opacity: Math.min(1, 0.34 + 0.17 * width) }, shape("path", line), shape("path", { d: head, fill: colour }));
 }
 

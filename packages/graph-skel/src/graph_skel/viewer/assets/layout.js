@@ -1,6 +1,6 @@
 // A layered drawing: where each card stands, and the curve that each edge follows.
 
-const ROW_GAP = { least: 38, most: 84, perRun: 0.11 };
+const ROW_GAP = { least: 38, most: 96, perRun: 0.15 };
 const PORT_GAP = 8;
 const HEAD_LENGTH = 8;
 
@@ -27,7 +27,7 @@ function buildRows(cards, edges, prompt) {
     }
     route.push(high);
     route.steps = route.slice(1).map((slot, i) => {
-      const [up, down] = [slot, route[i]].map((to) => ({ to, strength: edge.width ** 0.5, width: edge.width }));
+      const [up, down] = [slot, route[i]].map((to) => ({ to, width: edge.width }));
       route[i].up.push(up);
       slot.down.push(down);
       return { up, down };

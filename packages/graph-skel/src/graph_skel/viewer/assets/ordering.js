@@ -1,7 +1,7 @@
 // The order within each row that gives few crossings (Sugiyama, Tagawa and Toda 1981).
 //
 // A row is an array of slots. A slot is a card, or the lane by which an edge passes the row. Its
-// `down` and `up` list the steps `{ to, strength }` of its edges to the neighbouring rows.
+// `down` and `up` list the steps `{ to, width }` of its edges to the neighbouring rows.
 
 const SWEEPS = 4;
 const MAX_STARTS = 40;
@@ -16,7 +16,7 @@ function number(row) {
 function crossingsOf(left, right, side) {
   let cost = 0;
   for (const a of left[side]) {
-    for (const b of right[side]) if (a.to.place > b.to.place) cost += a.strength * b.strength;
+    for (const b of right[side]) if (a.to.place > b.to.place) cost += a.width * b.width;
   }
   return cost;
 }

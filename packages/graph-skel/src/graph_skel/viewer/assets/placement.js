@@ -43,12 +43,12 @@ function spread(wishes, gaps, weights = wishes.map(() => 1)) {
 function relax(row) {
   const gaps = row.map((slot, i) => (i ? clearance(row[i - 1], slot) : 0));
   const pulls = row.map((slot, i) => {
-    const springs = [...slot.down, ...slot.up].map(({ to, strength }) => ({
+    const springs = [...slot.down, ...slot.up].map(({ to, width }) => ({
       x: to.x,
-      force: strength * (isLane(slot) && isLane(to) ? LANE_PULL : 1),
+      force: width * (isLane(slot) && isLane(to) ? LANE_PULL : 1),
     }));
     // Tokens hold together, so that the prompt reads as a sentence; loose cards follow along.
-    const force = row.isPrompt ? 2 : 0.01;
+    const force = row.isPrompt ? 2.5 : 0.01;
     if (i > 0) springs.push({ x: row[i - 1].x + gaps[i], force });
     if (i + 1 < row.length) springs.push({ x: row[i + 1].x - gaps[i + 1], force });
     if (!springs.length) springs.push({ x: slot.x, force });

@@ -1,0 +1,102 @@
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+# For one module at a time: while Playwright runs, it holds the thread's event loop.
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """``show(html)`` opens a page from a file. A script error or a request fails the test."""
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    faults, numbers = [], itertools.count()
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda r: r.url.startswith(tmp_path.as_uri()) or faults.append(r.url))
+
+    def show(text, suffix=".html"):
+        path = tmp_path / f"page{next(numbers)}{suffix}"
+        path.write_text(text, encoding="utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="session")
+def download():
+    """``download(page, button)``: the name and the bytes of the file that the button gives."""
+
+    def download(page, button):
+        with page.expect_download() as started:
+            page.get_by_role("button", name=button).click()
+        return started.value.suggested_filename, Path(started.value.path()).read_bytes()
+
+    return download
+
+
+@pytest.fixture(scope="session")
+def overlaps():
+    """``overlaps(page)``: what collides in the diagram, by the browser's own geometry."""
+    script = Path(__file__).with_name("overlaps.js").read_text(encoding="utf-8")
+    return lambda page: page.evaluate(script)
+
+
+@pytest.fixture
+def texas(graph_json):
+    """Two hops from a token to a logit, an inhibitor, an error node and an unpinned feature."""
+    links = [
+        ("E0", "F0", 3),
+        ("E0", "F1", 2),
+        ("E1", "F3", 1),
+        ("E1", "F4", 1),
+        ("F0", "F2", 2),
+        ("F1", "F2", 2),
+        ("F2", "L0", 4),
+        ("F3", "L0", -1),
+        ("F4", "L0", 5),
+        ("R0", "L0", 2),
+    ]
+    labels = {"F0": "Dallas city", "F1": "Fort Worth", "F2": "say Austin", "F3": "not a capital"}
+    nodes = {name: {"clerp": label} for name, label in labels.items()}
+    nodes |= {"E1": {"ctx_idx": 1}, "L0": {"clerp": 'Output " Austin" (p=0.900)', "ctx_idx": 2}}
+    groups = [["Dallas", "F0", "F1"], ["Texas", "F2"], ["doubt", "F3"]]
+    return graph_json(
+        links,
+        nodes,
+        metadata={"prompt_tokens": ["Dallas", " capital", " is"]},
+        qParams={"pinnedIds": ["E0", "E1", "F0", "F1", "F2", "F3", "L0"], "supernodes": groups},
+    )
+
+
+@pytest.fixture(scope="session")
+def skeleton_of():
+    """``skeleton_of(document)``: the pins and supernodes of a dict, or of JSON text."""
+    from graph_skel.formats.reader import parse_graph
+    from graph_skel.pipelines import pinned_skeleton
+
+    def skeleton_of(document):
+        text = document if isinstance(document, str) else json.dumps(document)
+        return pinned_skeleton(parse_graph(text.encode(), "texas"))
+
+    return skeleton_of
