@@ -1,13 +1,15 @@
 """The ``graph-skel`` command. Its modules import the library late, so that --help is quick."""
 
+import io
 import logging
+import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from graph_skel import __version__
-from graph_skel.cli import publish, run, score, trace, view
+from graph_skel.cli import publish, run, score, trace, verify, view
 from graph_skel.cli.console import EXPECTED_ERRORS, Notes, describe, say, warn
 
 
@@ -46,7 +48,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (run.run, view.view, score.score, trace.trace, publish.publish):
+for _command in (run.run, view.view, score.score, trace.trace, verify.verify, publish.publish):
     app.command(cls=Command)(_command)
 
 
@@ -59,5 +61,7 @@ def _options(
         raise typer.Exit
 
 
-def main() -> None:
-    app(prog_name="graph-skel")
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels come in any script
+    app(arguments, prog_name="graph-skel")

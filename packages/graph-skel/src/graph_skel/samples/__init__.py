@@ -1,0 +1,5 @@
+"""A small graph to try things on: gpt2 completing "Monday, Tuesday, Wednesday," with " Thursday"."""
+
+from pathlib import Path
+
+SAMPLE = Path(__file__).with_name("weekdays.json")
