@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 EMBEDDING_LAYER = -1
 # Neuronpedia refuses a subgraph with more.
 MAX_PINS = 200
+# A real path has at most a few links for each layer of the model.
+MAX_DEPTH = 10_000
 
 
 class Kind(IntEnum):
@@ -123,8 +125,10 @@ class AttributionGraph:
     def waves(self) -> tuple[Indices, ...]:
         """The nodes in topological order, in sets with no link inside. Raises on a cycle."""
         waiting = np.bincount(self.weights.indices, minlength=len(self))
-        waves = []
+        waves: list[Indices] = []
         while len(wave := np.flatnonzero(waiting == 0)):
+            if len(waves) > MAX_DEPTH:
+                raise GraphFormatError(f"a path has more than {MAX_DEPTH:,} links, the limit")
             waves.append(wave)
             waiting[wave] = -1
             waiting -= np.bincount(self.weights[wave].indices, minlength=len(self))

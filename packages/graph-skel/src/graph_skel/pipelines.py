@@ -19,7 +19,6 @@ from graph_skel.grouping.method import Group, GroupingMethod
 from graph_skel.labels.embeddings import embed_labels
 from graph_skel.labels.evidence import FeatureStore
 from graph_skel.labels.interpret import interpret_features
-from graph_skel.labels.lexical import label_similarity
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.umbrella import umbrella_terms
 from graph_skel.llm import LanguageModel, LocalModel, OpenAIModel
@@ -38,7 +37,8 @@ class Pipeline:
     """The steps that all pipelines share. A subclass supplies `grouping`."""
 
     scorer: TopImpactScorer = field(default_factory=TopImpactScorer)
-    selection: Selection = "flow"
+    selection: Selection | None = None
+    """By default ``"flow"`` if there is a `size`, and ``"balanced"`` if not."""
     size: int | None = None
     """The most features to keep. By default the selection chooses."""
     keep_pins: bool = False
@@ -64,10 +64,7 @@ class Pipeline:
     def skeletonize(self, graph: AttributionGraph | str | Path) -> Skeleton:
         graph = graph if isinstance(graph, AttributionGraph) else read_graph(graph)
         scores = self.score(graph)
-        if self.keep_pins:
-            nodes = _pins(graph)
-        else:
-            nodes = select_nodes(graph, self.scorer, scores, self.selection, self.size)
+        nodes = _pins(graph) if self.keep_pins else self.select(graph, scores, self.size)
         model = self._labeling_model
         graph = graph.with_labels(interpret_features(graph, nodes, model, self.feature_store))
         groups = self.grouping()(graph, nodes, scores.total)
@@ -76,11 +73,11 @@ class Pipeline:
         return _named(graph, groups, scores)
 
     def score(self, graph: AttributionGraph) -> Scores:
-        similarity = self.scorer.label_similarity or self._label_similarity
-        return replace(self.scorer, label_similarity=similarity).score(graph)
+        return self.scorer.score(graph)
 
-    def _label_similarity(self, labels: Sequence[str]) -> Floats:
-        return label_similarity(labels)
+    def select(self, graph: AttributionGraph, scores: Scores, size: int | None) -> Indices:
+        selection = self.selection or ("balanced" if self.size is None else "flow")
+        return select_nodes(graph, self.scorer, scores, selection, size)
 
     @cached_property
     def _labeling_model(self) -> LanguageModel | None:
@@ -111,11 +108,16 @@ class MapperPipeline(Pipeline):
     def grouping(self) -> GroupingMethod:
         return MapperGrouping(self.lens, self.n_intervals, self.overlap, self.threshold)
 
-    def _label_similarity(self, labels: Sequence[str]) -> Floats:
-        if not isinstance(self.lens, SupernodeLens):
-            return label_similarity(labels)
-        vectors = embed_labels(labels, self.lens.model_name)
-        return vectors @ vectors.T
+    def score(self, graph: AttributionGraph) -> Scores:
+        """With a `SupernodeLens`, its embeddings also cluster the labels for ``group_boost``."""
+        if self.scorer.label_similarity or not isinstance(lens := self.lens, SupernodeLens):
+            return self.scorer.score(graph)
+
+        def cosines(labels: Sequence[str]) -> Floats:
+            vectors = embed_labels(labels, lens.model_name)
+            return vectors @ vectors.T
+
+        return replace(self.scorer, label_similarity=cosines).score(graph)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +136,15 @@ def pinned_skeleton(graph: AttributionGraph) -> Skeleton:
     grouped = {node for supernode in graph.supernodes for node in supernode.members}
     groups = [Group(members, label) for label, members in graph.supernodes]
     groups += [Group((node,)) for node in _pins(graph, limit=None).tolist() if node not in grouped]
-    return _named(graph, groups, CircuitPipeline().score(graph))
+    skeleton = _named(graph, groups, TopImpactScorer().score(graph))
+    # Naming tidies labels, but the author's own stay as typed unless they are empty or taken.
+    typed = {frozenset(members): label for label, members in graph.supernodes}
+    taken, restored = {group.label for group in skeleton.groups}, []
+    for label, members in skeleton.groups:
+        own = typed.get(frozenset(members), "")
+        restored.append(Supernode(own if own.strip() and own not in taken else label, members))
+        taken.add(own)
+    return replace(skeleton, groups=tuple(restored))
 
 
 def other_sizes(
@@ -150,7 +160,7 @@ def other_sizes(
     graph, scores = skeleton.graph, skeleton.scores
     seen, others = {0, skeleton.figures.features}, []
     for size in sorted(sizes):
-        nodes = select_nodes(graph, pipeline.scorer, scores, pipeline.selection, size)
+        nodes = pipeline.select(graph, scores, size)
         if (count := int(graph.is_feature[nodes].sum())) not in seen:
             seen.add(count)
             others.append(_named(graph, grouping(graph, nodes, scores.total), scores))

@@ -26,9 +26,12 @@ class Methods:
         bool, Option("--keep_pins", help="Skip pruning, and group what the file pins.")
     ] = False
     selection: Annotated[
-        Literal["flow", "top_impact"],
-        Option(help="Keep the most flow, or the nodes that TopImpactScorer ranks highest."),
-    ] = "flow"
+        Literal["flow", "balanced", "top_impact"] | None,
+        Option(
+            help="Keep the most flow, a fair part of each token's flow, or what TopImpactScorer "
+            "ranks highest.  [default: flow with --size, else balanced]"
+        ),
+    ] = None
     min_importance_for_selection: Annotated[
         float | None, Option(min=0, help="The threshold of top_impact.  [default: 0.035]")
     ] = None
@@ -114,10 +117,11 @@ class Methods:
 
     def _warn_of_idle_flags(self) -> None:
         llm, mapper = self.grouping == "llm", self.grouping == "embedding"
+        top_impact = self.selection == "top_impact"
         local = self.open_source_labeling or (llm and self.open_source_grouping)
         openai = self.labeling == "openai" or (llm and not self.open_source_grouping)
         for name, used, needs in [
-            ("min_importance_for_selection", self.selection != "flow", "--selection top_impact"),
+            ("min_importance_for_selection", top_impact, "--selection top_impact"),
             ("n_groups_hint", not mapper, "--grouping circuit or llm"),
             ("lens", mapper, "--grouping embedding"),
             ("embedding_model", mapper and self.lens == "label", "--grouping embedding"),

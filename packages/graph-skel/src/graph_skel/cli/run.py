@@ -99,6 +99,8 @@ def _each(paths: list[Path], folder: Path, process: Callable[[Path], None]) -> N
 def _report(written: "Written", explain: bool, as_json: bool) -> None:
     skeleton = written.skeleton
     warn_of_notes(skeleton.graph)
+    for omission in summary.omissions(skeleton):
+        warn(f"note: {skeleton.graph.name}: {omission}")
     paths = [str(path) for path in (written.json_path, written.page_path) if path]
     if as_json:
         say(json.dumps({**summary.record(skeleton), "files": paths}))

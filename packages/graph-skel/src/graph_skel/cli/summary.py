@@ -45,6 +45,13 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
         yield f"  {label}{' ' * (width - cell_len(label))}  {size:>{size_width}}  {inputs}".rstrip()
 
 
+def omissions(skeleton: "Skeleton") -> Iterator[str]:
+    graph = skeleton.graph
+    for node, share in skeleton.figures.lost_tokens.items():
+        token = graph.token(node).strip() or graph.ids[node]
+        yield f'"{token}" starts {share:.0%} of the flow, and the skeleton keeps almost none of it'
+
+
 def reasons(skeleton: "Skeleton") -> Iterator[str]:
     """For each kept node, the flow through it and what its score is made of."""
     graph, scores, through = skeleton.graph, skeleton.scores, skeleton.figures.flow_through

@@ -2,7 +2,7 @@
 
 import sys
 
-from graph_skel.cli import app
+from graph_skel.cli import main
 
 if __name__ == "__main__":
-    app(["run", *sys.argv[1:]], prog_name="graph-skel")
+    main(["run", *sys.argv[1:]])

@@ -75,8 +75,8 @@ def _reading(part: str) -> Iterator[None]:
         message = str(error)
         placed = message.replace("`$", f"`{part}") if "`$" in message else f"{part}: {message}"
         raise GraphFormatError(placed) from None
-    except UnicodeError as error:
-        raise GraphFormatError(f"{part} is not UTF-8 ({error}); save it as UTF-8") from None
+    except UnicodeError:
+        raise GraphFormatError(f"{part} is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise GraphFormatError(f"{part} is nested too deeply") from None
 
@@ -94,6 +94,8 @@ def _top_level(data: bytes) -> dict[str, memoryview]:
     if missing:
         kind = NotAGraphError if len(missing) == 2 else GraphFormatError
         raise kind(f"not an attribution graph: it has no {' and no '.join(missing)}")
+    for key in fields.keys() - {"links"}:
+        str(fields[key], "utf-8")  # msgspec checks only the strings that it decodes
     return {key: memoryview(raw) for key, raw in fields.items()}
 
 
@@ -106,8 +108,10 @@ def _syntax_problem(data: bytes, message: str) -> str:
     before = " ".join(data[max(at - 160, 0) : at].decode(errors="replace").split())[-70:]
     if number := _NON_FINITE.match(data, at):
         problem = f"{number[0].decode()} is not a finite number"
+    elif stated and at < len(data):
+        problem = f"malformed JSON ({stated[1]})"
     else:
-        problem = f"malformed JSON ({stated[1]})" if stated else "the JSON is cut off"
+        problem = "the JSON is cut off"
     return f"line {line}, column {column}: {problem}" + (f", after `{before}`" if before else "")
 
 

@@ -9,7 +9,6 @@ from graph_skel.errors import OptionError
 from graph_skel.formats.nodes import encode_nodes
 from graph_skel.graph import AttributionGraph
 
-
 Pieces: TypeAlias = list[bytes | memoryview]
 
 

@@ -9,6 +9,9 @@ from scipy.sparse import csr_array, diags_array
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
+# A token that starts the first share of the flow is lost if it keeps under the second share of it.
+MAIN_TOKEN, LOST = 0.1, 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Figures:
@@ -38,6 +41,14 @@ class Figures:
         """For each node, the part of `flow` that passes through it."""
         flow = self.graph.derived(Flow)
         return flow.through(self._kept) / (flow.total or 1)
+
+    @cached_property
+    def lost_tokens(self) -> dict[int, float]:
+        """Embeddings that start much of the flow and keep next to none, with their shares."""
+        flow = self.graph.derived(Flow)
+        started = flow.through(self.graph.is_feature) * self.graph.is_embedding / (flow.total or 1)
+        lost = (started >= MAIN_TOKEN) & (self.flow_through < LOST * started)
+        return {node: float(started[node]) for node in np.flatnonzero(lost).tolist()}
 
     @cached_property
     def error_share(self) -> float:

@@ -87,7 +87,7 @@ class TopImpactScorer:
     min_importance_for_selection: float = 0.035
     max_nodes: int = 70
     label_similarity: LabelSimilarity | None = None
-    """Cosines between labels, for ``group_boost``. Without it only equal labels cluster."""
+    """Cosines between labels, for ``group_boost``. Without it, only equal labels cluster."""
 
     def score(self, graph: AttributionGraph) -> Scores:
         sinks = choose_sinks(graph)
@@ -142,7 +142,7 @@ def _gateway(shares: csr_array, mass: Floats) -> Floats:
     scale = np.where(outflow > 0, outflow, 1)
     entropy = np.log(scale) - f_log_f / scale
     evenness = np.where(degree > 1, entropy / np.log(np.maximum(degree, 2)), 0)
-    return np.clip(1 - evenness, 0, 1) * (outflow > 0)
+    return np.where(outflow > 0, np.clip(1 - evenness, 0, 1), 0)
 
 
 def _dominators(graph: AttributionGraph, reached: Mask, reaches_sink: Mask) -> Floats:
@@ -177,12 +177,13 @@ def _group_boost(
     ranked = np.argsort(-importance, kind="stable")
     for node in ranked[graph.is_feature[ranked]].tolist():
         if label := graph.labels[node]:
-            cluster[node] = first_with.setdefault(label, node)
-    labels = list(first_with)[:MAX_COMPARED_LABELS]
-    if similarity is not None and len(labels) > 1:
+            cluster[node] = first_with.setdefault(label.casefold(), node)
+    firsts = list(first_with.values())[:MAX_COMPARED_LABELS]
+    if similarity is not None and len(firsts) > 1:
+        labels = [graph.labels[node] for node in firsts]
         _, component = connected_components(csr_array(similarity(labels) >= CLUSTER_COSINE))
         merged = np.arange(len(graph))
-        merged[[first_with[label] for label in labels]] = len(graph) + component
+        merged[firsts] = len(graph) + component
         cluster = merged[cluster]
     boost: Floats = np.bincount(cluster, importance)[cluster] / np.sqrt(
         np.bincount(cluster)[cluster]

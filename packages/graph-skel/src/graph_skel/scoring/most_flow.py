@@ -1,108 +1,129 @@
-"""The features that keep the most flow, for a given number of them.
+"""Two ways to choose features from the pool by the flow that they keep.
 
-Three steps: thin the graph to a pool on its sparse links; drop the pool's features one by one,
-each time the one with least flow through it; then swap kept features for dropped ones.
+A choice is a mask over the pool's rows, and always holds the last, which stands for the logits.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.scoring.paths import Flow
+from graph_skel.scoring.paths import NEGLIGIBLE, Flow
+from graph_skel.scoring.pool import Pool, pool_features
 
-# Above the largest skeleton, and small enough for dense matrices to be quick.
-POOL_SIZE = 200
-# The share of features that survives each round of thinning.
-THINNING = 0.75
 # A smaller relative gain may be rounding.
 MIN_GAIN = 1e-9
+# `balanced_flow` cares little how far below this share of its flow a token falls.
+FLOOR = 0.05
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """Candidate features in topological order, between a node for all starts and one for all ends.
+class Removals(NamedTuple):
+    """The pool's rows, last dropped first, and the flow kept by the first 0, 1, ... of them."""
 
-    A choice is a mask over `shares`' rows that holds the first and the last.
-    """
+    rows: Indices
+    flows: Floats
 
-    features: Indices
-    shares: Floats
 
-    def path_mass(self, chosen: Mask) -> Floats:
-        """``(I - shares)^-1`` on the chosen nodes; the flow is its corner ``[-1, 0]``."""
-        rows = np.flatnonzero(chosen)
-        inverse: Floats = dtrtri(np.eye(len(rows)) - self.shares[rows][:, rows], lower=True)[0]
-        return inverse
+class _Prospects(NamedTuple):
+    """A choice's flow, and the gain from adding each row: as it is, or for each chosen one."""
+
+    flow: float
+    additions: Floats
+    swaps: Floats
 
 
 def most_flow(graph: AttributionGraph, size: int) -> Mask:
-    """At most ``size`` features, each on a path of kept nodes from an embedding to a logit."""
-    pool, (order, _) = graph.derived(_pool), graph.derived(_removals)
-    chosen = np.ones(len(pool.shares), bool)
-    chosen[order[: max(len(order) - size, 0)]] = False
-    if 0 < size < len(order):
-        chosen = _swap(pool, chosen)
-    kept = np.zeros(len(graph), bool)
-    kept[pool.features[chosen[1:-1]]] = True
-    return kept & (graph.derived(Flow).through(kept) > 0)
+    """At most ``size`` features whose flow no single swap can raise.
+
+    Greedy removal clings to long paths and greedy addition never finds them, so both are tried.
+    """
+    pool = graph.derived(pool_features)
+    chosen = np.zeros(len(pool.shares), bool)
+    chosen[[*graph.derived(flow_removals).rows[:size], -1]] = True
+    _, best = max(_swap(pool, chosen), _swap(pool, _grow(pool, size)), key=lambda found: found[0])
+    return _connected(graph, pool.features[best[:-1]])
 
 
-def flow_by_size(graph: AttributionGraph) -> Floats:
-    """The flow that greedy removal leaves with 0, 1, 2, ... features: a floor for `most_flow`."""
-    pool, (_, losses) = graph.derived(_pool), graph.derived(_removals)
-    return np.cumsum(np.r_[pool.shares[-1, 0], losses[::-1]])
+def balanced_flow(graph: AttributionGraph, size: int) -> Mask:
+    """At most ``size`` features that keep a fair part of each token's flow.
+
+    A long path keeps nothing until all of it is kept, so `most_flow` may give up a whole branch:
+    all that follows "Dallas", say, for more features on "capital". This maximises the sum over
+    tokens of ``total * log(kept / total + FLOOR)``, which makes losing a token expensive.
+    """
+    rows = graph.derived(balanced_removals).rows[:size]
+    return _connected(graph, graph.derived(pool_features).features[rows])
 
 
-def _pool(graph: AttributionGraph) -> Pool:
-    flow, kept = graph.derived(Flow), graph.is_feature
-    while True:
-        through = flow.through(kept) * kept
-        kept = through > 0
-        if (count := int(kept.sum())) <= POOL_SIZE:
-            break
-        kept[np.argsort(-through, kind="stable")[max(int(count * THINNING), POOL_SIZE) :]] = False
-    order = np.concatenate(graph.waves)
-    features = order[kept[order]]
-    reached = flow.paths.forward(flow.starts & ~graph.is_feature, ~graph.is_feature)
-    driving = flow.paths.backward(flow.ends, ~graph.is_feature)
-    inputs = graph.shares[features]
-    shares = np.zeros((len(features) + 2,) * 2)
-    shares[1:-1, 1:-1] = inputs[:, features].toarray()
-    shares[1:-1, 0] = inputs @ reached + flow.starts[features]
-    shares[-1, 1:-1] = (driving @ graph.shares)[features]
-    shares[-1, 0] = flow.ends @ reached
-    return Pool(features, shares)
+def flow_removals(graph: AttributionGraph) -> Removals:
+    pool = graph.derived(pool_features)
+    return _remove(pool, pool.starts.sum(axis=1, keepdims=True), lambda lost, _: lost[:, 0])
 
 
-def _removals(graph: AttributionGraph) -> tuple[Indices, Floats]:
-    """The pool's rows in the order that greedy removal takes them, and the flow lost with each."""
-    pool = graph.derived(_pool)
-    count = len(pool.features)
-    mass = pool.path_mass(np.ones(count + 2, bool))
-    barred = np.r_[np.inf, np.zeros(count), np.inf]
-    order, losses = np.zeros(count, np.intp), np.zeros(count)
-    for step in range(count):
-        through = mass[:, 0] * mass[-1] + barred
-        least = int(through.argmin())
-        order[step], losses[step], barred[least] = least, through[least], np.inf
+def balanced_removals(graph: AttributionGraph) -> Removals:
+    pool = graph.derived(pool_features)
+
+    def cost(lost: Floats, kept: Floats) -> Floats:
+        return -np.log1p(-lost / (kept + FLOOR * pool.totals)) @ pool.totals
+
+    return _remove(pool, pool.starts, cost)
+
+
+def _remove(pool: Pool, starts: Floats, cost: Callable[[Floats, Floats], Floats]) -> Removals:
+    """Drop one feature at a time, always the one that costs least.
+
+    ``cost`` is told each token's flow through each feature, and each token's flow in all.
+    """
+    count, tokens = len(pool.features), starts.shape[1]
+    between = pool.path_mass()
+    mass = np.hstack([between @ starts, between])
+    reach, drive = mass[:, :tokens], mass[-1, tokens:-1, None]
+    dropped, order, flows = np.zeros(count), [], [reach[-1].sum()]
+    for _ in range(count):
+        row = int((cost(reach[:-1] * drive, reach[-1]) + dropped).argmin())
         # Take away the paths through it, which lead from earlier nodes to later ones.
-        mass[least + 1 :, :least] -= np.outer(mass[least + 1 :, least], mass[least, :least])
-    return order, losses
+        column = tokens + row
+        mass[row + 1 :, :column] -= mass[row + 1 :, column, None] * mass[row, :column]
+        mass[:, column], dropped[row] = 0, np.inf
+        order.append(row)
+        flows.append(reach[-1].sum())
+    return Removals(np.array(order[::-1], np.intp), np.array(flows[::-1]))
 
 
-def _swap(pool: Pool, chosen: Mask) -> Mask:
-    """Make the best swap of a kept feature for a dropped one, for as long as one gains flow."""
+def _grow(pool: Pool, size: int) -> Mask:
+    """Add one feature at a time, always the one that gains most."""
+    chosen = np.zeros(len(pool.shares), bool)
+    chosen[-1] = True
+    for _ in range(min(size, len(pool.features))):
+        chosen[_prospects(pool, chosen).additions.argmax()] = True
+    return chosen
+
+
+def _swap(pool: Pool, chosen: Mask) -> tuple[float, Mask]:
+    """Make the best swap for as long as one gains flow. Returns the flow, and the new choice."""
     chosen = chosen.copy()
     while True:
-        mass = pool.path_mass(chosen)
-        reach, drive = mass[:, 0], mass[-1]
-        into, out_of = pool.shares[:, chosen] @ mass, pool.shares[chosen].T @ mass.T
-        # gains[new, old]: the flow through `new` on paths that avoid `old`, less that through `old`.
-        gains = (into[:, :1] - into * reach) * (out_of[:, -1:] - out_of * drive) - reach * drive
-        gains[chosen] = gains[:, [0, -1]] = -np.inf
-        new, old = np.unravel_index(gains.argmax(), gains.shape)
-        if gains[new, old] <= MIN_GAIN * mass[-1, 0]:
-            return chosen
+        flow, _, swaps = _prospects(pool, chosen)
+        new, old = np.unravel_index(swaps.argmax(), swaps.shape)
+        if not swaps[new, old] > MIN_GAIN * pool.totals.sum():
+            return flow, chosen
         chosen[[new, np.flatnonzero(chosen)[old]]] = True, False
+
+
+def _prospects(pool: Pool, chosen: Mask) -> _Prospects:
+    mass, starts = pool.path_mass(chosen), pool.starts.sum(axis=1)
+    reach, drive = mass @ starts[chosen], mass[-1]
+    into, out_of = pool.shares[:, chosen] @ mass, pool.shares[chosen].T @ mass.T
+    reach_new, drive_new = (starts + into @ starts[chosen])[:, None], out_of[:, -1:]
+    # The flow through the new feature that avoids the old one, less the flow through the old one.
+    swaps = (reach_new - into * reach) * (drive_new - out_of * drive) - reach * drive
+    swaps[chosen] = swaps[:, -1] = -np.inf
+    return _Prospects(reach[-1], np.where(chosen, -np.inf, (reach_new * drive_new)[:, 0]), swaps)
+
+
+def _connected(graph: AttributionGraph, features: Indices) -> Mask:
+    """Those of ``features`` that lie on a path of them from an embedding to a logit."""
+    kept = np.zeros(len(graph), bool)
+    kept[features] = True
+    return kept & (graph.derived(Flow).through(kept) > NEGLIGIBLE)

@@ -7,10 +7,10 @@ import numpy as np
 from graph_skel.errors import OptionError
 from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Mask
 from graph_skel.scoring.impact import Scores, TopImpactScorer
-from graph_skel.scoring.most_flow import flow_by_size, most_flow
-from graph_skel.scoring.paths import Flow
+from graph_skel.scoring.most_flow import balanced_flow, balanced_removals, flow_removals, most_flow
+from graph_skel.scoring.paths import NEGLIGIBLE, Flow
 
-Selection: TypeAlias = Literal["flow", "top_impact"]
+Selection: TypeAlias = Literal["flow", "balanced", "top_impact"]
 
 # With no size given: as few features as keep this share of the flow, within these bounds.
 ENOUGH_FLOW = 0.8
@@ -49,21 +49,21 @@ def select_nodes(
 ) -> Indices:
     """`prune_graph` for a graph that is already scored. Never more than `MAX_PINS` nodes."""
     if selection not in get_args(Selection):
-        raise OptionError(f'selection is "{selection}"; expected "flow" or "top_impact"')
+        raise OptionError(f'selection is "{selection}"; expected one of {get_args(Selection)}')
     if size is not None and size < 0:
         raise OptionError(f"size is {size}; expected 0 or more")
     ranked = np.argsort(-scores.total, kind="stable")
     if selection == "top_impact":
         return _top_impact(graph, scorer, scores, ranked, size)
-    size = readable_size(graph) if size is None else min(size, MAX_PINS)
-    while (kept := _with_endpoints(graph, most_flow(graph, size), scores)).sum() > MAX_PINS:
+    choose = most_flow if selection == "flow" else balanced_flow
+    if size is None:
+        flows = graph.derived(flow_removals if selection == "flow" else balanced_removals).flows
+        enough = np.searchsorted(flows, ENOUGH_FLOW * graph.derived(Flow).total)
+        size = int(np.clip(enough, *READABLE_SIZES))
+    size = min(size, MAX_PINS)
+    while (kept := _with_endpoints(graph, choose(graph, size), scores)).sum() > MAX_PINS:
         size -= (int(kept.sum()) - MAX_PINS + 1) // 2
     return ranked[kept[ranked]]
-
-
-def readable_size(graph: AttributionGraph) -> int:
-    enough = np.searchsorted(flow_by_size(graph), ENOUGH_FLOW * graph.derived(Flow).total)
-    return int(np.clip(enough, *READABLE_SIZES))
 
 
 def _top_impact(
@@ -92,7 +92,7 @@ def _with_endpoints(graph: AttributionGraph, features: Mask, scores: Scores) -> 
     """``features``, their main logits and embeddings, and any more that connect the rest."""
     flow = graph.derived(Flow)
     paths, passable = flow.paths, features | ~graph.is_feature
-    reached = paths.forward(flow.starts, passable) > 0
+    reached = paths.forward(flow.starts, passable) > NEGLIGIBLE
     kept = features.copy()
     kept[scores.sinks.nodes] = reached[scores.sinks.nodes]
     kept[graph.top_logit] = True
