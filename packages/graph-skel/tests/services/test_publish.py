@@ -170,3 +170,11 @@ def test_haiku_graphs_are_linked_by_the_ids_that_researchers_saved(shared_graphs
     path = shared_graphs / "curated" / "capital-state-dallas.json"
     values = viewer_values(circuit_tracer_url(read_graph(path)))
     assert json.loads(values["supernodes"]) == json.loads(path.read_text())["qParams"]["supernodes"]
+
+
+def test_a_haiku_graph_published_under_another_model_is_pinned_by_node_id(publish, document, site):
+    document["metadata"]["scan"] = "jackl-circuits-runs-1-4-sofa-v3_0"
+    for node in document["nodes"]:
+        node["jsNodeId"] = node["node_id"] + "-0"
+    assert "F1-0" in publish("--model_id", "gemma-2-2b").stdout
+    assert site.subgraphs[0]["pinnedIds"] == PINS

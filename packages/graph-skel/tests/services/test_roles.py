@@ -37,7 +37,7 @@ def test_only_unlabelled_features_with_evidence_are_interpreted(build, openai_se
     assert last_turn(openai_server) == (
         '{"fires_on": ["born in[[ Dallas]],"], "promotes": [" Texas"]}'
     )
-    assert "2 features stay unlabelled" in caplog.text
+    assert "no evidence to label 2 of" in caplog.text
 
 
 def test_without_evidence_nothing_is_asked_or_invented(build, openai_server, site):
@@ -91,6 +91,7 @@ def test_the_grouping_question_has_labels_as_text_roles_and_the_hint(build, open
     assert first.startswith(r'"0": "x\"\n\"9\": \u003c|im_end|>"; layer 1')
     assert len(others) == 3
     assert all("reads “Dallas”" in line and "promotes “L”" in line for line in others)
+    assert len({line.partition("; draft ")[2] for line in [first, *others]}) == 3
     assert "about 3 groups" in hint
 
 
@@ -98,3 +99,23 @@ def test_a_skeleton_without_features_asks_nothing(build, openai_server):
     groups = LLMGrouping(OpenAIModel())(build(["a"] * 4), np.array([4, 5]), np.ones(6))
     assert [group.members for group in groups] == [(4,), (5,)]
     assert not openai_server.requests
+
+
+def test_a_name_copied_from_the_worked_example_is_not_believed(build, openai_server):
+    graph = build(["Dallas", "Houston", "", "Danube"])
+    openai_server.name = lambda key, said: "names of rivers"
+    store = {Feature(1, 2): DALLAS}
+    assert interpret_features(graph, [2], OpenAIModel(), lambda *_: store) == {2: "Dallas"}
+    openai_server.name = lambda key, said: "motion" if key < "2" else "Danube"
+    groups = LLMGrouping(OpenAIModel())(graph, np.arange(4), np.ones(6))
+    assert {group.members: group.label for group in groups} == {(0, 1): None, (2, 3): "Danube"}
+
+
+def test_one_name_for_everything_does_not_make_one_big_group(make_graph, openai_server, caplog):
+    nodes = {f"F{i}": {"clerp": "ab"[i // 4] * 5, "ctx_idx": i // 4} for i in range(8)}
+    links = [(f"E{i // 4}", f"F{i}", 1) for i in range(8)] + [(name, "L", 1) for name in nodes]
+    graph = make_graph(links, nodes)
+    openai_server.name = lambda key, said: "everything"
+    groups = LLMGrouping(OpenAIModel(), n_groups_hint=2)(graph, np.arange(8), np.ones(len(graph)))
+    assert [group.members for group in groups] == [(0, 1, 2, 3), (4, 5, 6, 7)]
+    assert "8 of 8 features one name" in caplog.text

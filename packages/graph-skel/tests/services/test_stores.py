@@ -152,3 +152,21 @@ def test_a_source_set_is_never_guessed(graph_with, site):
     with pytest.raises(GraphSkelError, match="neuronpedia_source_set"):
         open_store("neuronpedia")(graph_with(scan="gemma-2-2b"), WANTED)
     assert not site.api.requests
+
+
+def test_run_labels_from_a_store_and_asks_a_model_only_when_told(
+    cli, graph_json, tmp_path, openai_server
+):
+    save(tmp_path / "store", store_files())
+    document = graph_json([("E", "F", 1), ("F", "L", 1)], {"F": {"layer": 3, "feature": 300_002}})
+    (tmp_path / "g.json").write_text(json.dumps(document))
+
+    def label(*flags):
+        files = "--graph", tmp_path / "g.json", "--output_dir", tmp_path, "--no_html"
+        assert cli("run", *files, *flags).exit_code == 0
+        return read_graph(tmp_path / "g_skeleton.json").labels[0]
+
+    assert label() == ""
+    assert label("--features", tmp_path / "store") == "promotes Texas"
+    assert not openai_server.requests
+    assert label("--features", tmp_path / "store", "--labeling", "openai") == "name label"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from graph_skel.graph import AttributionGraph
 from graph_skel.labels.evidence import Evidence, FeatureStore, describe, gather_evidence
 from graph_skel.labels.text import plain_text, shorten
-from graph_skel.llm import LanguageModel, Task, ask, quoted
+from graph_skel.llm import LanguageModel, Task, ask_labels, quoted
 from graph_skel.llm.asking import MAX_NAME_LENGTH
 
 logger = logging.getLogger(__name__)
@@ -45,15 +45,11 @@ def interpret_features(
     evidence = gather_evidence(graph, unlabelled, store)
     if without := len(unlabelled) - len(evidence):
         hint = "" if store else "; --features names a source of it"
-        logger.warning(
-            "%s: %d features stay unlabelled, with no evidence%s", graph.name, without, hint
-        )
-    if model is None:
-        return {node: label for node, found in evidence.items() if (label := _quotation(found))}
-    answers = ask(model, [_TASK.question(quoted(describe(found))) for found in evidence.values()])
-    return {
-        node: plain_text(answer["label"]) for node, answer in zip(evidence, answers, strict=True)
-    }
+        logger.warning("%s: no evidence to label %d of the features%s", graph.name, without, hint)
+    materials = {node: quoted(describe(found)) for node, found in evidence.items()}
+    asked = ask_labels(model, _TASK, materials) if model else {}
+    labels = {n: plain_text(asked.get(n, "")) or _quotation(found) for n, found in evidence.items()}
+    return {node: label for node, label in labels.items() if label}
 
 
 def _quotation(evidence: Evidence) -> str:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from graph_skel.graph import AttributionGraph
 from graph_skel.labels.evidence import describe, gather_evidence
-from graph_skel.llm import LanguageModel, Task, ask, quoted
+from graph_skel.llm import LanguageModel, Task, ask_labels, quoted
 
 _TASK = Task(
     "These features of a language model form one step of its computation. Name the step in at "
@@ -26,7 +26,7 @@ def umbrella_terms(
     It sees the members' labels and, in a graph from the built-in tracer, their evidence.
     """
     evidence = gather_evidence(graph, chain.from_iterable(groups))
-    questions = {}
+    materials = {}
     for place, members in enumerate(groups):
         known = [n for n in members if graph.is_feature[n] and (graph.labels[n] or n in evidence)]
         if len({graph.labels[n] for n in known}) > 1 or any(n in evidence for n in known):
@@ -34,6 +34,6 @@ def umbrella_terms(
                 {"label": graph.labels[n], **(describe(evidence[n]) if n in evidence else {})}
                 for n in known
             ]
-            questions[place] = _TASK.question(quoted(features))
-    answers = dict(zip(questions, ask(model, list(questions.values())), strict=True))
-    return [answers[place]["label"] if place in answers else None for place in range(len(groups))]
+            materials[place] = quoted(features)
+    terms = ask_labels(model, _TASK, materials)
+    return [terms.get(place) for place in range(len(groups))]

@@ -1,6 +1,6 @@
 """Asking a language model for names: one interface, two back ends and a cache."""
 
-from graph_skel.llm.asking import ask
+from graph_skel.llm.asking import ask, ask_labels
 from graph_skel.llm.local_model import DEFAULT_LOCAL_MODEL, LocalModel
 from graph_skel.llm.openai_model import DEFAULT_OPENAI_MODEL, OpenAIModel
 from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, quoted
@@ -15,5 +15,6 @@ __all__ = [
     "Question",
     "Task",
     "ask",
+    "ask_labels",
     "quoted",
 ]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from graph_skel.llm.cache import ReplyCache
-from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, quoted
+from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, quoted
 
 ATTEMPTS = 3
 MAX_NAME_LENGTH = 80
@@ -48,6 +48,16 @@ def ask(model: LanguageModel, questions: Sequence[Question]) -> list[dict[str, s
             "use a stronger model, or a server that enforces JSON schemas"
         )
     return [answers[question] for question in questions]
+
+
+def ask_labels(model: LanguageModel, task: Task, materials: Mapping[int, str]) -> dict[int, str]:
+    """One label for each material, but for those where the model only echoed the task's example."""
+    answers = ask(model, [task.question(material, ["label"]) for material in materials.values()])
+    return {
+        place: answer["label"]
+        for (place, material), answer in zip(materials.items(), answers, strict=True)
+        if not task.is_echo(answer["label"], material)
+    }
 
 
 def read_names(reply: str, keys: Sequence[str]) -> dict[str, str]:

@@ -58,10 +58,15 @@ class Task:
     example: str
     answer: Mapping[str, str]
 
-    def question(self, material: str, keys: Sequence[str] = ("label",)) -> Question:
+    def question(self, material: str, keys: Sequence[str]) -> Question:
         """The same task, set on ``material``."""
         opening = f"{self.instructions}\n\n{self.example}"
         return Question((opening, quoted(self.answer), material), tuple(keys))
+
+    def is_echo(self, name: str, material: str) -> bool:
+        """Whether ``name`` repeats the example's answer, with nothing in ``material`` for it."""
+        name = name.casefold()
+        return name in map(str.casefold, self.answer.values()) and name not in material.casefold()
 
 
 def quoted(value: object) -> str:

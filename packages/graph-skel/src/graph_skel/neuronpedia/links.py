@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from urllib.parse import quote, urlencode
 
 from graph_skel.errors import OptionError
+from graph_skel.formats.nodes import HAIKU_SCAN
 from graph_skel.graph import AttributionGraph
 
 # Where `circuit-tracer start-server` listens by default.
@@ -47,6 +49,11 @@ def site_address(
     return model, slug
 
 
+def as_model(graph: AttributionGraph, model: str) -> AttributionGraph:
+    """The graph as a viewer sees it under this model id, which decides how nodes are pinned."""
+    return graph if model == HAIKU_SCAN else replace(graph, pin_ids=graph.ids)
+
+
 def circuit_tracer_url(graph: AttributionGraph, viewer: str | None = None) -> str:
     """Opens the skeleton in circuit-tracer's viewer, which ignores the supernodes in a file."""
     pins, groups = subgraph(graph)
@@ -65,7 +72,7 @@ def neuronpedia_url(
         model, slug = site_address(graph, model_id, slug)
     except OptionError:
         return None
-    return page_url(site, model, _query(slug, *subgraph(graph)))
+    return page_url(site, model, _query(slug, *subgraph(as_model(graph, model))))
 
 
 def page_url(site: str, model: str, query: Mapping[str, str]) -> str:

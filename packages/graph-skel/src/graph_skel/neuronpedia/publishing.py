@@ -10,7 +10,7 @@ from graph_skel.errors import GraphFormatError, OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.graph import AttributionGraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
-from graph_skel.neuronpedia.links import page_url, site_address, subgraph
+from graph_skel.neuronpedia.links import as_model, page_url, site_address, subgraph
 from graph_skel.neuronpedia.uploading import upload_graph
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ def publish(
     """
     site = site or Neuronpedia()
     model, slug = site_address(graph, model_id, slug)
+    graph = as_model(graph, model)
     pins, supernodes = subgraph(graph)
     if not site.has_key:
         raise OptionError(
