@@ -1,0 +1,1 @@
+"""Tables of prompts and answers: reading them, generating answers, and labelling those."""

@@ -1,0 +1,156 @@
+"""Long runs over a table: fixed chunks, smaller batches when memory runs out, and resuming."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from filelock import FileLock, Timeout
+
+from spectral_trust.answers.rows import Row, digest
+from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
+from spectral_trust.files import atomic_path, write_file
+
+# Called with the rows done and the rows in all.
+Progress: TypeAlias = Callable[[int, int], None]
+Result = TypeVar("Result")
+# The most work that a killed run loses.
+CHUNK_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run wrote: how many rows, their labels, and the line and cause of each one skipped."""
+
+    path: Path
+    rows: int
+    skipped: list[tuple[int, str]]
+    hallucinated: int = 0
+    faithful: int = 0
+
+
+def plan_chunks(rows: Sequence[Row]) -> list[list[int]]:
+    """Positions in chunks of similar length, longest first, so that a lack of memory shows early.
+
+    The plan depends on the rows alone, so a resumed run forms the same batches.
+    """
+    sizes = [len(str(row.prompt)) + len(row.response) + len(str(row.tools)) for row in rows]
+    order = sorted(range(len(rows)), key=lambda position: -sizes[position])
+    return [order[start : start + CHUNK_ROWS] for start in range(0, len(order), CHUNK_ROWS)]
+
+
+@dataclass
+class Batcher:
+    """Runs batches, splitting one that fails until the fault lies with a single row."""
+
+    size: int
+
+    def run(
+        self, compute: Callable[[list[int]], list[Result]], batch: list[int]
+    ) -> list[Result | str]:
+        """A result for each of ``batch``, or why there is none."""
+        limit = self.size
+        if len(batch) <= limit:
+            try:
+                return list(compute(batch))
+            except (InputError, NonFiniteAttentionError) as error:
+                cause = str(error)
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                cause = "out of memory, even alone in a batch"
+                if len(batch) > 1:
+                    self.size = len(batch) // 2
+            torch.cuda.empty_cache()  # only now has the traceback let go of the batch's tensors
+            if len(batch) == 1:
+                return [cause]
+            limit = len(batch) // 2
+        parts = (batch[start : start + limit] for start in range(0, len(batch), limit))
+        return [result for part in parts for result in self.run(compute, part)]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "can't allocate memory", "bad_alloc")
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return known or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def exclusive(folder: Path, target: Path) -> Iterator[None]:
+    """Hold ``folder`` against other runs, and clear what a killed one left half written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(
+            f"another run is writing {target}; wait for it, or change --out"
+        ) from error
+    with held:
+        for stale in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+            stale.unlink()
+        yield
+
+
+def check_output(out: Path, *inputs: str | Path | None) -> None:
+    """Refuse an output file that is one of the inputs, or a folder."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file to write")
+    for given in filter(None, inputs):
+        if out.exists() and out.samefile(given):
+            raise InputError(f"{out} is an input and would be overwritten; change --out")
+
+
+def write_resumably(
+    out: Path,
+    rows: Sequence[Row],
+    compute: Callable[[list[Row]], list[dict[str, Any]]],
+    settings: object,
+    progress: Progress | None,
+) -> Summary:
+    """Write each row with the cells that ``compute`` adds to it, as JSONL in the input's order.
+
+    Finished chunks wait in a hidden folder, named by their rows and ``settings``, for a rerun.
+    """
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet"):
+        raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
+    folder = out.with_name(f".{out.name}.chunks")
+    added: dict[int, dict[str, Any]] = {}
+    with exclusive(folder, out):
+        for positions in plan_chunks(rows):
+            if progress:
+                progress(len(added), len(rows))
+            chunk = [rows[position] for position in positions]
+            saved = folder / f"{digest([settings, [replace(r, cells={}) for r in chunk]])}.json"
+            if not saved.exists():
+                write_file(saved, json.dumps(compute(chunk)))
+            added.update(zip(positions, json.loads(saved.read_bytes()), strict=True))
+        cells = [added[position] for position in range(len(rows))]
+        skipped = [(r.number, c["error"]) for r, c in zip(rows, cells, strict=True) if "error" in c]
+        if len(skipped) < len(rows):
+            _write_lines(out, [row.with_cells(**c) for row, c in zip(rows, cells, strict=True)])
+        shutil.rmtree(folder, ignore_errors=True)
+    if progress:
+        progress(len(rows), len(rows))
+    labels = [cell.get("label") for cell in cells]
+    return checked(Summary(out, len(rows), skipped, labels.count(1), labels.count(0)))
+
+
+def checked(summary: Summary) -> Summary:
+    """``summary``, unless every row was skipped."""
+    if len(summary.skipped) == summary.rows:
+        number, cause = summary.skipped[0]
+        raise SpectralTrustError(f"no row could be used; row {number}: {cause}")
+    return summary
+
+
+def _write_lines(out: Path, records: list[dict[str, Any]]) -> None:
+    # A lone surrogate, which only a JSON escape can bring in, goes out as that escape.
+    with (
+        atomic_path(out) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        file.writelines(json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in records)

@@ -1,0 +1,73 @@
+"""What the commands that work through a table share: column flags, progress and a summary."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spectral_trust.answers.columns import Columns
+from spectral_trust.cli.options import note
+
+if TYPE_CHECKING:
+    from spectral_trust.answers.jobs import Summary
+
+_SKIPPED_SHOWN = 5
+
+Table = Annotated[Path, typer.Argument(help="A JSONL, CSV, TSV or Parquet file.")]
+BatchSize = Annotated[
+    int, typer.Option("--batch-size", min=1, help="Halved by itself when memory runs out.")
+]
+PromptColumns = Annotated[
+    list[str] | None,
+    typer.Option("--prompt-column", help="Repeat it to join columns with a blank line."),
+]
+PromptTemplate = Annotated[
+    str | None,
+    typer.Option("--prompt-template", help=r"Such as '{context}\n\nQuestion: {question}'."),
+]
+ResponseColumn = Annotated[
+    str | None, typer.Option("--response-column", help="[default: response]")
+]
+GroupColumn = Annotated[
+    str | None, typer.Option("--group-column", help="Rows that stay in one fold. [default: group]")
+]
+IdColumn = Annotated[str | None, typer.Option("--id-column", help="[default: id]")]
+ToolsColumn = Annotated[str | None, typer.Option("--tools-column", help="[default: tools]")]
+
+
+def table_columns(
+    prompt: list[str] | None, template: str | None, **others: str | list[str] | None
+) -> Columns:
+    """The columns that the flags above describe. A shell has no easy line break, so ``\\n`` is."""
+    template = template and template.replace(r"\n", "\n")
+    return Columns(prompt or (), template, **others)  # type: ignore[arg-type]
+
+
+@contextmanager
+def progress_bar(title: str, unit: str = "rows") -> Iterator[Callable[[int, int], None]]:
+    """A progress bar on a terminal, and a line for each step in a log."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: note(f"{title}: {done}/{total} {unit}")
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def report_summary(summary: "Summary") -> None:
+    """Say what was written, and which rows were not."""
+    for number, cause in summary.skipped[:_SKIPPED_SHOWN]:
+        note(f"skipped row {number}: {cause}")
+    if (more := len(summary.skipped) - _SKIPPED_SHOWN) > 0:
+        note(f'skipped {more} more; see "error" in the output')
+    counts = f"{summary.rows - len(summary.skipped)} of {summary.rows} rows"
+    if summary.hallucinated or summary.faithful:
+        counts += f" ({summary.hallucinated} hallucinated, {summary.faithful} faithful)"
+    typer.echo(f"Wrote {counts} to {summary.path}")

@@ -1,0 +1,1 @@
+"""A calibrated hallucination detector: fitting it, judging it, and scoring with it."""

@@ -1,0 +1,53 @@
+"""Labelled rows, and folds that never split a group."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedGroupKFold
+
+from spectral_trust.errors import InputError
+from spectral_trust.features.store import Features
+
+FOLDS = 5
+# With fewer, some inner fold would be left to learn from one class.
+_FEWEST_GROUPS_OF_A_CLASS = 4
+_CLASSES = ("faithful (0)", "hallucinated (1)")
+
+
+def labelled(features: Features, fewest_groups: int = FOLDS) -> Features:
+    """The rows that have a label, if there are enough of them to learn from or to judge by."""
+    known = features.labels >= 0
+    kept, folder = features if known.all() else features.select(known), features.folder
+    if not known.any():
+        raise InputError(f"no row of {folder} has a label; run features with --label-column")
+    if len(set(kept.labels)) == 1:
+        only = _CLASSES[kept.labels[0]]
+        raise InputError(f"{folder} has one class only: all {known.sum()} labelled rows are {only}")
+    if (groups := len(set(kept.groups))) < fewest_groups:
+        raise InputError(
+            f"{folder} has too few groups: {groups}, where {fewest_groups} are needed; "
+            "add rows, or run features with a finer --group-column"
+        )
+    fewest = min(_FEWEST_GROUPS_OF_A_CLASS, fewest_groups)
+    for label, name in enumerate(_CLASSES):
+        if (groups := len(set(kept.groups[kept.labels == label]))) < fewest:
+            raise InputError(
+                f"{folder} has too few groups with {name} rows: {groups}, where {fewest} are needed"
+            )
+    return kept
+
+
+def grouped_folds(
+    labels: NDArray[Any], groups: NDArray[Any], seed: int, count: int = FOLDS
+) -> list[NDArray[np.bool_]]:
+    """Masks of the rows that each fold holds out: whole groups, with similar shares of labels."""
+    names, codes = np.unique(groups, return_inverse=True)
+    # Numbering the groups at random keeps their names from deciding the folds.
+    codes = np.random.default_rng(seed).permutation(len(names))[codes]
+    count = min(count, len(names), int(np.bincount(labels).max()))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        splits = list(StratifiedGroupKFold(count).split(labels, labels, codes))
+    return [np.isin(np.arange(len(labels)), held) for _, held in splits if len(held)]

@@ -1,0 +1,1 @@
+"""From a prompt and its response to every family of features, in one forward pass."""

@@ -1,0 +1,161 @@
+"""Features on Ray Data: each worker holds a model, and the driver alone writes the folder."""
+
+import importlib.util
+import json
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from spectral_trust.answers.identity import ModelIdentity
+from spectral_trust.answers.rows import Row
+from spectral_trust.config import GSPConfig
+from spectral_trust.errors import InputError, SpectralTrustError, first_line
+from spectral_trust.features.worker import Worker
+
+# Ray's default is to retry for ever, even a chunk that kills every worker.
+_RETRIES = 3
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, this is what keeps Ray on the loopback address, on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+
+
+@contextmanager
+def private_cluster(**options: Any) -> Iterator[None]:
+    """A Ray cluster on this machine that listens on loopback only and contacts nobody."""
+    with patch.dict(os.environ, _PRIVATE):
+        import ray
+
+        try:
+            with (
+                # Ray reads these when it is imported, which may have been earlier. Under
+                # `uv run`, it would copy the working folder and install the project afresh.
+                patch.multiple(
+                    "ray._private.ray_constants",
+                    ENABLE_RAY_CLUSTER=False,
+                    RAY_ENABLE_UV_RUN_RUNTIME_ENV=False,
+                ),
+                # Even with dashboard and statistics off, this server asks the metadata
+                # addresses of three clouds where it runs. Ray Data does not need it.
+                patch("ray._private.node.Node.start_api_server"),
+            ):
+                # A TPU, once detected, is also looked up at a metadata address.
+                settings = {"resources": {"TPU": 0}, "logging_level": logging.ERROR} | options
+                ray.init("local", include_dashboard=False, log_to_driver=False, **settings)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _connected(address: str | None) -> Iterator[None]:
+    """The cluster that the program is already on, the one at ``address``, or a private one."""
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("the engine ray needs Ray: pip install 'ray[data]'")
+    import ray
+
+    if ray.is_initialized():
+        yield
+    elif address is None:
+        with private_cluster():
+            yield
+    else:
+        with ray.init(address, log_to_driver=False, logging_level=logging.ERROR):
+            yield
+
+
+@contextmanager
+def ray_engine(config: GSPConfig, workers: int | None, address: str | None) -> Iterator["Cluster"]:
+    """Workers on Ray for as long as the block lasts."""
+    with _connected(address):
+        from ray.exceptions import RayError
+
+        try:
+            yield Cluster(config, workers)
+        except RayError as error:
+            cause = getattr(error, "cause", None) or error
+            if isinstance(cause, SpectralTrustError):
+                raise SpectralTrustError(str(cause)) from error
+            message = f"a Ray worker failed ({first_line(cause)}); run again to resume"
+            raise SpectralTrustError(message) from error
+
+
+class Cluster:
+    """Runs ``Worker`` on one GPU each or, without GPUs, on one machine each."""
+
+    def __init__(self, config: GSPConfig, workers: int | None) -> None:
+        import ray
+
+        if Path(config.model_name, "config.json").is_file():  # workers start in another folder
+            config = replace(config, model_name=str(Path(config.model_name).resolve()))
+        self.workers, self.resources = _share_out(config.device, workers)
+        # Ray shows each worker its own GPU as the first.
+        self.config = replace(config, device="cuda") if self.resources["num_gpus"] else config
+        identify = ray.remote(max_calls=1, **self.resources)(_identity)
+        self.identity: ModelIdentity = ray.get(identify.remote(self.config))
+
+    def parts(self, chunks: Mapping[int, Sequence[Row]]) -> Iterator[tuple[int, bytes]]:
+        """Each chunk's number and its Parquet bytes, as workers finish them."""
+        import ray.data
+
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        items = [
+            {"index": index, "rows": json.dumps(list(map(vars, rows)), default=str)}
+            for index, rows in chunks.items()
+        ]
+        dataset = ray.data.from_items(items, override_num_blocks=len(items))
+        dataset.context.enable_progress_bars = False
+        computed = dataset.map_batches(
+            _Actor,
+            fn_constructor_args=(self.config,),
+            batch_size=1,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(items))),
+            max_task_retries=_RETRIES,
+            **self.resources,
+        )
+        for batch in computed.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            yield from zip(batch["index"].to_pylist(), batch["part"].to_pylist(), strict=True)
+
+
+def _share_out(device: str, workers: int | None) -> tuple[int, dict[str, int]]:
+    """How many workers there are, and what each reserves. More than fit would wait for ever."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = 0 if device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    room, unit = (gpus, "GPUs") if gpus or str(device).startswith("cuda") else (sum(cores), "cores")
+    workers = workers or gpus or len(cores)
+    if not 0 < workers <= room:
+        raise InputError(f"{workers} workers do not fit the Ray cluster's {room} {unit}")
+    each = 1 if gpus else max(1, min(cores) // math.ceil(workers / len(cores)))
+    return workers, {"num_cpus": each, "num_gpus": int(gpus > 0)}
+
+
+def _identity(config: GSPConfig) -> ModelIdentity:
+    return Worker(config).identity
+
+
+class _Actor:
+    def __init__(self, config: GSPConfig) -> None:
+        self.worker = Worker(config)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        chunks = {
+            item["index"]: [Row(**row) for row in json.loads(item["rows"])]
+            for item in batch.to_pylist()
+        }
+        indices, parts = zip(*self.worker.parts(chunks), strict=True)
+        return pa.table({"index": indices, "part": pa.array(parts, pa.large_binary())})

@@ -1,0 +1,27 @@
+"""One loaded model that turns chunks of rows into Parquet: the same here and on a Ray worker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from spectral_trust.answers.identity import identify
+from spectral_trust.answers.jobs import Batcher
+from spectral_trust.answers.rows import Row
+from spectral_trust.capture import load_model
+from spectral_trust.config import GSPConfig
+from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.features.extraction import Extractor
+from spectral_trust.features.store import encode_part
+
+
+class Worker:
+    """Loads the model that ``config`` names."""
+
+    def __init__(self, config: GSPConfig) -> None:
+        model, tokenizer = load_model(config)
+        self.identity = identify(model, tokenizer)
+        batcher = Batcher(config.batch_size)
+        self.extract = Extractor(model, tokenizer, list(FAMILIES), batcher, config.max_length)
+
+    def parts(self, chunks: Mapping[int, Sequence[Row]]) -> Iterator[tuple[int, bytes]]:
+        """Each chunk's number and its Parquet bytes."""
+        for index, rows in chunks.items():
+            yield index, encode_part(rows, self.extract(rows), self.identity)

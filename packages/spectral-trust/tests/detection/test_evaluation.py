@@ -1,0 +1,160 @@
+"""Evaluation on features whose truth is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import norm
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from spectral_trust.detector import measures, probes
+from spectral_trust.detector.evaluation import evaluate
+from spectral_trust.detector.fitting import fit_detector
+from spectral_trust.detector.folds import grouped_folds
+from spectral_trust.errors import InputError
+from spectral_trust.report.evaluation import write_evaluation_report
+
+ROWS = 1200
+LABELS = np.random.default_rng(1).integers(2, size=ROWS)
+GROUPS = np.arange(ROWS) // 20
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_resamples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(measures, "_RESAMPLES", 100)
+        yield
+
+
+def shifted(by, column=0, seed=2):
+    """Unit noise in which hallucinated rows lie ``by`` higher in one column."""
+    values = np.random.default_rng(seed).normal(size=(ROWS, 6))
+    values[:, column] += by * LABELS
+    return values
+
+
+@pytest.fixture(scope="module")
+def planted(made_up_features):
+    """Two attention families hold independent evidence, and the hidden states hold more."""
+    evidence = {"lookback": shifted(1.2, 4), "copying": shifted(0.9, 0, 3)}
+    return made_up_features(LABELS, GROUPS, hidden_probe=shifted(2, seed=4), **evidence)
+
+
+@pytest.fixture(scope="module")
+def evaluation(planted):
+    return evaluate(planted)
+
+
+@pytest.mark.parametrize(
+    ("name", "distance"), [("lookback", 1.2), ("default", 1.5), ("hybrid", 2.5), ("sink", 0)]
+)
+def test_auroc_is_that_of_the_best_possible_rule(name, distance, evaluation):
+    result, best = evaluation.results[name], norm.cdf(distance / 2**0.5)
+    assert result.auroc == pytest.approx(best, abs=0.035)
+    assert result.auroc_interval[0] < result.auroc < result.auroc_interval[1]
+
+
+def test_the_default_is_calibrated_and_leads_the_best_published_family(evaluation):
+    assert evaluation.results["default"].calibration_error < 0.04
+    assert evaluation.best_published == "lookback"
+    assert evaluation.lead_interval[0] > 0
+    assert evaluation.warnings == []
+
+
+def test_probabilities_are_the_true_posterior(planted):
+    lookback, copying = planted.families["lookback"][:, 4], planted.families["copying"][:, 0]
+    posterior = expit(1.2 * (lookback - 0.6) + 0.9 * (copying - 0.45))
+    assert np.abs(fit_detector(planted).predict(planted) - posterior).mean() < 0.06
+
+
+def test_the_map_shows_the_heads_that_hold_the_evidence(evaluation):
+    assert np.argwhere(evaluation.head_auroc > 0.65).tolist() == [[0, 0], [1, 1]]
+
+
+def test_shuffled_labels_give_chance(planted):
+    shuffled = evaluate(planted, shuffle_labels=True)
+    assert all(abs(result.auroc - 0.5) < 0.06 for result in shuffled.results.values())
+    assert "cannot be told from chance" in shuffled.warnings[0]
+
+
+def test_features_that_only_identify_the_group_earn_nothing(made_up_features):
+    random, groups = np.random.default_rng(0), np.arange(400) // 4
+    labels, marks = random.integers(2, size=100)[groups], random.normal(size=(100, 120))[groups]
+    leaky = made_up_features(labels, groups, spectral=marks)
+    assert evaluate(leaky).results["default"].auroc < 0.62
+    assert evaluate(leaky, test=leaky).warnings[-1].startswith("400 test rows have a group")
+
+
+def test_no_label_of_a_fold_reaches_its_own_predictions(planted, evaluation, monkeypatch):
+    folds = grouped_folds(planted.labels, planted.groups, 0)
+    monkeypatch.setattr("spectral_trust.detector.evaluation.grouped_folds", lambda *_: folds)
+    flipped = evaluate(replace(planted, labels=np.where(folds[0], 1 - LABELS, LABELS)))
+    for name, values in evaluation.probabilities.items():
+        assert flipped.probabilities[name][folds[0]].tolist() == values[folds[0]].tolist()
+
+
+def test_it_says_when_length_explains_the_labels(made_up_features, tmp_path):
+    features = made_up_features(LABELS, GROUPS, length=shifted(2), sink=shifted(3))
+    trapped = evaluate(features, test=replace(features, groups=np.char.add("x", features.groups)))
+    assert trapped.length_explains_labels
+    marked_up = replace(trapped, model=replace(trapped.model, name="<script>"))
+    page = write_evaluation_report(marked_up, tmp_path / "a.html").read_text("utf-8")
+    assert "Length alone explains the labels (AUROC 0.9" in page
+    assert "<script>" not in page
+
+
+def test_transfer_fits_on_one_set_and_judges_on_the_other(planted, made_up_features):
+    reversed_ = made_up_features(LABELS, GROUPS + 100, lookback=shifted(-1.2, 4))
+    assert evaluate(planted, test=reversed_).results["lookback"].auroc < 0.25
+    foreign = replace(reversed_, model=replace(planted.model, weights="other"))
+    with pytest.raises(InputError, match="belongs to another model"):
+        evaluate(planted, test=foreign)
+
+
+@pytest.mark.parametrize(
+    ("labels", "groups", "message"),
+    [
+        ([1] * 20, range(20), "one class only"),
+        ([-1] * 20, range(20), "no row .* has a label"),
+        ([0, 1] * 10, np.arange(20) // 5, "too few groups: 4"),
+        ([1] * 3 + [0] * 17, range(20), r"too few groups with hallucinated \(1\) rows: 3"),
+    ],
+)
+def test_rows_that_cannot_be_learned_from_are_refused(labels, groups, message, made_up_features):
+    for use in (fit_detector, evaluate):
+        with pytest.raises(InputError, match=message):
+            use(made_up_features(labels, groups))
+
+
+def test_the_fewest_rows_allowed_and_constant_features_evaluate(made_up_features):
+    features = made_up_features([0, 1] * 4, range(8), relevance=np.ones((8, 6)))
+    assert any("only 4 rows" in warning for warning in evaluate(features).warnings)
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (60, 600), (700, 520)])
+def test_a_probe_is_ridge_regression_on_the_leading_components(shape, monkeypatch):
+    monkeypatch.setattr(probes, "_PENALTIES", (0.01,))
+    values, labels = np.random.default_rng(0).uniform(size=shape), LABELS[: shape[0]]
+    held = np.arange(shape[0]) < 20
+    fitted = probes.fit_probe(values, labels, [held, ~held])
+    standard = (values - values.mean(0)) / values.std(0)
+    scores = standard @ np.linalg.svd(standard, full_matrices=False)[2][:512].T
+    whole = Ridge(0.01 * shape[1] * shape[0]).fit(scores, labels)
+    np.testing.assert_allclose(fitted.probe.score(values), scores @ whole.coef_, atol=1e-8)
+    part = Ridge(0.01 * shape[1] * (shape[0] - 20)).fit(scores[~held], labels[~held])
+    expected = part.predict(scores[held]) - labels[~held].mean()
+    np.testing.assert_allclose(fitted.held_out[held], expected, atol=1e-8)
+
+
+def test_the_bootstrap_resamples_whole_groups():
+    scores = shifted(1)[:, 0].round(1)
+    drawn = np.random.default_rng(0).integers(60, size=60)
+    rows = np.concatenate([np.flatnonzero(group == GROUPS) for group in drawn])
+    first = measures.resampled_auroc(LABELS, scores, GROUPS, 0)[0]
+    assert first == pytest.approx(roc_auc_score(LABELS[rows], scores[rows]))
+
+
+def test_recall_is_taken_at_no_more_than_five_percent_false_positives():
+    scores = np.array([*range(20), 19.5, 18.5, 17.5, 0])
+    assert measures.recall_at_few_false_positives(np.array([0] * 20 + [1] * 4), scores) == 0.5

@@ -1,0 +1,145 @@
+"""Answer tables as people save them."""
+
+import csv
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from spectral_trust.answers.columns import Columns
+from spectral_trust.answers.rows import read_rows
+from spectral_trust.errors import InputError
+
+CLEAN = [
+    ("a", 'Où; est, "Paris"?\nLine two', "東京\u2028です", 1),
+    ("b", "NA", "007", 0),
+]
+HEADER = ["id", "prompt", "response", "label"]
+
+
+def delimited(delimiter=",", header=HEADER, labels=("0", "1"), before="", after=""):
+    text = io.StringIO()
+    rows = [[*row[:3], labels[row[3]]] for row in CLEAN]
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *rows])
+    return before + text.getvalue() + after
+
+
+def json_lines(header=HEADER, label=int):
+    rows = (dict(zip(header, [*row[:3], label(row[3])], strict=True)) for row in CLEAN)
+    return "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+
+
+def saved(folder, name, text):
+    (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return folder / name
+
+
+def essentials(rows):
+    return [(row.id, row.prompt, row.response, row.label) for row in rows]
+
+
+VARIANTS = {
+    "plain.csv": delimited(),
+    "bom crlf.CSV": "\ufeff" + delimited().replace("\n", "\r\n"),
+    "semicolons.csv": delimited(";", labels=("0,0", "1,0")),
+    "hint.csv": delimited(";", before="sep=;\n"),
+    "title.csv": delimited(before='Label, and "more\n,,,\n\n', after=",,,\n\n"),
+    "case.csv": delimited(header=["ID", " Prompt", "RESPONSE ", "Label"], labels=("FALSE", "TRUE")),
+    "quoted.tsv": delimited("\t", labels=("0.0", "1.0")),
+    "bom.jsonl": "\ufeff" + json_lines(label=bool).replace("\n", "\r\n\r\n"),
+    "case.jsonl": json_lines(["Id", "Prompt", "Response", "LABEL"], float),
+    "array.json": f"[{json_lines().replace(chr(10), ',')}]",
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_table_gives_the_clean_rows_however_it_was_saved(name, tmp_path):
+    assert essentials(read_rows(saved(tmp_path, name, VARIANTS[name]))) == CLEAN
+
+
+def test_parquet_gives_the_clean_rows(tmp_path):
+    pq.write_table(
+        pa.table(list(map(list, zip(*CLEAN, strict=True))), HEADER), tmp_path / "a.parquet"
+    )
+    assert essentials(read_rows(tmp_path / "a.parquet")) == CLEAN
+
+
+def test_an_open_quotation_in_unquoted_tsv_swallows_no_row(tmp_path):
+    text = 'prompt\tresponse\n"Hello\tone\nsaid he"\t"two" or so\n'
+    rows = read_rows(saved(tmp_path, "a.tsv", text))
+    assert [(r.prompt, r.response) for r in rows] == [
+        ('"Hello', "one"),
+        ('said he"', '"two" or so'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "prompt,response,label\np,r,0\np,r,maybe", 'row 3: "label" is "maybe"'),
+        ("a.csv", "prompt,response,label\np,r,0.5", '"label" is "0.5"'),
+        ("a.csv", "question,response\np,r", 'no column "prompt" .it has question, response'),
+        ("a.csv", "prompt,Prompt,response\np,q,r", 'two columns named "prompt"'),
+        ("a.csv", 'prompt,response\np,"never closed\nq,r', "row 2: a quoted cell is malformed"),
+        ("a.csv", "prompt,response\né,r".encode("cp1252"), "not UTF-8"),
+        ("a.csv", "", "has no rows"),
+        ("a.jsonl", "{" * 100_000, "not valid JSON"),
+        ("a.json", "[" * 100_000, "not valid JSON"),
+        ("a.parquet", "prompt", "not a Parquet file"),
+        ("a.xlsx", "prompt", "expected a .jsonl"),
+    ],
+    ids=range(11),
+)
+def test_an_unreadable_or_ambiguous_table_names_the_cause(name, content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_rows(saved(tmp_path, name, content))
+
+
+def test_a_bad_row_is_marked_and_the_rest_are_read(tmp_path):
+    lines = ['{"prompt": "p", "response": "r"}', '{"prompt": "p", "resp', "[1]", '{"prompt": "p"}']
+    errors = [row.error for row in read_rows(saved(tmp_path, "a.jsonl", "\n".join(lines)))]
+    assert errors[0] is None
+    assert "not valid JSON" in errors[1]
+    assert errors[2:] == ["expected a JSON object", "the response is empty"]
+    shifted = read_rows(saved(tmp_path, "a.csv", "prompt,response\np,r\np,one, two\n"))[1]
+    assert "3 cells under 2 columns" in shifted.error
+
+
+def test_other_columns_and_label_values_are_mapped(tmp_path):
+    path = saved(tmp_path, "a.csv", "Doc,Q,Said,Verdict\nd {Q},q,r,Bad\nd,q,r,good\nd,q,r,meh\n")
+    names = {"response": "said", "label": "verdict", "group": "doc", "faithful": "Good"}
+    rows = read_rows(path, Columns(template='{doc} {"x": 1} {q}', hallucinated="bad", **names))
+    assert rows[0].prompt == 'd {Q} {"x": 1} q'
+    assert [(row.label, row.group) for row in rows] == [(1, "d {Q}"), (0, "d"), (None, "d")]
+    assert rows[2].error == 'left out: "verdict" is "meh"'
+    assert read_rows(path, Columns(["doc", "q"], hallucinated="bad", **names))[1].prompt == "d\n\nq"
+    with pytest.raises(InputError, match='no row has the label "bda"'):
+        read_rows(path, Columns("q", hallucinated="bda", **names))
+
+
+def test_messages_may_end_with_the_response_and_equal_prompts_share_a_group(tmp_path, write_jsonl):
+    asked = [{"role": "user", "content": "Hi"}]
+    rows = [
+        {"messages": [*asked, {"role": "assistant", "content": "Hello"}]},
+        {"messages": json.dumps(asked), "response": "Hello"},
+        {"prompt": "Bye", "response": "Hello"},
+    ]
+    first, second, third = read_rows(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (first.prompt, first.response) == (second.prompt, second.response) == (asked, "Hello")
+    assert first.group == second.group != third.group
+
+
+def test_begin_is_read_as_it_is(shared_data):
+    columns = Columns(
+        ["knowledge", "message"],
+        label="begin_label",
+        group="knowledge",
+        hallucinated="Not fully attributable",
+        faithful="Fully attributable",
+    )
+    path = shared_data / "answers" / "begin_wow.tsv"
+    cells = [line.split("\t") for line in path.read_text("utf-8").strip().split("\n")[1:]]
+    meaning = {"Fully attributable": 0, "Not fully attributable": 1, "Generic": None}
+    expected = [(row[4], meaning[row[5]]) for row in cells]
+    assert [(row.response, row.label) for row in read_rows(path, columns)] == expected
