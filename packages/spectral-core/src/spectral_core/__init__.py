@@ -1,0 +1,23 @@
+"""Batched graph Laplacians, batched eigensolvers and seeded Lanczos, on CPU and GPU."""
+
+from spectral_core.eigen import eigh, eigvalsh, laplacian_eigvalsh, spectral_masses
+from spectral_core.errors import ConvergenceError, NonFiniteError
+from spectral_core.fiedler import fiedler_value, fiedler_vector, second_eigenvalue
+from spectral_core.kernels import kernel_name
+from spectral_core.laplacians import Normalization, count_components, laplacian
+
+__all__ = [
+    "ConvergenceError",
+    "NonFiniteError",
+    "Normalization",
+    "count_components",
+    "eigh",
+    "eigvalsh",
+    "fiedler_value",
+    "fiedler_vector",
+    "kernel_name",
+    "laplacian",
+    "laplacian_eigvalsh",
+    "second_eigenvalue",
+    "spectral_masses",
+]

@@ -1,0 +1,99 @@
+"""Eigenvalues and eigenvectors of batches of symmetric matrices.
+
+Each function takes a tensor ``(..., n, n)``, or a list of them of any sizes, and then returns a
+list. Half precision is promoted to float32.
+"""
+
+from collections.abc import Sequence
+from typing import overload
+
+import torch
+from torch import Tensor
+
+from spectral_core.errors import NonFiniteError
+from spectral_core.inputs import as_list, like_input, place
+from spectral_core.kernels.problem import Problem
+from spectral_core.laplacians import Normalization, require_normalization
+from spectral_core.solving import solve
+
+Pair = tuple[Tensor, Tensor]
+
+
+@overload
+def eigvalsh(matrices: Tensor) -> Tensor: ...
+@overload
+def eigvalsh(matrices: Sequence[Tensor]) -> list[Tensor]: ...
+def eigvalsh(matrices: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
+    """Ascending eigenvalues of each symmetric matrix, ``(..., n, n) -> (..., n)``.
+
+    >>> eigvalsh(torch.tensor([[2.0, 1.0], [1.0, 2.0]]))
+    tensor([1., 3.])
+    """
+    return like_input(matrices, [values for (values,) in solve(matrices, Problem.MATRIX)])
+
+
+@overload
+def eigh(matrices: Tensor) -> Pair: ...
+@overload
+def eigh(matrices: Sequence[Tensor]) -> list[Pair]: ...
+def eigh(matrices: Tensor | Sequence[Tensor]) -> Pair | list[Pair]:
+    """Ascending eigenvalues ``(..., n)``, and orthonormal eigenvectors in columns ``(..., n, n)``.
+
+    >>> values, vectors = eigh(torch.diag(torch.tensor([2.0, 1.0])))
+    >>> values, vectors[:, 0].abs()
+    (tensor([1., 2.]), tensor([0., 1.]))
+    """
+    solved = solve(matrices, Problem.MATRIX, vectors=True)
+    return like_input(matrices, [(values, vectors) for values, vectors in solved])
+
+
+@overload
+def laplacian_eigvalsh(
+    weights: Tensor, normalization: Normalization = ..., *, self_loops: bool = ...
+) -> Tensor: ...
+@overload
+def laplacian_eigvalsh(
+    weights: Sequence[Tensor], normalization: Normalization = ..., *, self_loops: bool = ...
+) -> list[Tensor]: ...
+def laplacian_eigvalsh(
+    weights: Tensor | Sequence[Tensor],
+    normalization: Normalization = "sym",
+    *,
+    self_loops: bool = True,
+) -> Tensor | list[Tensor]:
+    """Ascending spectrum of the Laplacian of (W + W^T) / 2, ``(..., n, n) -> (..., n)``.
+
+    Each piece of the graph gives one exact 0, and no value is negative. ``rw`` has the spectrum
+    of ``sym``. On the CPU the Laplacian is never stored, so hand over attention as it is.
+
+    >>> laplacian_eigvalsh(torch.ones(3, 3), self_loops=False)
+    tensor([0.0000, 1.5000, 1.5000])
+    """
+    require_normalization(normalization)
+    problem = Problem.NORMALIZED if self_loops else Problem.NORMALIZED_WITHOUT_LOOPS
+    solved = solve(weights, Problem.COMBINATORIAL if normalization == "none" else problem)
+    return like_input(weights, [values for (values,) in solved])
+
+
+@overload
+def spectral_masses(matrices: Tensor, signals: Tensor) -> Pair: ...
+@overload
+def spectral_masses(matrices: Sequence[Tensor], signals: Sequence[Tensor]) -> list[Pair]: ...
+def spectral_masses(
+    matrices: Tensor | Sequence[Tensor], signals: Tensor | Sequence[Tensor]
+) -> Pair | list[Pair]:
+    """Eigenvalues, and how much of X ``(..., n, d)`` lies along each eigenvector, ``(..., n)``.
+
+    The masses are the row sums of (U^T X)^2, and add up to the squared norm of X.
+
+    >>> spectral_masses(torch.diag(torch.tensor([2.0, 1.0])), torch.tensor([[3.0], [4.0]]))
+    (tensor([1., 2.]), tensor([16.,  9.]))
+    """
+    solved = zip(solve(matrices, Problem.MATRIX, vectors=True), as_list(signals), strict=True)
+    results = []
+    for position, ((values, vectors), signal) in enumerate(solved):
+        masses = torch.linalg.vector_norm(vectors.mT @ signal.to(vectors), dim=-1).square()
+        if (faulty := ~masses.sum(-1).isfinite()).any():
+            raise NonFiniteError((*place(matrices, position), *faulty.nonzero()[0].tolist()))
+        results.append((values, masses))
+    return like_input(matrices, results)

@@ -1,0 +1,46 @@
+"""The eigensolvers proper, and the one function that picks among them."""
+
+from functools import cache
+from importlib.util import find_spec
+from typing import Literal
+
+import torch
+
+Kernel = Literal["torch", "side_by_side", "one_by_one", "with_vectors", "triton"]
+
+# Tuned with tools/benchmark on two Zen 5 cores (AVX-512, 1 MB of L2 each).
+SIDE_BY_SIDE_ROWS = 96
+SIDE_BY_SIDE_COUNT = 8
+CPU_ROWS = 2048
+# Below this many entries in all, LAPACK is done before a kernel has started.
+CPU_ENTRIES = 1024
+# One GPU program walks a whole matrix, so a few large ones would leave the device idle.
+GPU_ROWS = 512
+GPU_ROWS_WHEN_FEW = 128
+GPU_FEW = 4
+
+SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, GPU_ROWS_WHEN_FEW, GPU_ROWS, CPU_ROWS})
+
+
+def kernel_name(
+    device: torch.device | str, size: int, count: int, dtype: torch.dtype, *, vectors: bool = False
+) -> Kernel:
+    """The kernel that solves ``count`` matrices of ``size`` rows. It depends on nothing else.
+
+    >>> kernel_name("cpu", 32, 144, torch.float32)
+    'side_by_side'
+    """
+    if torch.device(device).type == "cuda":
+        fits = size <= (GPU_ROWS if count >= GPU_FEW else GPU_ROWS_WHEN_FEW)
+        return "triton" if size and count and fits and not vectors and _has_triton() else "torch"
+    if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
+        return "torch"
+    if vectors:
+        return "torch" if dtype is torch.float64 else "with_vectors"
+    many_small = size <= SIDE_BY_SIDE_ROWS and count >= SIDE_BY_SIDE_COUNT
+    return "side_by_side" if many_small else "one_by_one"
+
+
+@cache
+def _has_triton() -> bool:
+    return find_spec("triton") is not None

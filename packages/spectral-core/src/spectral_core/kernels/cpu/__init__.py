@@ -1,0 +1,1 @@
+"""Numba kernels: load, tridiagonalise, bisect and, for `eigh`, find the vectors."""

@@ -1,0 +1,51 @@
+"""How kernels are compiled: lazily, once for each dtype, and cached on disk."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.types import unliteral
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No reference counts and no checks for division by zero: kernels work on raw memory, in IEEE.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_HERE = Path(__file__).parent
+_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "problem.py"]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba watches only the kernel's own file, not those of the steps that it calls.
+        return (*super()._index_key(signature, codegen), _DIGEST)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs time, not the result.
+            super().save_overload(signature, compiled)
+
+
+def step(function: Function) -> Function:
+    """A function that only compiled code calls."""
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Numba would compile it again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return cast(Function, dispatcher)
+
+
+def kernel(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
+    """A function that Python calls, from many threads at once."""
+
+    def decorate(function: Function) -> Function:
+        fastmath = {"reassoc", "contract"} if reorder_sums else False
+        dispatcher = numba.njit(nogil=True, fastmath=fastmath, **_OPTIONS)(function)
+        with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+            dispatcher._cache = _Cache(function)
+        return cast(Function, dispatcher)
+
+    return decorate

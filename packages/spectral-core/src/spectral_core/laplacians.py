@@ -1,0 +1,92 @@
+"""Graph Laplacians, and the pieces that a graph is in."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args, overload
+
+import torch
+from torch import Tensor
+
+from spectral_core.inputs import as_batch, as_list, like_input, place, require_finite
+
+Normalization = Literal["sym", "rw", "none"]
+
+# In float64, an eigenvalue under this share of the Laplacian's norm has few good digits. Summed
+# along the edges from its eigenvector, where nothing cancels, it has them all.
+TINY = 1e-10
+
+
+def require_normalization(normalization: str) -> None:
+    if normalization not in get_args(Normalization):
+        raise ValueError(f"normalization is {normalization!r}; expected 'sym', 'rw' or 'none'")
+
+
+@overload
+def laplacian(weights: Tensor, normalization: Normalization = ...) -> Tensor: ...
+@overload
+def laplacian(weights: Sequence[Tensor], normalization: Normalization = ...) -> list[Tensor]: ...
+def laplacian(
+    weights: Tensor | Sequence[Tensor], normalization: Normalization = "sym"
+) -> Tensor | list[Tensor]:
+    """Laplacian of each graph, ``(..., n, n) -> (..., n, n)``, with row sums for degrees D.
+
+    ``none`` is D - W, ``sym`` is D^-1/2 (D - W) D^-1/2 and ``rw`` is D^-1 (D - W). A node
+    without edges gets a row of zeros, so every piece of a graph has an eigenvalue 0.
+
+    >>> laplacian(torch.tensor([[0.0, 2.0], [2.0, 0.0]]), "none")
+    tensor([[ 2., -2.],
+            [-2.,  2.]])
+    """
+    require_normalization(normalization)
+    batches = [as_batch(batch) for batch in as_list(weights)]
+    for position, batch in enumerate(batches):
+        require_finite(batch, place(weights, position), weights=True)
+    return like_input(weights, [unchecked_laplacian(batch, normalization) for batch in batches])
+
+
+def unchecked_laplacian(
+    weights: Tensor, normalization: Normalization, *, self_loops: bool = True
+) -> Tensor:
+    result = 0 - weights
+    diagonal = result.diagonal(dim1=-2, dim2=-1)
+    # Summed without the self-loop: subtracting that later would cancel a weak edge.
+    diagonal.zero_()
+    degrees = 0 - result.sum(-1)
+    diagonal.copy_(degrees)
+    if normalization == "none":
+        return result
+    if self_loops:
+        degrees = degrees + weights.diagonal(dim1=-2, dim2=-1)
+    degrees = degrees.where(degrees > 0, 1)
+    if normalization == "rw":
+        return result / degrees[..., None]
+    scale = degrees.rsqrt()
+    return result * scale[..., None] * scale[..., None, :]
+
+
+@overload
+def count_components(weights: Tensor) -> Tensor: ...
+@overload
+def count_components(weights: Sequence[Tensor]) -> list[Tensor]: ...
+def count_components(weights: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
+    """How many pieces each graph is in, ``(..., n, n) -> (...)``. Any entry but 0 is an edge.
+
+    >>> count_components(torch.eye(3))
+    tensor(3)
+    """
+    return like_input(weights, [_count(as_batch(batch)) for batch in as_list(weights)])
+
+
+def _count(batch: Tensor) -> Tensor:
+    counts = batch.new_full(batch.shape[:-2], min(1, batch.shape[-1]), dtype=torch.int64)
+    if batch.shape[-1] < 2:
+        return counts
+    # Attention nearly always joins every token to the first, which settles it without a search.
+    around_first = ((batch[..., 1:, 0] != 0) | (batch[..., 0, 1:] != 0)).all(-1)
+    if not around_first.all():
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        edges = (batch[~around_first] != 0).cpu().numpy()
+        found = [connected_components(csr_array(graph), directed=False)[0] for graph in edges]
+        counts[~around_first] = counts.new_tensor(found)
+    return counts

@@ -1,0 +1,148 @@
+"""Shares a list of batches out among the kernels, and redoes in float64 what they hand back.
+
+A kernel never raises. It puts NaN in the first eigenvalue of a matrix that is faulty, or that
+it cannot solve well, so the common case pays for no check of its own and no wait for the GPU.
+"""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from spectral_core import inputs
+from spectral_core.kernels import SIZE_LIMITS, Kernel, kernel_name
+from spectral_core.kernels.problem import FIEDLER_EPSILONS, SYMMETRY_TOLERANCE, Problem
+from spectral_core.laplacians import count_components, unchecked_laplacian
+
+# Eigenvalues, eigenvectors if they were asked for, and whether every matrix was solved.
+Solved = tuple[list[Tensor], list[Tensor], bool]
+
+
+def solve(
+    matrices: Tensor | Sequence[Tensor], problem: Problem, *, vectors: bool = False
+) -> list[tuple[Tensor, ...]]:
+    """For each batch, its eigenvalues, and then its eigenvectors if ``vectors``."""
+    given = inputs.as_list(matrices)
+    batches = [inputs.as_batch(batch) for batch in given]
+    results: list[tuple[Tensor, ...]] = [()] * len(batches)
+    unsure = []
+    for kernel, positions in _share_out(batches, vectors):
+        group = [batches[position] for position in positions]
+        if kernel in ("torch", "triton"):
+            values, bases, sure = _solve_stacked(kernel, group, problem, vectors)
+        else:
+            from spectral_core.kernels.cpu import launch
+
+            values, bases, sure = launch.solve(kernel, group, problem)
+        for k, position in enumerate(positions):
+            results[position] = (values[k], bases[k]) if vectors else (values[k],)
+        unsure += [] if sure else positions
+    for position in sorted(unsure):
+        batch, where = batches[position], inputs.place(matrices, position)
+        if (unsolved := results[position][0][..., 0].isnan()).any():
+            inputs.require_finite(batch, where, weights=problem is not Problem.MATRIX)
+            if problem is Problem.MATRIX:
+                inputs.require_symmetric(batch, where, given[position].dtype)
+            redone = _solve_carefully(batch[unsolved], problem, vectors)
+            results[position] = tuple(
+                _replace(old, unsolved, new)
+                for old, new in zip(results[position], redone, strict=True)
+            )
+    return results
+
+
+def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:
+    result = old.clone()
+    result[chosen] = new.to(old.dtype)
+    return result
+
+
+def _share_out(batches: list[Tensor], vectors: bool) -> Iterator[tuple[Kernel, list[int]]]:
+    """Positions of the batches that go through one call, with its kernel."""
+    alike: dict[tuple[torch.device, torch.dtype, int, bool], list[int]] = defaultdict(list)
+    tracking = torch.is_grad_enabled()
+    sizes = [batch.shape[-1] for batch in batches]
+    for position, batch in enumerate(batches):
+        band = bisect_left(SIZE_LIMITS, sizes[position])
+        alike[batch.device, batch.dtype, band, tracking and batch.requires_grad].append(position)
+    for (device, dtype, _, differentiable), positions in alike.items():
+        size = max(sizes[position] for position in positions)
+        count = sum(math.prod(batches[position].shape[:-2]) for position in positions)
+        kernel = kernel_name(device, size, count, dtype, vectors=vectors)
+        if differentiable:
+            kernel = "torch"
+        # torch needs equal sizes; Triton pads to a power of two; the CPU kernels take any mix.
+        calls = defaultdict(list)
+        for position in positions:
+            n = sizes[position]
+            calls[{"torch": n, "triton": (n - 1).bit_length()}.get(kernel)].append(position)
+        yield from ((kernel, together) for together in calls.values())
+
+
+def _symmetric(stack: Tensor, problem: Problem) -> Tensor:
+    """The matrices whose spectra are wanted."""
+    half = stack * 0.5
+    mean = half + half.mT
+    if problem is Problem.MATRIX:
+        return mean
+    normalization = "none" if problem is Problem.COMBINATORIAL else "sym"
+    return unchecked_laplacian(mean, normalization, self_loops=problem is Problem.NORMALIZED)  # type: ignore[arg-type]
+
+
+def _stack(group: list[Tensor], counts: list[int]) -> Tensor:
+    """One tensor ``(count, n, n)``, with zeros around the smaller matrices."""
+    room = max(batch.shape[-1] for batch in group)
+    flat = [batch.reshape(k, *batch.shape[-2:]) for batch, k in zip(group, counts, strict=True)]
+    for k, batch in enumerate(flat):
+        if missing := room - batch.shape[-1]:
+            flat[k] = torch.nn.functional.pad(batch, (0, missing, 0, missing))
+    return torch.cat(flat) if len(flat) > 1 else flat[0]
+
+
+def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vectors: bool) -> Solved:
+    counts = [math.prod(batch.shape[:-2]) for batch in group]
+    stack = _stack(group, counts)
+    if not stack.numel():
+        return [b.new_empty(b.shape[:-1]) for b in group], [b.clone() for b in group], True
+    matrices = _symmetric(stack, problem)
+    if problem is Problem.MATRIX:
+        sound = inputs.is_symmetric(stack, SYMMETRY_TOLERANCE)
+    else:
+        sound = (stack.amin((1, 2)) >= 0) & (stack.sum((1, 2)) < torch.inf)
+    matrices = matrices.where(sound[:, None, None], 0)
+
+    bases = []
+    if kernel == "triton":
+        from spectral_core.kernels.cuda.launch import eigenvalues
+
+        sizes = torch.tensor([batch.shape[-1] for batch in group], dtype=torch.int32)
+        values = eigenvalues(
+            matrices, sizes.repeat_interleave(torch.tensor(counts)).to(stack.device)
+        )
+    elif vectors:
+        values, basis = torch.linalg.eigh(matrices)
+        bases = [u.reshape(b.shape) for u, b in zip(basis.split(counts), group, strict=True)]
+    else:
+        values = torch.linalg.eigvalsh(matrices)
+
+    if problem is not Problem.MATRIX:
+        values = torch.nn.functional.pad(values[:, 1:], (1, 0))
+        floor = FIEDLER_EPSILONS * torch.finfo(values.dtype).eps * values.amax(1)
+        sound &= values[:, :2].amax(1) > floor
+    parts = values.where(sound[:, None], torch.nan).split(counts)
+    spectra = [v[:, : b.shape[-1]].reshape(b.shape[:-1]) for v, b in zip(parts, group, strict=True)]
+    return spectra, bases, bool(sound.all())
+
+
+def _solve_carefully(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:
+    matrices = _symmetric(stack.double(), problem)
+    if vectors:
+        return tuple(torch.linalg.eigh(matrices))
+    values = torch.linalg.eigvalsh(matrices)
+    if problem is not Problem.MATRIX:
+        rank = torch.arange(stack.shape[-1], device=stack.device)
+        values = values.clamp(min=0).where(rank >= count_components(stack)[:, None], 0)
+    return (values,)
