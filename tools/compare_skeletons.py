@@ -33,11 +33,12 @@ Row = tuple[str, list[float]]
 def families(names: Sequence[str]) -> Indices:
     """Graphs are of one family if their file names share a word of four letters or more."""
     words = [set(re.findall(r"[^\W\d_]{4,}", name.casefold())) for name in names]
-    return connected_components(np.array([[bool(a & b) for a in words] for b in words]))[1]
+    related = np.array([[bool(a & b) for a in words] for b in words])
+    return np.asarray(connected_components(related)[1], dtype=np.intp)
 
 
 def agreement(reference: Reference, groups: Sequence[Sequence[int]]) -> float:
-    return adjusted_rand_score(reference.truth, group_numbers(groups, reference.features))
+    return float(adjusted_rand_score(reference.truth, group_numbers(groups, reference.features)))
 
 
 def pipeline_agreement(references: Sequence[Reference], pipeline: Pipeline) -> list[float]:

@@ -15,6 +15,11 @@ from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.labels.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
+from graph_skel.scoring.paths import Flow
+
+# Among a handful of features each is a near neighbour of every other, so a small skeleton is
+# grouped in the company of features that it leaves out. Chosen on the reference graphs.
+MIN_COMPANY = 20
 
 
 @functools.cache
@@ -45,7 +50,12 @@ class CircuitGrouping:
         features = np.sort(nodes[graph.is_feature[nodes]])
         if len(features) < 2:
             return groups_from_clusters(nodes, [])
-        group_of = best_partition(self.probabilities(graph, features), self.n_groups_hint)
+        count = len(features)
+        chances = self.probabilities(graph, _with_company(graph, features))
+        if self.n_groups_hint is None:
+            group_of = best_partition(chances)[:count]
+        else:
+            group_of = best_partition(chances[:count, :count], self.n_groups_hint)
         return groups_from_clusters(nodes, [features[group_of == k] for k in np.unique(group_of)])
 
     def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
@@ -54,3 +64,13 @@ class CircuitGrouping:
         log_odds = np.sum([w * evidence[name] for name, w in self.coefficients.items()], axis=0)
         chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
         return chances
+
+
+def _with_company(graph: AttributionGraph, features: Indices) -> Indices:
+    """``features``, then those others with most flow that it takes to make `MIN_COMPANY`."""
+    if len(features) >= MIN_COMPANY:
+        return features
+    flow = graph.derived(Flow).through(graph.is_feature) * graph.is_feature
+    flow[features] = 0
+    others = np.argsort(-flow, kind="stable")[: MIN_COMPANY - len(features)]
+    return np.concatenate([features, others[flow[others] > 0]])

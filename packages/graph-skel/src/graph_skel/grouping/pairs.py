@@ -10,6 +10,10 @@ from graph_skel.labels.lexical import label_similarity
 from graph_skel.labels.roles import trace_wiring
 from graph_skel.scoring.impact import LabelSimilarity
 
+# In a larger skeleton groups are larger too, so its ranks are squeezed into this many. Without
+# that, a group of 20 falls apart. Chosen on the reference graphs.
+MAX_RANK = 30
+
 
 def pair_evidence(
     graph: AttributionGraph, features: Indices, similarity: LabelSimilarity = label_similarity
@@ -69,5 +73,6 @@ def _nearness(profiles: Floats) -> Floats:
         ordered.searchsorted(row, "left") + ordered.searchsorted(row, "right")
         for row, ordered in zip(distances, np.sort(distances), strict=True)
     ]
-    logs: Floats = np.log((np.array(ends) + 1) / 2)
+    closer = (np.array(ends) - 1) / 2
+    logs: Floats = np.log1p(closer * min(MAX_RANK / len(profiles), 1))
     return -(logs + logs.T) / 2

@@ -23,7 +23,7 @@ def best_partition(chances: Floats, n_groups: int | None = None) -> Indices:
     count = len(chances)
     companions = np.pad(chances, [(0, 0), (0, STRANGERS)])
     np.fill_diagonal(companions, 1)
-    kinship = np.corrcoef(companions)[np.triu_indices(count, 1)]
+    kinship = np.asarray(np.corrcoef(companions))[np.triu_indices(count, 1)]
     tree = linkage(1 - kinship, method="average")
     # Heights can tie; the numbers of the merges cannot.
     tree[:, 2] = np.arange(1, count)

@@ -1,5 +1,7 @@
 """How alike labels are, from their spelling alone. No model is loaded."""
 
+import functools
+import math
 import re
 from collections.abc import Sequence
 
@@ -25,11 +27,19 @@ def label_similarity(labels: Sequence[str]) -> Floats:
         (np.ones(len(columns)), columns, np.r_[0, sizes.cumsum()]),
         shape=(len(labels), len(vocabulary)),
     )
-    shared: Floats = (counts @ counts.T).toarray()
-    return shared / np.sqrt(np.outer(sizes, sizes).clip(min=1))
+    cosines: Floats = (counts @ counts.T).toarray()
+    cosines /= np.sqrt(np.outer(sizes, sizes).clip(min=1))
+    return cosines
 
 
-def _trigrams(label: str) -> set[str]:
+def likeness(first: str, second: str) -> float:
+    """One entry of `label_similarity`, without the cost of a matrix."""
+    a, b = _trigrams(first), _trigrams(second)
+    return len(a & b) / math.sqrt(len(a) * len(b) or 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _trigrams(label: str) -> frozenset[str]:
     # Punctuation counts only in a label that has nothing else, such as "$".
     words = re.findall(r"\w+", label.casefold()) or label.split()
-    return {f" {word} "[start : start + 3] for word in words for start in range(len(word))}
+    return frozenset(f" {word} "[k : k + 3] for word in words for k in range(len(word)))

@@ -72,7 +72,7 @@ def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Ma
         return f"combine {' + '.join(sources)}"
     if not sources:
         return f"at {home}"
-    return f"read {home}" if sources[0] == home else f"carry {sources[0]}"
+    return f"read {home}" if sources[0] == home else f"carry {sources[0]} to {home}"
 
 
 def _home_token(graph: AttributionGraph, group: Indices) -> str:

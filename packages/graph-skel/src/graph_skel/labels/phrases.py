@@ -1,12 +1,11 @@
 """The short phrase that best stands for a set of labels, in the labels' own words."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from graph_skel.labels.lexical import label_similarity
+from graph_skel.labels.lexical import likeness
 from graph_skel.labels.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
@@ -14,8 +13,8 @@ MAX_LENGTH = 36
 _COMFORTABLE_LENGTH = 20
 # The trigram cosine from which two labels visibly have a word in common.
 _RELATED = 0.3
-# With fewer labelled members than this, their labels do not speak for the group.
-_MIN_LABELLED = 0.2
+# The share of all members, labelled or not, whose labels it takes to speak for the group.
+_MIN_SUPPORT = 0.2
 # A label may be a paragraph, and its runs of words grow as the square of its length.
 _MAX_WORDS = 12
 
@@ -27,47 +26,46 @@ _NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b
 def common_phrase(labels: Sequence[str]) -> str | None:
     """The label, or part of one, that fits ``labels`` best; two, if one leaves too many out.
 
-    None if nothing fits half of them, or hardly any is filled in. The first label wins a tie.
+    None unless it fits half of those that are filled in, and a fifth of all. The first wins a tie.
 
     >>> common_phrase(["Texas cities", "", "Texas-related", "places in Texas"])
     'Texas'
     """
     texts = [text for label in labels if (text := plain_text(label))]
-    if not texts or len(texts) < _MIN_LABELLED * len(labels):
+    if not texts:
         return None
+    needed = max(len(texts) / 2, len(labels) * _MIN_SUPPORT)
     first, rest = _best_phrase(texts)
-    covered = len(texts) - len(rest)
-    if not rest or covered >= max(len(rest), 2):
-        return first
-    second, unfitted = _best_phrase(rest)
-    if len(both := f"{first}; {second}") <= MAX_LENGTH and len(unfitted) <= len(texts) / 2:
-        return both
-    return first if covered >= len(rest) else None
+    support = len(texts) - len(rest)
+    if rest and support < max(needed, 2):
+        second, unfitted = _best_phrase(rest)
+        if len(both := f"{first}; {second}") <= MAX_LENGTH and len(texts) - len(unfitted) >= needed:
+            return both
+    return first if support >= needed else None
 
 
 def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:
     """The phrase, and the texts that it does not fit."""
-    phrases = list(dict.fromkeys([*(p for t in texts for p in _clauses(t)), *_shared_runs(texts)]))
-    similarity = label_similarity(phrases + texts)[: len(phrases), len(phrases) :]
-    excess = np.array([len(phrase) / _COMFORTABLE_LENGTH for phrase in phrases]).clip(min=1)
-    best = phrases[np.argmax((similarity.mean(axis=1) / np.sqrt(excess)).round(9))]
-    # "say A" has a word in common with "say B", but not the one that matters.
-    subjects = [re.sub(rf"(?i)^(?:{_VERB}|on) ", "", text) for text in [best, *texts]]
-    rest = [
-        text
-        for text, cosine in zip(texts, label_similarity(subjects)[0, 1:], strict=True)
-        if not _fits(best, text, cosine)
-    ]
+
+    def merit(phrase: str) -> float:
+        excess = max(len(phrase) / _COMFORTABLE_LENGTH, 1)
+        return math.fsum(likeness(phrase, text) for text in texts) / math.sqrt(excess)
+
+    clauses = [clause for text in dict.fromkeys(texts) for clause in _clauses(text)]
+    best = max(clauses + (_shared_runs(texts) if len(texts) > 1 else []), key=merit)
     name = re.sub(rf"(?i)(?: (?:{_FILLER}))+…$", "…", shorten(best, MAX_LENGTH))
+    rest = [text for text in texts if not _fits(best, text)]
     return name if re.search(r"\w|“", name) else quoted(name), rest
 
 
-def _fits(phrase: str, text: str, cosine: float) -> bool:
+def _fits(phrase: str, text: str) -> bool:
     if phrase in _clauses(text):
         return True
     if bool(_NEGATION.search(phrase)) != bool(_NEGATION.search(text)):
         return False
-    return cosine >= _RELATED or f" {phrase.casefold()} " in f" {text.casefold()} "
+    # "say A" has a word in common with "say B", but not the one that matters.
+    subjects = (re.sub(rf"(?i)^(?:{_VERB}|on) ", "", words) for words in (phrase, text))
+    return likeness(*subjects) >= _RELATED or f" {phrase.casefold()} " in f" {text.casefold()} "
 
 
 def _clauses(text: str) -> Iterator[str]:

@@ -1,0 +1,122 @@
+import re
+
+import numpy as np
+import pytest
+from graph_skel.labels.names import name_groups
+from graph_skel.labels.phrases import MAX_LENGTH, common_phrase
+from graph_skel.labels.roles import describe_roles
+from graph_skel.pipelines import CircuitPipeline
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+@pytest.fixture(scope="module")
+def graph(make_graph):
+    nodes = {
+        "E0": {"ctx_idx": 0},
+        "E1": {"ctx_idx": 1},
+        "E2": {"ctx_idx": 2},
+        "Fcapital": {"ctx_idx": 1},
+        "Fdallas": {"ctx_idx": 2},
+        "Fcarry": {"ctx_idx": 3, "layer": "6"},
+        "Fboth": {"ctx_idx": 3, "layer": "8"},
+        "Fsay": {"ctx_idx": 3, "layer": "15"},
+        "Fagainst": {"ctx_idx": 3, "layer": "16"},
+        "L0": {"ctx_idx": 3, "clerp": 'Output " Austin" (p=0.900)'},
+    }
+    chain = ["E2", "Fdallas", "Fcarry", "Fboth", "Fsay", "L0"]
+    links = [(chain[k], chain[k + 1], 1) for k in range(5)]
+    links += [("E1", "Fcapital", 1), ("Fcapital", "Fboth", 1), ("E0", "Fcarry", 5)]
+    links += [("E1", "Fboth", -4), ("Fcarry", "Fboth", 4), ("E2", "Fagainst", 1)]
+    links += [("Fagainst", "L0", -1)]
+    metadata = {"prompt_tokens": ["<bos>", " capital", " Dallas", " is"]}
+    return make_graph(links, nodes, metadata=metadata)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["Texas cities", "Texas law", "Austin/Texas", "(say) Texas"], "Texas"),
+        (["say a capital", "say a capital city", ""], "say a capital"),
+        (["say 8", "say 9"], "say 8; say 9"),
+        (['say "Paris"', 'suppress "Paris"'], "say “Paris”; suppress “Paris”"),
+        (["big, not small", "large, not small"], "big, not small"),
+        (["4 / 5 -> 8", "4 / 5 -> 8"], "4 / 5 → 8"),
+        (["add 7 (width 10)", "sum ~9200 (width 10)"], "add 7 (width 10)"),
+        ([":", ":", "colon"], "“:”"),
+        (["小", "小"], "小"),
+        (["cats", "law", "verbs", "Ohio", "snow"], None),
+        (["division", *[""] * 9], None),
+        (["", ""], None),
+    ],
+)
+def test_the_phrase_is_what_the_labels_share(labels, expected):
+    assert common_phrase(labels) == expected
+
+
+def test_a_long_label_is_cut_between_words():
+    phrase = common_phrase(["words and phrases related to the law of the sea " * 500])
+    assert phrase == "words and phrases…"
+
+
+def test_groups_without_labels_are_named_by_token_and_role(graph):
+    assert name_groups(graph, [[node] for node in range(len(graph))]) == [
+        "Emb: “‹bos›”",  # noqa: RUF001
+        "Emb: “capital”",
+        "Emb: “Dallas”",
+        "read “capital”",
+        "read “Dallas”",
+        "carry “Dallas” to “is”",
+        "combine “capital” + “Dallas”",
+        "say “Austin”",
+        "suppress “Austin”",
+        "Output “Austin” (p=0.900)",
+    ]
+
+
+def test_namesakes_are_told_apart_by_token_or_else_by_layer(graph):
+    labelled = graph.with_labels({3: "city", 4: "City", 5: "Texas", 6: "Texas", 7: "Texas"})
+    assert name_groups(labelled, [[3], [4], [5], [6, 7]]) == [
+        "city at “capital”",
+        "City at “Dallas”",
+        "Texas (L6)",
+        "Texas (L8\N{EN DASH}15)",
+    ]
+
+
+def test_a_given_name_is_kept_and_its_namesake_gives_way(graph):
+    names = name_groups(graph.with_labels({3: "Texas"}), [[3], [4]], [None, "Texas"])
+    assert names == ["Texas at “capital”", "Texas"]
+
+
+_TEXT = st.text("abA  <>&\"“”'#2/(),;-\n\0\u202eé小", max_size=40)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(_TEXT, min_size=6, max_size=6), st.lists(st.none() | _TEXT, min_size=5, max_size=5))
+def test_names_are_distinct_and_plain_whatever_the_labels(graph, labels, chosen):
+    labelled = graph.with_labels(dict(enumerate(labels, start=3)))
+    names = name_groups(labelled, [[0], [3, 4], [5], [6, 7, 8], [9]], chosen)
+    assert len(set(names)) == 5
+    assert all(name.strip() and name.isprintable() for name in names)
+    assert not re.search('[<>&"]', "".join(names))
+
+
+def test_roles_say_where_a_node_sits_and_what_it_reads_and_drives(graph):
+    lines = describe_roles(graph, np.arange(len(graph)))
+    assert lines[2] == "input “Dallas” (position 2)"
+    assert lines[5] == "layer 6, on “is” (position 3); reads “Dallas”; promotes “Austin”"
+    assert lines[8] == "layer 16, on “is” (position 3); reads “Dallas”; suppresses “Austin”"
+    assert lines[9] == "output “Austin”"
+
+
+def test_a_graph_without_tokens_is_named_by_position(make_graph):
+    graph = make_graph([("E0", "F0", 1), ("F0", "F1", 1), ("F1", "L0", 1)], metadata={})
+    assert name_groups(graph, [[0], [1]]) == ["Emb: token 0", "read token 0"]
+
+
+def test_names_on_real_graphs_are_short_and_need_no_numbering(shared_graphs):
+    for path in sorted(shared_graphs.glob("*/*.json")):
+        names = [group.label for group in CircuitPipeline().skeletonize(path).groups]
+        assert max(map(len, names)) <= MAX_LENGTH + 20, path.name
+        assert not [name for name in names if re.search(r" #\d+$", name)], path.name

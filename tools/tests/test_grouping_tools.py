@@ -1,0 +1,87 @@
+import importlib
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graph_skel.grouping.circuit import fitted_coefficients
+
+TOOLS = Path(__file__).resolve().parents[1]
+CURATED = TOOLS.parents[1] / "shared" / "data" / "graphs" / "curated"
+
+
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(TOOLS)
+    return importlib.import_module("compare_skeletons")
+
+
+@pytest.fixture
+def references(tool):
+    if not CURATED.is_dir():
+        pytest.skip("the reference graphs are not here")
+    return tool.read_references(CURATED)
+
+
+def write_reference(path, seed):
+    """Three pinned supernodes, one on each token."""
+    rng = np.random.default_rng(seed)
+
+    def node(name, kind, layer, position, **fields):
+        return dict(node_id=name, feature_type=kind, layer=layer, ctx_idx=position, **fields)
+
+    nodes, links, groups = [node("out", "logit", "9", 2, token_prob=0.9)], [], []
+    for position in range(3):
+        members = [f"f{position}{k}" for k in range(4)]
+        groups.append([f"group {position}", *members])
+        nodes.append(node(f"e{position}", "embedding", "E", position))
+        for name in members:
+            nodes.append(node(name, "cross layer transcoder", str(rng.integers(8)), position))
+            for source, target in (f"e{position}", name), (name, "out"):
+                links.append({"source": source, "target": target, "weight": rng.random()})
+    pins = {"pinnedIds": [name for _, *names in groups for name in names], "supernodes": groups}
+    path.write_text(json.dumps({"nodes": nodes, "links": links, "qParams": pins}))
+
+
+def test_file_names_that_share_a_word_are_one_family(tool):
+    names = ["calc-1", "opposite_of_small", "order-of-operations", "Calc-2", "small-zh"]
+    assert tool.families(names).tolist() == [0, 1, 2, 0, 1]
+
+
+def test_a_family_is_scored_without_its_own_answers(tool, tmp_path):
+    for seed, name in enumerate(["first", "second"]):
+        write_reference(tmp_path / f"{name}.json", seed)
+    first, second = tool.read_references(tmp_path)
+    assert tool.held_out_agreement([first, second]) == [1, 1]
+    # Taught only by a graph whose groups cut across the tokens, it must get the first one wrong.
+    crosswise = replace(second, truth=np.arange(12) % 4)
+    assert tool.held_out_agreement([first, crosswise])[0] < 0.5
+
+
+@pytest.mark.slow
+def test_the_tables_hold_every_method_beside_the_published_figures(
+    tool, tmp_path, monkeypatch, capsys
+):
+    for seed, name in enumerate(["first", "second"]):
+        write_reference(tmp_path / f"{name}.json", seed)
+    published = tmp_path / "published.tsv"
+    published.write_text("graph\tari\tsize\tflow\nsecond\t0.3\t12\t0.5\nfirst\t0.1\t12\t0.5\n")
+    monkeypatch.setattr(tool, "embedding_similarity", lambda labels: np.eye(len(labels)))
+    monkeypatch.setattr(sys, "argv", ["tool", str(tmp_path), "--published", str(published)])
+    tool.main()
+    tables = capsys.readouterr().out
+    assert "| One group for each token position | 1.000 ± 0.000 | 1.000 | 0 |" in tables
+    assert "| `embedding` | 0.000 ± 0.000 | 0.000 | 2 |" in tables
+    assert "| Published pipeline | 0.200 ± 0.100 | 0.100 | 0 |" in tables
+    assert "| `flow` | 1.000 ± 0.000 | 1.000 | 0 |" in tables
+
+
+def test_the_shipped_coefficients_are_the_fitted_ones(tool, references):
+    assert tool.fit(references) == pytest.approx(fitted_coefficients(), abs=0.002)
+
+
+def test_held_out_agreement_with_researchers_is_at_least_a_half(tool, references):
+    assert np.mean(tool.held_out_agreement(references)) >= 0.5
+    assert np.mean(tool.held_out_agreement(references, labelled=False)) >= 0.5
