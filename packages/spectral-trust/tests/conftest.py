@@ -1,8 +1,11 @@
 """Tiny random-weight models, and a tokenizer that needs no download."""
 
 import functools
+import os
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -149,10 +152,82 @@ def shared_data():
 @pytest.fixture
 def gsp_cli(monkeypatch):
     """``gsp_cli("analyze", ...)`` runs a command in this process: .exit_code, .stdout, .stderr."""
-    import os
-
     from spectral_trust.cli import app
     from typer.testing import CliRunner
 
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The metrics straight from their definitions, in float64 NumPy and LAPACK."""
+
+    def laplacian(weights, config):
+        weights = (weights + weights.T) / 2
+        if config.remove_self_loops:
+            np.fill_diagonal(weights, 0)
+        degrees = weights.sum(1)
+        if config.normalization == "none":
+            return np.diag(degrees) - weights, degrees
+        return np.eye(len(weights)) - weights / np.sqrt(np.outer(degrees, degrees)), degrees
+
+    def prepared(attention, config, nodes):
+        heads = attention.double().numpy()
+        heads = heads if nodes is None else heads[:, nodes][:, :, nodes]
+        axis = {"symmetric": None, "row_norm": 2, "col_norm": 1}[config.symmetrization]
+        return heads if axis is None else heads / (heads.sum(axis, keepdims=True) + 1e-8)
+
+    def entropy(weights):
+        shares = weights[weights > 0] / weights.sum()
+        return -(shares * np.log(shares)).sum()
+
+    def of_spectrum(values):
+        size = len(values)
+        return entropy(values) / np.log(size), values[size // 2 :].sum() / values.sum()
+
+    def heads(attention, config, nodes=None):
+        matrices = [laplacian(head, config)[0] for head in prepared(attention, config, nodes)]
+        spectra = np.linalg.eigvalsh(matrices).clip(0)
+        return np.array([[v[1], v[1] / v[-1], *of_spectrum(v), v[-1]] for v in spectra])
+
+    def layer(attention, hidden, config, nodes=None):
+        stack = prepared(attention, config, nodes)
+        shares = stack.sum((1, 2)) if config.head_aggregation == "attention_weighted" else None
+        matrix, degrees = laplacian(np.average(stack, 0, shares), config)
+        signal = hidden.double().numpy()[slice(None) if nodes is None else nodes]
+        if config.normalization == "rw":
+            signal = np.sqrt(degrees)[:, None] * signal
+        values, vectors = np.linalg.eigh(matrix)
+        masses, energy = ((vectors.T @ signal) ** 2).sum(1), (signal * (matrix @ signal)).sum()
+        cutoff = int((1 - config.hfer_cutoff_ratio) * len(values))
+        return {
+            "eigenvalues": values,
+            "fiedler_value": values[1],
+            "spectral_radius": values[-1],
+            "eig_energy": values.mean(),
+            "eig_spectral_entropy": of_spectrum(values.clip(0))[0],
+            "eig_hfer": of_spectrum(values)[1],
+            "energy": energy,
+            "smoothness_index": energy / (signal**2).sum(),
+            "spectral_entropy": entropy(masses),
+            "hfer": masses[cutoff:].sum() / masses.sum(),
+        }
+
+    def run(model, ids):
+        """Eager attention and block outputs by layer, from hooks of this test's own."""
+        outputs, attention = [], model.config._attn_implementation
+        blocks = getattr(model.base_model, "layers", None) or model.base_model.h
+        hooks = [
+            block.register_forward_hook(lambda _, __, out: outputs.append(out[0].squeeze(0)))
+            for block in blocks
+        ]
+        model.set_attn_implementation("eager")
+        with torch.no_grad():
+            found = model.base_model(torch.tensor([ids]), output_attentions=True).attentions
+        model.set_attn_implementation(attention)
+        for hook in hooks:
+            hook.remove()
+        return [weights[0] for weights in found if weights is not None], outputs
+
+    return SimpleNamespace(heads=heads, layer=layer, run=run)

@@ -15,6 +15,7 @@ from spectral_trust.capture import (
     encode_text,
     generate,
 )
+from spectral_trust.capture.encoding import token_texts
 from spectral_trust.capture.instrumenter import LLMInstrumenter
 from spectral_trust.errors import InputError
 from spectral_trust.graphs import select_nodes
@@ -69,14 +70,15 @@ def _with_nodes(instrumenter: LLMInstrumenter, example: Example, request: Reques
 
 def analyze(instrumenter: LLMInstrumenter, request: Request, *, sample: bool) -> Result:
     """One request's result; with ``sample``, or without a response, also sampled runs."""
-    if request.prompt is not None and request.response is None:
-        runs = _sampled_runs(instrumenter, request)
-        return runs[0] | {"runs": runs, "run_summary": summarize_runs(runs)}
-    (result,) = analyze_examples(instrumenter, [encode(instrumenter, request)])
-    result |= {"text": request.text} if isinstance(request.text, str) else {}
-    result |= {"response": request.response} if request.response is not None else {}
-    if sample:
-        runs = _sampled_runs(instrumenter, request)
+    unanswered = request.prompt is not None and request.response is None
+    given = None if unanswered else encode(instrumenter, request)
+    runs = _sampled_runs(instrumenter, request) if sample or unanswered else []
+    result = dict(runs[0]) if given is None else analyze_examples(instrumenter, [given])[0]
+    if isinstance(request.text, str):
+        result["text"] = request.text
+    if request.response is not None:
+        result["response"] = request.response
+    if runs:
         result |= {"runs": runs, "run_summary": summarize_runs(runs)}
     return result
 
@@ -94,10 +96,12 @@ def analyze_examples(instrumenter: LLMInstrumenter, examples: Sequence[Example])
     results = []
     for example, measurement in zip(examples, measured, strict=True):
         ids = list(example.ids)
+        # A model may have more embeddings than its tokenizer has names.
+        tokens = [token or "" for token in instrumenter.tokenizer.convert_ids_to_tokens(ids)]
         result: Result = {
             "text": instrumenter.tokenizer.decode(ids),
-            "tokens": instrumenter.tokenizer.convert_ids_to_tokens(ids),
-            "token_texts": instrumenter.tokenizer.batch_decode([[token] for token in ids]),
+            "tokens": tokens,
+            "token_texts": token_texts(instrumenter.tokenizer, tokens),
             "nodes": list(example.rows),
             "ablated_heads": [list(head) for head in sorted(instrumenter.ablations)],
             "layer_diagnostics": measurement.layers,

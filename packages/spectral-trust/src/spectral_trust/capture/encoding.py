@@ -26,6 +26,8 @@ _TOOLS_MESSAGE = (
 _TEMPLATE_DATE = datetime(2025, 1, 1)
 # A Unicode noncharacter, put inside control tokens that users typed so that they stay text.
 _GUARD = "\ufdd0"
+# Byte tokens after which a replacement character is taken to be in the text itself.
+_LONGEST_SPLIT = 8
 
 
 def encode_text(tokenizer: Tokenizer, text: str) -> Example:
@@ -77,6 +79,21 @@ def encode_exchange(
     answer = _literal(tokenizer, response) if isinstance(response, str) else map(int, response)
     ids = [*before, *answer]
     return Example(ids, range(len(before), len(ids)))
+
+
+def token_texts(tokenizer: Tokenizer, tokens: Sequence[str]) -> list[str]:
+    """What each token adds to the text; a letter of several byte tokens goes to the last."""
+    texts, context, done = [], 0, 0
+    for end in range(1, len(tokens) + 1):
+        # Decoded after the token before it, or SentencePiece would drop its leading space.
+        text = tokenizer.convert_tokens_to_string(tokens[context:end])
+        if text.endswith("\ufffd") and end - done < _LONGEST_SPLIT and end < len(tokens):
+            texts.append("")
+            continue
+        before = tokenizer.convert_tokens_to_string(tokens[context:done]) if done else ""
+        texts.append(text[len(before) :])
+        context, done = done, end
+    return texts
 
 
 def _encode_joined(tokenizer: Tokenizer, prompt: str, response: str) -> Example:

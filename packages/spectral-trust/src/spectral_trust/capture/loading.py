@@ -42,8 +42,13 @@ def load_model(config: GSPConfig) -> tuple[Model, Tokenizer]:
 
     options = {"dtype": dtype, "device_map": config.device_map, **_hub_options(config)}
     with _explained(config):
-        model = AutoModelForCausalLM.from_pretrained(
-            _source(config), **options | config.model_kwargs
+        model, report = AutoModelForCausalLM.from_pretrained(
+            _source(config), **options | config.model_kwargs, output_loading_info=True
+        )
+    if missing := report["missing_keys"]:  # transformers would carry on with random ones
+        raise ModelError(
+            f"{_source(config)} is not a whole causal model: "
+            f"it lacks {len(missing)} weights, such as {min(missing)}"
         )
     if getattr(model, "hf_device_map", None) is None and config.device_map is None:
         model.to(device)

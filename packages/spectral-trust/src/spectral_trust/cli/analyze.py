@@ -58,6 +58,9 @@ def analyze(
     calc_velocity: Annotated[
         bool, typer.Option("--calc-velocity", help="Add each metric's change between layers.")
     ] = False,
+    per_head: Annotated[
+        bool, typer.Option(help="Per-head metrics, which are most of the work on a long text.")
+    ] = True,
     runs: Annotated[int, typer.Option(help="Sample and analyse this many continuations.")] = 1,
     temperature: Annotated[
         float | None, typer.Option(help="Sample at this temperature; 0 is greedy.  [default: 1]")
@@ -88,7 +91,7 @@ def analyze(
         subgraph_indices=flags.parse_indices(subgraph_indices),
         directed=directed,
         calc_velocity=calc_velocity,
-        per_head=True,
+        per_head=per_head,
         runs=runs,
         temperature=GSPConfig.temperature if temperature is None else temperature,
         max_new_tokens=max_new_tokens,

@@ -31,7 +31,7 @@ def print_analysis(result: Result) -> None:
     _print_families({"layer": list(map(str, layer_numbers(result)))}, columns)
     if velocities := result["velocity_metrics"].get("by_metric"):
         _print_table(
-            "Spectral velocity" + " of the text in analysis.json" * (len(runs) > 1),
+            "Spectral velocity" + " (of one text, not of the mean)" * (len(runs) > 1),
             {
                 "metric": list(velocities),
                 "family": [x["family"] for x in velocities.values()],

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from spectral_core import laplacian, second_eigenvalue
+from spectral_core import NonFiniteError, laplacian, second_eigenvalue
 from torch import Tensor
 
 from spectral_trust.errors import NonFiniteAttentionError
@@ -46,7 +46,11 @@ class DirectedTopologist:
 
     def get_fiedler_value(self, L_sym: Tensor, exact_threshold: int = 512, seed: int = 0) -> float:
         """The second eigenvalue of a symmetric Laplacian; by Lanczos past ``exact_threshold``."""
-        return float(second_eigenvalue(self._placed(L_sym), exact_up_to=exact_threshold, seed=seed))
+        matrix = self._placed(L_sym)
+        try:
+            return float(second_eigenvalue(matrix, exact_up_to=exact_threshold, seed=seed))
+        except NonFiniteError as error:
+            raise NonFiniteAttentionError("the Laplacian holds NaN or infinity") from error
 
     def _placed(self, matrix: Tensor) -> Tensor:
         return torch.as_tensor(matrix, device=None if self.device == "auto" else self.device)

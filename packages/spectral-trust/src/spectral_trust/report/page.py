@@ -60,15 +60,13 @@ def _described(label: str, result: Result) -> dict[str, Any]:
     settings += [name for name in ("remove_self_loops", "directed") if config[name]]
     if result["ablated_heads"]:
         settings.append("ablated " + ", ".join(f"{a}:{b}" for a, b in result["ablated_heads"]))
-    texts = result["token_texts"]
-    if any("\ufffd" in text for text in texts):  # a letter split over several byte tokens
-        pairs = zip(texts, result["tokens"], strict=True)
-        texts = [raw if "\ufffd" in text else text for text, raw in pairs]
     return {
         "label": label,
         "model": config["model_name"],
         "settings": settings,
-        "tokens": [(text, position in nodes) for position, text in enumerate(texts)],
+        "tokens": [
+            (text, position in nodes) for position, text in enumerate(result["token_texts"])
+        ],
         "nodes": len(nodes),
         "responses": [run["response"] for run in result.get("runs", ()) if "response" in run],
         "metrics": [metric for metric in SCALAR_LAYER_METRICS if metric.name in values],

@@ -55,6 +55,14 @@ def paper() -> AbstractContextManager[None]:
     return mpl.rc_context(_SETTINGS)
 
 
+def heading(figure: Figure, family: str, meaning: str, top: float) -> None:
+    """Name a family above its panels, whose part of the figure starts ``top`` inches up."""
+    name, inches = f"{family.capitalize()} family", figure.dpi_scale_trans
+    colour, level = FAMILY_COLOURS[family], top - 0.16
+    figure.text(0.06, level, name, weight="bold", size=8, color=colour, transform=inches)
+    figure.text(0.14 + 0.067 * len(name), level, meaning, color=MUTED, transform=inches)
+
+
 def image(figure: Figure, kind: str) -> bytes:
     """A figure as ``png``, ``svg`` or ``pdf``."""
     buffer = io.BytesIO()

@@ -14,11 +14,19 @@ from spectral_trust.analysis.results import Result, layer_numbers, summarize_run
 from spectral_trust.errors import InputError
 from spectral_trust.metrics.definitions import Metric, choose_layer_metrics
 from spectral_trust.metrics.formulas import Array
-from spectral_trust.report.style import COLOURS, FAMILY_COLOURS, INK, MUTED, PAGE_WIDTH, paper
+from spectral_trust.report.style import (
+    COLOURS,
+    FAMILY_COLOURS,
+    INK,
+    MUTED,
+    PAGE_WIDTH,
+    heading,
+    paper,
+)
 
 _HEADINGS = {
-    "attention": ("Attention family", "layer metrics of the attention graph alone"),
-    "hybrid": ("Hybrid family", "layer metrics of the residual stream on that graph"),
+    "attention": "layer metrics of the attention graph alone",
+    "hybrid": "layer metrics of the residual stream on the attention graph",
 }
 _MARKERS = {"attention": "o", "hybrid": "s"}
 _SERIES_COLOURS = (INK, COLOURS[2], COLOURS[3], COLOURS[4])  # none of them a family's
@@ -62,12 +70,12 @@ def plot_layers(series: Sequence[Series], metrics: list[str] | None = None) -> F
     rows = {family: members for family, members in rows.items() if members}
     labelled = any(line.label for line in series)
     height = _ROW * len(rows) + (_LEGEND_LINE * len(series) + 0.1) * labelled
-    width = PAGE_WIDTH if labelled else min(PAGE_WIDTH, max(3.6, _WIDEST * len(chosen)))
+    width = PAGE_WIDTH if labelled else min(PAGE_WIDTH, max(4.4, _WIDEST * len(chosen)))
     with paper():
         figure = Figure((width, height))
         for row, (family, members) in enumerate(rows.items()):
             bottom = height - _ROW * (row + 1)
-            _heading(figure, family, bottom + _ROW - 0.16)
+            heading(figure, family, _HEADINGS[family], bottom + _ROW)
             step = min((width - 0.08) / len(members), _WIDEST)
             for column, metric in enumerate(members):
                 box = (column * step + _BESIDE, bottom + _BELOW, step - _BESIDE, _PANEL)
@@ -78,15 +86,6 @@ def plot_layers(series: Sequence[Series], metrics: list[str] | None = None) -> F
             labels = [_printable(line.label) for line in series]
             figure.legend(handles, labels, loc="lower left", handlelength=2.6)
     return figure
-
-
-def _heading(figure: Figure, family: str, level: float) -> None:
-    name, meaning = _HEADINGS[family]
-    inches = figure.dpi_scale_trans
-    title = figure.text(
-        0.06, level, name, weight="bold", size=8, color=FAMILY_COLOURS[family], transform=inches
-    )
-    figure.text(0.06 + 0.078 * len(title.get_text()), level, meaning, color=MUTED, transform=inches)
 
 
 def _line_style(index: int, count: int, family: str | None = None) -> dict[str, str]:
@@ -110,7 +109,9 @@ def _panel(axes: Axes, metric: Metric, series: Sequence[Series]) -> None:
             )
     axes.set_title(metric.title, loc="left", y=1)
     axes.set_xlabel("Layer")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(
+        ticker.MaxNLocator(5, steps=[1, 2, 4, 5, 10], integer=True, min_n_ticks=1)
+    )
     axes.grid(axis="y")
     if logarithmic:
         axes.set_yscale("log")
@@ -118,7 +119,7 @@ def _panel(axes: Axes, metric: Metric, series: Sequence[Series]) -> None:
         axes.yaxis.set_minor_locator(ticker.NullLocator())
         axes.yaxis.set_major_formatter(_power_of_ten)
     else:
-        axes.yaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         if everything.max() >= 1e4:
             axes.yaxis.set_major_formatter(ticker.EngFormatter(sep="", useMathText=False))
 
