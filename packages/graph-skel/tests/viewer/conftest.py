@@ -15,22 +15,28 @@ QUIET = [
 
 # For one module at a time: while Playwright runs, it holds the thread's event loop.
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """A page of Chromium, and the list of its script errors, complaints and requests."""
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
+        page, faults = browser.new_page(viewport={"width": 1200, "height": 800}), []
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+        yield page, faults
+        browser.close()
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(tab, tmp_path):
     """``show(html)`` opens a page from a file. A script error or a request fails the test."""
-    page = browser.new_page(viewport={"width": 1400, "height": 900})
-    faults, numbers = [], itertools.count()
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda r: r.url.startswith(tmp_path.as_uri()) or faults.append(r.url))
+    page, faults = tab
+    faults.clear()
+    numbers = itertools.count()
 
     def show(text, suffix=".html"):
         path = tmp_path / f"page{next(numbers)}{suffix}"
@@ -39,7 +45,6 @@ def show(browser, tmp_path):
         return page
 
     yield show
-    page.close()
     assert faults == []
 
 

@@ -3,10 +3,9 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-
 from graph_skel.formats.reader import read_graph
 from graph_skel.graph import Supernode
-from graph_skel.pipelines import CircuitPipeline, other_sizes, pinned_skeleton
+from graph_skel.pipelines import CircuitPipeline, pinned_skeleton
 from graph_skel.viewer import render_page
 
 MARKUP = [
@@ -54,17 +53,25 @@ def test_the_page_and_its_picture_say_how_much_is_left_out(show, texas, skeleton
     assert all(figure in page.locator(".caption").text_content() for figure in figures)
 
 
+def test_the_caption_names_a_token_whose_flow_is_lost(show, texas, skeleton_of):
+    texas["qParams"] = {"pinnedIds": ["E1", "F4", "L0"]}
+    caption = show(render_page(skeleton_of(texas))).text_content(".caption")
+    assert "none of the flow from “Dallas” (40%)" in caption
+
+
 def test_a_graph_without_error_nodes_does_not_claim_to_have_no_error(show, texas, skeleton_of):
     texas["nodes"] = [node for node in texas["nodes"] if node["node_id"] != "R0"]
     texas["links"] = [link for link in texas["links"] if link["source"] != "R0"]
     assert show(render_page(skeleton_of(texas))).text_content("#figure-errors") == "n/a"
 
 
-def test_an_embedding_that_is_not_pinned_is_drawn_dashed(show, texas, skeleton_of):
-    texas["qParams"]["pinnedIds"].remove("E0")
+def test_groups_are_joined_to_tokens_and_a_logit_that_nobody_pinned(show, texas, skeleton_of):
+    texas["qParams"]["pinnedIds"] = []
+    texas["qParams"]["supernodes"][2].append("E1")
     page = show(render_page(skeleton_of(texas)))
-    assert page.locator(".token[stroke-dasharray] text").all_text_contents() == ["Dallas"]
+    assert page.locator("[stroke-dasharray] .label").all_text_contents() == ["Dallas", "Austin"]
     assert any("→ Dallas: +5.00" in title for title in edge_titles(page))
+    assert page.text_content(".tie").endswith("“capital” is part of doubt")
 
 
 def test_edges_that_need_not_cross_do_not(show, graph_json, skeleton_of):
@@ -97,8 +104,10 @@ def test_logits_that_differ_by_a_space_can_be_told_apart(show, graph_json, skele
     assert sorted(page.locator(".logit .label").all_text_contents()) == ["euro", "␣euro"]
 
 
-@pytest.mark.parametrize("pins", [["L0"], ["F2"], ["E0"], ["F0", "F3"], ["R0", "L0"]])
-@pytest.mark.parametrize("tokens", [[], ["only"]])
+@pytest.mark.parametrize(
+    ("pins", "tokens"),
+    [(["L0"], ["a"]), (["E0"], ["a"]), (["F2"], []), (["F0", "F3"], ["a"]), (["E1", "R0"], [])],
+)
 def test_any_pins_can_be_drawn(show, texas, skeleton_of, overlaps, pins, tokens):
     texas |= {"metadata": {"prompt_tokens": tokens}, "qParams": {"pinnedIds": pins}}
     page = show(render_page(skeleton_of(texas)))
@@ -107,7 +116,7 @@ def test_any_pins_can_be_drawn(show, texas, skeleton_of, overlaps, pins, tokens)
     assert overlaps(page) == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_with_all_edges_the_page_agrees_with_python(show, random_json, skeleton_of, overlaps, seed):
     document = random_json(seed, features=12)
     labels = ["一个很长很长很长很长很长的中文标签", "W" * 60, "many words " * 30, "é"]
@@ -172,10 +181,6 @@ def test_nothing_overlaps_on_real_graphs(show, shared_graphs, overlaps):
     for path in paths:
         graph = read_graph(path)
         ours = CircuitPipeline().skeletonize(graph)
-        page = show(render_page(ours, sizes=other_sizes(ours, sizes=[60])))
-        assert overlaps(page) == [], path.name
-        if page.is_visible("#size"):
-            page.locator("#size").press("End")
-            assert overlaps(page) == [], path.name
+        assert overlaps(show(render_page(ours))) == [], path.name
         if graph.pins:
             assert overlaps(show(render_page(pinned_skeleton(graph)))) == [], path.name

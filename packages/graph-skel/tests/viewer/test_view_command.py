@@ -1,7 +1,6 @@
 import json
 
 import pytest
-
 from graph_skel.errors import OptionError
 from graph_skel.viewer import render_page
 
@@ -44,6 +43,13 @@ def test_a_graph_without_pins_gets_one_line_and_no_page(cli, texas, source):
     assert result.stderr.count("\n") == 1
     assert "pins no nodes" in result.stderr
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_too_many_pins_to_lay_out_are_refused(skeleton_of, graph_json):
+    features = [f"F{i}" for i in range(301)]
+    document = graph_json([(name, "L0", 1) for name in features], qParams={"pinnedIds": features})
+    with pytest.raises(OptionError, match="301 nodes are pinned"):
+        render_page(skeleton_of(document))
 
 
 def test_effects_and_sizes_of_another_skeleton_are_refused(texas, skeleton_of, graph_json):

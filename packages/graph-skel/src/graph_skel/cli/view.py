@@ -17,7 +17,7 @@ def view(
     file: Annotated[Path, typer.Argument(help="A skeleton, or any graph with pins.")],
     output: Annotated[
         Path | None,
-        typer.Option(help="Where to write the page. Default: <name>_skeleton.html beside FILE."),
+        typer.Option(help="Where to write the page.  [default: <name>_skeleton.html beside FILE]"),
     ] = None,
 ) -> None:
     """Draw a graph's pins and supernodes as a page in which they can be edited."""
@@ -39,10 +39,11 @@ def write_page(
     output: Path | None = None,
 ) -> Path:
     """Write the page to ``output``, or beside ``source``, the graph's or the skeleton's JSON."""
+    from graph_skel.batch import SUFFIX
     from graph_skel.files import write_atomically
     from graph_skel.viewer import render_page
 
-    path = output or source.with_name(f"{source.stem.removesuffix('_skeleton')}_skeleton.html")
+    path = output or source.with_name(f"{source.stem.removesuffix(SUFFIX)}{SUFFIX}.html")
     if path.suffix.lower() not in {".html", ".htm"} or path.resolve() == source.resolve():
         raise OptionError(f"{path}: the page needs a name of its own that ends in .html")
     return write_atomically(path, render_page(skeleton, sizes=sizes, effects=effects))

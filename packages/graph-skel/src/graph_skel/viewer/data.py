@@ -20,8 +20,8 @@ from graph_skel.skeleton import Skeleton
 
 # A larger file stays out of its page, which then offers the qParams alone.
 MAX_EMBEDDED_BYTES = 32_000_000
-# Five times what Neuronpedia lets a user pin.
-MAX_DRAWN_NODES = 1_000
+# Half as many again as Neuronpedia lets a user pin. Far more, ungrouped, would stall the layout.
+MAX_DRAWN_NODES = 300
 
 _KINDS = {Kind.EMBEDDING: "embedding", Kind.LOGIT: "logit", Kind.ERROR: "error"}
 _SPACED = re.compile(r'[^"]*" ')
@@ -41,13 +41,14 @@ def page_data(
     by_size = {each.figures.features: each for each in [*sizes, skeleton]}
     skeletons = [by_size[size] for size in sorted(by_size)]
     pins = np.concatenate([each.nodes for each in skeletons])
-    shown = np.union1d(pins, np.flatnonzero(graph.is_embedding))
+    shown = np.union1d(pins, np.r_[np.flatnonzero(graph.is_embedding), graph.top_logit])
     return {
         "name": graph.name.removesuffix("_skeleton"),
         "tokens": graph.tokens,
         "graphSize": len(graph),
         "hasErrors": bool(graph.is_error.any()),
         "nodes": _nodes(skeleton, shown),
+        "topLogit": int(np.searchsorted(shown, graph.top_logit)),
         "links": _links(graph, shown),
         "sizes": [_size(each, shown) for each in skeletons],
         "start": skeletons.index(skeleton),
@@ -75,6 +76,7 @@ def _nodes(skeleton: Skeleton, shown: Indices) -> list[dict[str, Any]]:
             "name": name,
             "layer": int(graph.layers[node]),
             "position": int(graph.positions[node]),
+            "probability": float(graph.probabilities[node]),
             "inputs": total,
             "score": float(scores.total[node]),
             "importance": float(scores.parts["importance"][node]),
@@ -82,7 +84,6 @@ def _nodes(skeleton: Skeleton, shown: Indices) -> list[dict[str, Any]]:
         }
         if graph.is_logit[node]:
             record["output"] = _output(graph, node)
-            record["probability"] = float(graph.probabilities[node])
         records.append(record)
     return records
 
@@ -109,6 +110,10 @@ def _size(skeleton: Skeleton, shown: Indices) -> dict[str, Any]:
         "features": skeleton.figures.features,
         "flow": skeleton.figures.flow,
         "errorShare": skeleton.figures.error_share,
+        "lostTokens": [
+            (token_name(skeleton.graph, node), share)
+            for node, share in skeleton.figures.lost_tokens.items()
+        ],
     }
 
 

@@ -3,9 +3,14 @@
 const byId = (id) => document.getElementById(id);
 // More edges than this cannot be read, and would be slow to lay out.
 const MAX_EDGES = 400;
+const EDGE_KEY = "Arrows excite, bars inhibit; width shows the share of input.";
 
 // Each size keeps its own edits, so that a look at another one loses nothing.
-const sizes = DATA.sizes.map(({ groups, ...figures }) => ({ ...figures, history: [groups], saved: groups }));
+const sizes = DATA.sizes.map(({ groups, ...figures }) => ({
+  ...figures,
+  history: [groups],
+  saved: groups,
+}));
 const state = { size: sizes[DATA.start], chosen: [], extraEdges: 0 };
 const currentGroups = () => state.size.history.at(-1);
 let circuit;
@@ -29,7 +34,7 @@ const actions = {
 function figuresOf(groups) {
   const { features, flow, errorShare } = state.size;
   const nodes = sum(groups.map((group) => group.members.length));
-  const count = groups.filter((group) => nodesOf(group).some((node) => node.kind === "feature")).length;
+  const count = groups.filter((group) => holds(group, "feature")).length;
   return {
     size: `${counted(features, "feature")} in ${counted(count, "group")}`,
     nodes: `${counted(nodes, "node")} pinned, of ${DATA.graphSize.toLocaleString("en")}`,
@@ -41,22 +46,30 @@ function figuresOf(groups) {
 /** The figures go into the picture too, so that they stay with it when it is exported. */
 function captionOf({ groups, edges, drawn }) {
   const { size, flow, errors } = figuresOf(groups);
-  const unexplained = DATA.hasErrors ? `${errors} of influence from error nodes` : "no error nodes in the file";
+  const unexplained = DATA.hasErrors
+    ? `${errors} of influence from error nodes`
+    : "no error nodes in the file";
+  const hasUnpinned = drawn.some(({ source, target }) => source.isUnpinned || target.isUnpinned);
+  const lost = state.size.lostTokens.map(([token, share]) => `${token} (${percent(share)})`);
   return [
     `${size} · ${flow} of flow kept · ${unexplained}`,
-    `${drawn.length} of ${counted(edges.length, "edge")} drawn. Arrows excite, bars inhibit; width shows the share of input.`,
-    drawn.some((edge) => edge.source.isUnpinned) && "A dashed token feeds the diagram but is not pinned.",
-    groups.some(effectOf) && "Predicted and measured: the change in the top logit when the supernode is ablated.",
+    lost.length && `Almost none of the flow from ${lost.join(", ")} is kept.`,
+    `${drawn.length} of ${counted(edges.length, "edge")} drawn. ${EDGE_KEY}`,
+    hasUnpinned && "A dashed box is not pinned.",
+    tiesOf(groups).length && "A dotted line ties a token to the supernode that holds it.",
+    groups.some(effectOf) && "Predicted and measured: the change in the top logit on ablation.",
   ].filter(Boolean);
 }
 
-const diagram = () => drawDiagram(circuit.groups, circuit.drawn, captionOf(circuit));
+const diagram = () =>
+  drawDiagram(circuit.groups, [...circuit.drawn, ...tiesOf(circuit.groups)], captionOf(circuit));
 
 function showSelection() {
   const isChosen = (group) => state.chosen.includes(group);
   for (const element of byId("diagram").querySelectorAll("g")) {
     if (element.group) element.classList.toggle("chosen", isChosen(element.group));
-    if (element.groups) element.classList.toggle("aside", state.chosen.length > 0 && !element.groups.some(isChosen));
+    if (element.groups)
+      element.classList.toggle("aside", state.chosen.length > 0 && !element.groups.some(isChosen));
   }
   byId("panel").replaceChildren(...panelFor(state.chosen, circuit, actions));
 }
@@ -70,9 +83,11 @@ function redraw(chosen = []) {
   circuit = { groups, edges, first, drawn: inOrder.slice(0, count) };
 
   const svg = diagram();
-  for (const side of ["width", "height"]) svg.style.setProperty(`--${side}`, `${svg.getAttribute(side)}px`);
+  for (const side of ["width", "height"])
+    svg.style.setProperty(`--${side}`, `${svg.getAttribute(side)}px`);
   byId("diagram").replaceChildren(svg);
-  for (const [name, text] of Object.entries(figuresOf(groups))) byId(`figure-${name}`).textContent = text;
+  for (const [name, text] of Object.entries(figuresOf(groups)))
+    byId(`figure-${name}`).textContent = text;
   Object.assign(byId("edges"), { min: least, max: most, value: count, disabled: least === most });
   byId("edge-count").textContent = count;
   byId("size-count").textContent = state.size.features;
@@ -101,6 +116,7 @@ byId("download").onclick = () => saveSkeleton((state.size.saved = currentGroups(
 byId("export").onclick = () => saveDiagram(diagram());
 addEventListener("keydown", (event) => event.key === "Escape" && actions.select(null, event));
 addEventListener("beforeunload", (event) => {
-  if (sizes.some(({ history, saved }) => history.length > 1 && history.at(-1) !== saved)) event.preventDefault();
+  if (sizes.some(({ history, saved }) => history.length > 1 && history.at(-1) !== saved))
+    event.preventDefault();
 });
 redraw();

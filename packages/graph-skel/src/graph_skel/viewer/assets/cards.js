@@ -28,8 +28,10 @@ function linesOf(group) {
   const nodes = nodesOf(group);
   const label = (isEndpoint(group) && nodes[0].output) || group.label;
   const lines = wrap(label, LABEL_SIZE, LABEL_WIDTH, LABEL_LINES).map(labelLine);
-  if (holdsOnly(group, "logit")) return [...lines, noteLine(`p = ${sum(nodes.map((node) => node.probability)).toFixed(2)}`)];
-  if (nodes.length > 1) lines.push(noteLine(counted(nodes.length, holdsOnly(group, "feature") ? "feature" : "node")));
+  if (holdsOnly(group, "logit"))
+    return [...lines, noteLine(`p = ${sum(nodes.map((node) => node.probability)).toFixed(2)}`)];
+  if (nodes.length > 1)
+    lines.push(noteLine(counted(nodes.length, holdsOnly(group, "feature") ? "feature" : "node")));
   const effect = effectOf(group);
   if (effect) {
     lines.push(noteLine(`predicted ${signed(effect.predicted)}`, "effect"));
@@ -58,13 +60,25 @@ function cardFor(group) {
 function tokenBox(token, position, group) {
   const lines = [labelLine(shorten(tokenText(token), LABEL_SIZE, LABEL_WIDTH))];
   const width = Math.ceil(widest(lines)) + (group ? 16 : 1);
-  return { kind: group ? "token" : "context", group, lines, sheets: 1, width, height: TOKEN_HEIGHT, position };
+  return {
+    kind: group ? "token" : "context",
+    group,
+    lines,
+    sheets: 1,
+    width,
+    height: TOKEN_HEIGHT,
+    position,
+  };
 }
 
 /** The prompt's boxes, with an ellipsis for each stretch that there is no room for. */
 function fitPrompt(boxes) {
-  const anchors = boxes.filter((box, i) => box.group || i === boxes.length - 1).map((box) => box.position);
-  const distances = boxes.map((box) => Math.min(...anchors.map((anchor) => Math.abs(anchor - box.position))));
+  const anchors = boxes
+    .filter((box, i) => box.group || i === boxes.length - 1)
+    .map((box) => box.position);
+  const distances = boxes.map((box) =>
+    Math.min(...anchors.map((anchor) => Math.abs(anchor - box.position))),
+  );
   const within = (reach) =>
     boxes.flatMap((box, i) => {
       const hidden = (j) => distances[j] > reach;
@@ -80,14 +94,26 @@ function fitPrompt(boxes) {
 /** A card for each group, and the prompt's row, in which a lone embedding is its token. */
 function boxesFor(groups, edges) {
   const tokens = DATA.tokens.map((token, position) => tokenBox(token, position));
-  const cards = [...new Set([...groups, ...edges.map((edge) => edge.source)])].map((group) => {
+  const cards = [
+    ...new Set([...groups, ...edges.flatMap(({ source, target }) => [source, target])]),
+  ].map((group) => {
     const { position } = nodesOf(group)[0];
-    const isToken = group.members.length === 1 && holdsOnly(group, "embedding") && tokens[position]?.kind === "context";
-    return isToken ? (tokens[position] = tokenBox(DATA.tokens[position], position, group)) : cardFor(group);
+    const isToken =
+      group.members.length === 1 &&
+      holdsOnly(group, "embedding") &&
+      tokens[position]?.kind === "context";
+    return isToken
+      ? (tokens[position] = tokenBox(DATA.tokens[position], position, group))
+      : cardFor(group);
   });
   for (const card of cards) {
-    const degree = Math.max(...["source", "target"].map((end) => edges.filter((edge) => edge[end] === card.group).length));
-    card.width = Math.max(card.width, Math.min(LABEL_WIDTH, (degree - 1) * (PORT_GAP + 3) + 2 * PORT_MARGIN));
+    const degree = Math.max(
+      ...["source", "target"].map((end) => edges.filter((edge) => edge[end] === card.group).length),
+    );
+    card.width = Math.max(
+      card.width,
+      Math.min(LABEL_WIDTH, (degree - 1) * (PORT_GAP + 3) + 2 * PORT_MARGIN),
+    );
   }
   return { cards, prompt: fitPrompt(tokens) };
 }

@@ -14,7 +14,9 @@ function queryParams(groups) {
 function unpack(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
+  ).arrayBuffer();
 }
 
 function save(name, parts, type) {
@@ -26,11 +28,16 @@ function save(name, parts, type) {
 }
 
 async function saveSkeleton(groups) {
-  if (!DATA.file) return save(`${DATA.name}_qParams.json`, [queryParams(groups)], "application/json");
+  if (!DATA.file)
+    return save(`${DATA.name}_qParams.json`, [queryParams(groups)], "application/json");
   const [head, tail] = await Promise.all(DATA.file.map(unpack));
   save(`${DATA.name}_edited_skeleton.json`, [head, queryParams(groups), tail], "application/json");
 }
 
 function saveDiagram(svg) {
-  save(`${DATA.name}_skeleton.svg`, [new XMLSerializer().serializeToString(svg), "\n"], "image/svg+xml");
+  save(
+    `${DATA.name}_skeleton.svg`,
+    [new XMLSerializer().serializeToString(svg), "\n"],
+    "image/svg+xml",
+  );
 }

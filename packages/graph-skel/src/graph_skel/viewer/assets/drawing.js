@@ -17,7 +17,8 @@ const PAPER = {
 function shape(name, attributes = {}, ...children) {
   const element = document.createElementNS(SVG, name);
   const rounded = (value) => (typeof value === "number" ? Math.round(value * 100) / 100 : value);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, [value].flat().map(rounded).join(" "));
+  for (const [key, value] of Object.entries(attributes))
+    element.setAttribute(key, [value].flat().map(rounded).join(" "));
   element.append(...children);
   return element;
 }
@@ -28,7 +29,7 @@ function drawBox(box) {
   const [left, top] = [box.x - box.width / 2, box.y - box.height / 2];
   const element = shape("g", { class: box.kind, "text-anchor": "middle" });
   if (box.group) {
-    element.group = box.group;
+    element.group = box.group.partOf ?? box.group;
     if (box.group.isUnpinned) element.setAttribute("stroke-dasharray", "3 2");
     element.append(shape("title", {}, printable(box.group.label)));
     for (let sheet = box.sheets - 1; sheet >= 0; sheet--) {
@@ -39,7 +40,13 @@ function drawBox(box) {
   let y = top + (height - heightOf(box.lines)) / 2;
   for (const { text, size, role } of box.lines) {
     const fill = INK[box.group ? role : "context"];
-    element.append(shape("text", { class: role, x: left + width / 2, y: y + 0.97 * size, "font-size": size, fill }, text));
+    element.append(
+      shape(
+        "text",
+        { class: role, x: left + width / 2, y: y + 0.97 * size, "font-size": size, fill },
+        text,
+      ),
+    );
     y += size * LINE_SPACING;
   }
   return element;
@@ -54,16 +61,50 @@ function drawArrow({ path, tip, pointsDown, weight, width }) {
   const head =
     weight > 0
       ? ["M", tip.x, tip.y + back / 16, "l", half, back, "h", -2 * half, "Z"]
-      : ["M", tip.x - half - 1, tip.y + back / 4, "h", 2 * half + 2, "v", back / 3, "h", -2 * half - 2, "Z"];
+      : [
+          "M",
+          tip.x - half - 1,
+          tip.y + back / 4,
+          "h",
+          2 * half + 2,
+          "v",
+          back / 3,
+          "h",
+          -2 * half - 2,
+          "Z",
+        ];
   if (weight < 0) line.d = [...path, "V", tip.y + back / 2];
-  return shape("g", { opacity: Math.min(1, 0.34 + 0.17 * width) }, shape("path", line), shape("path", { d: head, fill: colour }));
+  return shape(
+    "g",
+    { opacity: Math.min(1, 0.34 + 0.17 * width) },
+    shape("path", line),
+    shape("path", { d: head, fill: colour }),
+  );
+}
+
+function drawTie({ path, tip, source, target }) {
+  const line = {
+    d: [...path, "V", tip.y],
+    fill: "none",
+    stroke: PAPER.token.stroke,
+    "stroke-dasharray": [2, 3],
+  };
+  const title = shape(
+    "title",
+    {},
+    printable(`${source.group.label} is part of ${target.group.label}`),
+  );
+  return shape("g", { class: "tie" }, title, shape("path", line));
 }
 
 function drawEdge(edge) {
+  if (edge.isTie) return drawTie(edge);
   const element = drawArrow(edge);
   const [source, target] = [edge.source.group, edge.target.group];
   element.setAttribute("class", `edge ${edge.weight > 0 ? "excites" : "inhibits"}`);
-  element.prepend(shape("title", {}, printable(`${source.label} → ${target.label}: ${describeEdge(edge)}`)));
+  element.prepend(
+    shape("title", {}, printable(`${source.label} → ${target.label}: ${describeEdge(edge)}`)),
+  );
   element.groups = [source, target];
   return element;
 }
@@ -80,27 +121,40 @@ function drawDiagram(groups, edges, caption) {
     cards,
     edges
       .toSorted((a, b) => Math.abs(b.share) - Math.abs(a.share))
-      .map((edge) => ({ ...edge, source: cardOf.get(edge.source), target: cardOf.get(edge.target), width: edgeWidth(edge) })),
+      .map((edge) => ({
+        ...edge,
+        source: cardOf.get(edge.source),
+        target: cardOf.get(edge.target),
+        width: edgeWidth(edge),
+      })),
     prompt,
   );
   const inner = Math.max(layout.width, 520);
   const body = shape("g", { transform: `translate(${Math.round((inner - layout.width) / 2)})` });
   if (prompt.length) {
     const [x, y] = [-(inner - layout.width) / 2 - 8, layout.height - TOKEN_HEIGHT - 5];
-    body.append(shape("rect", { x, y, width: inner + 16, height: TOKEN_HEIGHT + 10, rx: 7, fill: STRIP }));
+    body.append(
+      shape("rect", { x, y, width: inner + 16, height: TOKEN_HEIGHT + 10, rx: 7, fill: STRIP }),
+    );
   }
   body.append(...layout.edges.toReversed().map(drawEdge), ...layout.boxes.map(drawBox));
 
   const lines = caption.flatMap((paragraph) => wrap(paragraph, CAPTION_SIZE, inner, 4));
   const baseline = (line) => layout.height + 30 + 1.4 * CAPTION_SIZE * line;
   const notes = lines.map((line, i) => shape("text", { x: inner / 2, y: baseline(i) }, line));
-  const [width, height] = [inner + 2 * MARGIN, baseline(lines.length - 1) + 2 * MARGIN].map(Math.ceil);
+  const [width, height] = [inner + 2 * MARGIN, baseline(lines.length - 1) + 2 * MARGIN].map(
+    Math.ceil,
+  );
   return shape(
     "svg",
     { width, height, viewBox: [-MARGIN, -MARGIN, width, height], "font-family": FONT },
     shape("rect", { x: -MARGIN, y: -MARGIN, width, height, fill: "#ffffff" }),
     body,
-    shape("g", { class: "caption", "font-size": CAPTION_SIZE, "text-anchor": "middle", fill: INK.context }, ...notes),
+    shape(
+      "g",
+      { class: "caption", "font-size": CAPTION_SIZE, "text-anchor": "middle", fill: INK.context },
+      ...notes,
+    ),
   );
 }
 

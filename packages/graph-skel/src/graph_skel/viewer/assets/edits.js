@@ -12,7 +12,8 @@ function distinct(label, others) {
 function replaced(groups, stale, fresh) {
   const kept = groups.filter((group) => !stale.includes(group));
   const changed = [];
-  for (const { label, members } of fresh) changed.push({ label: distinct(label, [...kept, ...changed]), members });
+  for (const { label, members } of fresh)
+    changed.push({ label: distinct(label, [...kept, ...changed]), members });
   const place = groups.findIndex((group) => stale.includes(group));
   return { groups: kept.toSpliced(place, 0, ...changed), changed };
 }
@@ -37,7 +38,10 @@ function merge(groups, chosen) {
 
 /** Move `members`, which are some but not all of the group's, into a group of their own. */
 function split(groups, group, members) {
-  const rest = { label: group.label, members: group.members.filter((member) => !members.includes(member)) };
+  const rest = {
+    label: group.label,
+    members: group.members.filter((member) => !members.includes(member)),
+  };
   if (isEndpoint(rest) || holdsOnly(rest, "logit")) rest.label = nameFor(rest.members);
   const result = replaced(groups, [group], [rest, { label: nameFor(members), members }]);
   return { ...result, changed: result.changed.slice(1) };

@@ -19,10 +19,14 @@ function buildRows(cards, edges, prompt) {
     rows[slot.rank].push(slot);
   }
   const routes = edges.map((edge) => {
-    const [low, high] = [slots.get(edge.source), slots.get(edge.target)].sort((a, b) => a.rank - b.rank);
+    const [low, high] = [slots.get(edge.source), slots.get(edge.target)].sort(
+      (a, b) => a.rank - b.rank,
+    );
     const route = [low];
     for (let rank = low.rank + 1; rank < high.rank; rank++) {
-      route.push(slotOf({ kind: "lane", width: edge.width, height: 0, position: low.position }, rank));
+      route.push(
+        slotOf({ kind: "lane", width: edge.width, height: 0, position: low.position }, rank),
+      );
       rows[rank].push(route.at(-1));
     }
     route.push(high);

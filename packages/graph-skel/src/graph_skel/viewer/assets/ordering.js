@@ -34,7 +34,9 @@ function crossings(rows) {
 /** Sort a row by the mean place of each slot's neighbours on one side. */
 function sortByNeighbours(row, side) {
   const movable = row.filter((slot) => slot[side].length);
-  const centres = new Map(movable.map((slot) => [slot, mean(slot[side].map((step) => step.to.place))]));
+  const centres = new Map(
+    movable.map((slot) => [slot, mean(slot[side].map((step) => step.to.place))]),
+  );
   movable.sort((a, b) => centres.get(a) - centres.get(b));
   row.forEach((slot, place) => (row[place] = centres.has(slot) ? movable.shift() : slot));
   number(row);

@@ -55,7 +55,11 @@ function relax(row) {
     const total = sum(springs.map((spring) => spring.force));
     return { total, x: sum(springs.map((spring) => spring.x * spring.force)) / total };
   });
-  const xs = spread(pulls.map((pull) => pull.x), gaps, pulls.map((pull) => pull.total));
+  const xs = spread(
+    pulls.map((pull) => pull.x),
+    gaps,
+    pulls.map((pull) => pull.total),
+  );
   row.forEach((slot, i) => (slot.x = xs[i]));
 }
 
@@ -63,7 +67,10 @@ function relax(row) {
 function straighten(route, rows) {
   const room = (slot) => {
     const [left, right] = [-1, 1].map((side) => rows[slot.rank][slot.place + side]);
-    return [left ? left.x + clearance(left, slot) : -Infinity, right ? right.x - clearance(slot, right) : Infinity];
+    return [
+      left ? left.x + clearance(left, slot) : -Infinity,
+      right ? right.x - clearance(slot, right) : Infinity,
+    ];
   };
   for (let from = 1, to; from < route.length - 1; from = to) {
     let [low, high] = room(route[from]);

@@ -11,7 +11,10 @@ function textWidth(text, size) {
 
 /** `text` without the characters that XML forbids or that would break a line. */
 function printable(text) {
-  return text.replace(/\r?\n/g, "⏎").replace(/\t/g, "⇥").replace(/[\p{Cc}\p{Cs}\uFFFE\uFFFF]/gu, "\uFFFD");
+  return text
+    .replace(/\r?\n/g, "⏎")
+    .replace(/\t/g, "⇥")
+    .replace(/[\p{Cc}\p{Cs}\uFFFE\uFFFF]/gu, "\uFFFD");
 }
 
 /** A token as the prompt strip shows it: blank ones stay visible. */
@@ -36,9 +39,13 @@ function shorten(text, size, width) {
 
 /** At most `maxLines` lines of about equal length, none wider than `width`. */
 function wrap(text, size, width, maxLines) {
-  const words = printable(text.slice(0, 400)).trim().split(/(?<=\s)/);
+  const words = printable(text.slice(0, 400))
+    .trim()
+    .split(/(?<=\s)/);
   // Scripts without spaces, and very long words, break between letters.
-  const pieces = words.flatMap((word) => (textWidth(word.trim(), size) > width ? graphemes(word) : [word]));
+  const pieces = words.flatMap((word) =>
+    textWidth(word.trim(), size) > width ? graphemes(word) : [word],
+  );
   const fill = (limit) => {
     const lines = [""];
     for (const piece of pieces) {
@@ -51,7 +58,11 @@ function wrap(text, size, width, maxLines) {
   if (lines.length > maxLines) {
     lines.push(shorten(lines.splice(maxLines - 1).join(""), size, width));
   } else if (lines.length > 1) {
-    for (let limit = width - size; limit > 0 && fill(limit).length === lines.length; limit -= size) {
+    for (
+      let limit = width - size;
+      limit > 0 && fill(limit).length === lines.length;
+      limit -= size
+    ) {
       lines = fill(limit);
     }
   }

@@ -1,0 +1,33 @@
+"""Redraw docs/graph-skel/skeleton.svg: the sample's default skeleton, as its page exports it.
+
+Needs ``chromium`` on PATH.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from graph_skel.files import write_atomically
+from graph_skel.pipelines import CircuitPipeline
+from graph_skel.samples import SAMPLE
+from graph_skel.viewer import render_page
+from playwright.sync_api import sync_playwright
+
+PICTURE = Path(__file__).parents[1] / "docs" / "graph-skel" / "skeleton.svg"
+QUIET = "--disable-background-networking --disable-component-update --disable-sync --no-first-run"
+
+
+def main() -> None:
+    html = render_page(CircuitPipeline().skeletonize(SAMPLE))
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
+        chromium = shutil.which("chromium")
+        page = driver.chromium.launch(executable_path=chromium, args=QUIET.split()).new_page()
+        page.goto(write_atomically(Path(folder, "sample.html"), html).as_uri())
+        with page.expect_download() as export:
+            page.get_by_role("button", name="Export SVG").click()
+        export.value.save_as(PICTURE)
+    print(PICTURE)
+
+
+if __name__ == "__main__":
+    main()
