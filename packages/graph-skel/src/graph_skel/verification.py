@@ -113,19 +113,31 @@ def verify(
     }
     if not members:
         raise OptionError(f"{graph.name} has no pinned neurons to ablate")
-    nodes = [node for neurons in members.values() for node in neurons]
-    if len(nodes) != graph.is_feature[skeleton.nodes].sum():
+    if sum(map(len, members.values())) != graph.is_feature[skeleton.nodes].sum():
         raise OptionError(f"{graph.name} has two supernodes of one name; rename one")
 
+    from graph_skel.tracing.models import LoadedModel, load_model, memory_errors
+
+    loaded = model if isinstance(model, LoadedModel) else load_model(model or record.model, device)
+    with memory_errors():
+        return _ablate(graph, members, loaded, record.token_ids, seed)
+
+
+def _ablate(
+    graph: AttributionGraph,
+    members: Mapping[str, list[int]],
+    loaded: "LoadedModel",
+    token_ids: Sequence[int],
+    seed: int,
+) -> Verification:
     import torch
 
     from graph_skel.tracing import ablation
     from graph_skel.tracing.linear import linearise, logit_directions
-    from graph_skel.tracing.models import LoadedModel, load_model
 
-    loaded = model if isinstance(model, LoadedModel) else load_model(model or record.model, device)
-    loaded.check(record.token_ids)
-    linear = linearise(loaded.network, record.token_ids)
+    nodes = [node for neurons in members.values() for node in neurons]
+    loaded.check(token_ids)
+    linear = linearise(loaded.network, token_ids)
     kept = torch.as_tensor(neuron_addresses(graph, nodes), device=loaded.network.device)
     token = _checked_top_token(graph, nodes, kept, linear, loaded.name)
 
@@ -135,7 +147,7 @@ def verify(
         ablation.matched_neurons(linear.activations, kept, generator) for _ in range(RANDOM_DRAWS)
     ]
     predicted = ablation.predicted_changes(linear, token, sets).tolist()
-    measured = ablation.measured_changes(loaded.network, record.token_ids, token, sets + draws)
+    measured = ablation.measured_changes(loaded.network, token_ids, token, sets + draws)
     *effects, all_kept = map(Effect, predicted, measured[: len(sets)].tolist())
     random_size, kept_size = (
         linear.activations[rows.unbind(1)].abs().mean() for rows in (torch.cat(draws), kept)

@@ -16,9 +16,9 @@ _HELP = {
     "transcoders": "The transcoder set for circuit-tracer, such as gemma.",
     "desired_logit_prob": "Explain the likeliest next tokens until they reach this probability.",
     "max_n_logits": "Explain at most this many next tokens.",
-    "max_feature_nodes": "Attribute at most this many neurons or features, before pruning.",
+    "max_feature_nodes": "Attribute at most this many neurons or features.",
     "graph_batch_size": "Nodes in each backward pass. Lower it to save memory.",
-    "node_threshold": "Keep the nodes that hold this share of the influence on the logits.",
+    "node_threshold": "Keep the nodes that hold this share of the effect on the logits.",
     "edge_threshold": "Keep the links that hold this share of the influence on the logits.",
     "all_neurons": "Also consider the first layer's neurons and those that are always on.",
 }

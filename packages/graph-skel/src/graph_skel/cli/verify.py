@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def verify(
-    file: Annotated[Path, typer.Argument(help="The skeleton of a built-in trace.")],
+    file: Annotated[Path, typer.Argument(help="A built-in trace, or its skeleton.")],
     model: Annotated[
         str | None, typer.Option(help="Where the traced model is.  [default: as FILE says]")
     ] = None,
@@ -30,11 +30,11 @@ def verify(
     """Ablate each supernode in the real model, and compare with the predicted effect."""
     from graph_skel import verification
     from graph_skel.formats.reader import read_graph
-    from graph_skel.pipelines import pinned_skeleton
+    from graph_skel.pipelines import CircuitPipeline, pinned_skeleton
 
     graph = read_graph(file)
     warn_of_notes(graph)
-    skeleton = pinned_skeleton(graph)
+    skeleton = pinned_skeleton(graph) if graph.pins else CircuitPipeline().skeletonize(graph)
     result = verification.verify(skeleton, model, device=device, seed=seed)
     name = f"{file.stem.removesuffix('_skeleton')}_verification"
     folder = output_dir or file.parent

@@ -1,4 +1,4 @@
-"""A small graph to try things on: gpt2 completing "Monday, Tuesday, Wednesday," with " Thursday"."""
+"""A small graph: gpt2 completing "Monday, Tuesday, Wednesday," with " Thursday"."""
 
 from pathlib import Path
 

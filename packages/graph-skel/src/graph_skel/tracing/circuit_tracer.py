@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from graph_skel.errors import GraphSkelError, OptionError
+from graph_skel.errors import GraphFormatError, GraphSkelError, OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.tracing.settings import TraceSettings
 
@@ -60,7 +60,10 @@ def trace_transcoders(prompt: str, settings: TraceSettings, slug: str) -> bytes:
                 + _cause(finished.stderr)
             )
         data = output.read_bytes()
-    parse_graph(data, slug)
+    try:
+        parse_graph(data, slug)
+    except GraphFormatError as error:
+        raise GraphFormatError(f"circuit-tracer's graph: {error}") from None
     return data
 
 

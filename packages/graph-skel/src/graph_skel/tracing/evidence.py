@@ -47,7 +47,7 @@ def describe_neurons(
             else:
                 theme = _theme(promotes) if best >= HAS_THEME else ""
                 label = f'on "{_shown(tokens[position])}"{theme}'
-            firing.sort(key=lambda at: -abs(activations[at]))  # noqa: B023
+            firing.sort(key=lambda at: -abs(activations[at]))
             fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
             found.append(Evidence(label, promotes, model.decode(down), fires_on))
     return found
@@ -60,7 +60,7 @@ def _vocabulary_scores(linear: LinearModel, neurons: Tensor) -> Tensor:
         written -= written.mean(-1, keepdim=True)
     logits = (written * linear.final_norm.gain[-1]) @ linear.unembedding.T
     logits -= logits.mean(-1, keepdim=True)
-    return logits.div_(logits.std(-1, keepdim=True))
+    return logits.div_(logits.square().mean(-1, keepdim=True).sqrt())
 
 
 def _shown(token: str) -> str:

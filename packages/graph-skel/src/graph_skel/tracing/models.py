@@ -1,9 +1,11 @@
 """Loading a Hugging Face model to trace, and turning a prompt into its tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from safetensors import SafetensorError
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -35,8 +37,10 @@ class LoadedModel:
         """
         tokenizer = self.tokenizer
         ids: list[int] = tokenizer(prompt, add_special_tokens=False, verbose=False)["input_ids"]
-        if ids and ids[0] not in {*tokenizer.all_special_ids} - {tokenizer.unk_token_id}:
-            ids = [self._start_token(), *ids[ids[0] == self._start_token() :]]
+        start = self._start_token()
+        openers = {*tokenizer.all_special_ids} - {tokenizer.unk_token_id} | {start}
+        if not ids or ids[0] not in openers:
+            ids.insert(0, start)
         if len(ids) < 2:
             raise OptionError("the prompt has no tokens besides the start token")
         self.check(ids)
@@ -64,6 +68,18 @@ class LoadedModel:
         raise GraphSkelError(f"the tokenizer of {self.name} has no start or end token")
 
 
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """Raise torch's failures to allocate, on any device, as `MemoryError`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+            raise MemoryError(str(error)) from error
+        raise
+
+
+@memory_errors()
 def load_model(name: str, device: str | None = None) -> LoadedModel:
     """Load safetensors weights, and no remote code. An unknown layout is refused first."""
     place = _device(device)
@@ -71,17 +87,20 @@ def load_model(name: str, device: str | None = None) -> LoadedModel:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         require_layout(config.model_type)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = AutoModelForCausalLM.from_pretrained(
+        network, report = AutoModelForCausalLM.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
             attn_implementation="eager",
             use_safetensors=True,
+            output_loading_info=True,
             trust_remote_code=False,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise GraphSkelError(f"cannot load the model {name}: {reason}") from error
+    if missing := report["missing_keys"]:  # transformers would fill them with noise
+        raise GraphSkelError(f"cannot load the model {name}: it has no weights for {min(missing)}")
     return LoadedModel(name, network.to(place).requires_grad_(False), tokenizer)
 
 

@@ -9,8 +9,8 @@ from graph_skel.tracing import trace_name
 from graph_skel.tracing.attribution import Attribution, direct_effects
 from graph_skel.tracing.evidence import describe_neurons
 from graph_skel.tracing.linear import LinearModel, linearise
-from graph_skel.tracing.models import LoadedModel
-from graph_skel.tracing.pruning import prune
+from graph_skel.tracing.models import LoadedModel, memory_errors
+from graph_skel.tracing.pruning import prune_links
 from graph_skel.tracing.selection import choose_neurons, total_effects
 from graph_skel.tracing.settings import Progress, TraceSettings
 
@@ -18,6 +18,7 @@ from graph_skel.tracing.settings import Progress, TraceSettings
 _CONSERVATION_TOLERANCE = 1e-3
 
 
+@memory_errors()
 @torch.no_grad()
 def trace_neurons(
     model: LoadedModel, prompt: str, settings: TraceSettings, *, progress: Progress | None = None
@@ -30,27 +31,31 @@ def trace_neurons(
 
     strength, top_effects = total_effects(linear, outputs, probabilities)
     chosen = choose_neurons(
-        linear, strength, settings.max_feature_nodes, all_neurons=settings.all_neurons
+        linear,
+        strength,
+        settings.node_threshold,
+        settings.max_feature_nodes,
+        all_neurons=settings.all_neurons,
     )
     attribution = direct_effects(
         linear, chosen, outputs, batch_size=settings.graph_batch_size, progress=progress
     )
     _check_conservation(attribution, model.name)
-    graph = prune(attribution, probabilities, settings.node_threshold, settings.edge_threshold)
+    graph = prune_links(attribution, probabilities, settings.edge_threshold)
 
     depth, last = len(linear.mlps), len(tokens) - 1
     nodes = [
         traced.neuron_node(*where, activation, effect, evidence)
         for where, activation, effect, evidence in zip(
-            graph.neurons.tolist(),
-            linear.activations[graph.neurons.unbind(1)].tolist(),
-            top_effects[graph.neurons.unbind(1)].tolist(),
-            describe_neurons(model, linear, tokens, graph.neurons, int(outputs[0])),
+            chosen.tolist(),
+            linear.activations[chosen.unbind(1)].tolist(),
+            top_effects[chosen.unbind(1)].tolist(),
+            describe_neurons(model, linear, tokens, chosen, int(outputs[0])),
             strict=True,
         )
     ]
     nodes += [traced.error_node(layer, *at) for layer in range(depth) for at in enumerate(tokens)]
-    errors = range(len(graph.neurons), len(nodes))
+    errors = range(len(chosen), len(nodes))
     nodes += map(traced.embedding_node, range(len(tokens)), token_ids, tokens)
     ids = outputs.tolist()
     nodes += [

@@ -1,19 +1,21 @@
-"""Cutting a dense attribution down to the nodes and links that carry most of the influence."""
+"""Cutting the links of a dense attribution down to those that carry most of the influence."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from graph_skel.errors import OptionError
 from graph_skel.tracing.attribution import Attribution
 from graph_skel.tracing.selection import strongest
+
+MAX_LINKS = 5_000_000
 
 
 @dataclass(frozen=True)
 class Pruned:
-    """Nodes are numbered: kept neurons, every error node, embeddings, logits."""
+    """Nodes are numbered: neurons, every error node, embeddings, logits."""
 
-    neurons: Tensor  # (n, 3)
     sources: Tensor
     targets: Tensor
     weights: Tensor
@@ -21,40 +23,37 @@ class Pruned:
     cumulative_influence: Tensor
 
 
-def prune(
-    attribution: Attribution, logit_weights: Tensor, node_threshold: float, edge_threshold: float
-) -> Pruned:
-    """Keep the fewest neurons, then links, that hold these shares of the influence."""
-    count, length = len(attribution.neurons), attribution.length
-    influence = _influence(_shares(attribution.weights), logit_weights)
-    kept = _strongest(influence[:count], node_threshold)
-    neurons, dropped = attribution.neurons[kept], attribution.neurons[~kept]
+def prune_links(attribution: Attribution, logit_weights: Tensor, threshold: float) -> Pruned:
+    """Keep the fewest links that carry ``threshold`` of the influence on the logits.
 
-    # A dropped neuron joins the error node of its place, so that rows keep their sums.
-    rows = attribution.weights[torch.cat([kept, kept.new_ones(len(logit_weights))])]
-    places = dropped[:, 0] * length + dropped[:, 1]
-    rest = rows[:, count:].index_add(1, places, rows[:, :count][:, ~kept])
-    weights = torch.cat([rows[:, :count][:, kept], rest], dim=1)
-
-    shares, count = _shares(weights), len(neurons)
+    Links from error nodes are cut apart from the rest, which they would crowd out.
+    """
+    weights, count = attribution.weights, len(attribution.neurons)
+    shares = _shares(weights)
     influence = _influence(shares, logit_weights)
-    flow = shares * torch.cat([influence[:count], logit_weights])[:, None]
-    linked = _strongest(flow.flatten(), edge_threshold).view_as(flow)
-    # No target is left unexplained, and no neuron without a way to the logits.
-    linked[torch.arange(len(flow)), flow.argmax(1)] = True
-    linked[flow[:, :count].argmax(0), torch.arange(count)] = True
-    targets, sources = (linked & (flow > 0)).nonzero().unbind(1)
+    flow = shares.mul_(torch.cat([influence[:count], logit_weights])[:, None])
+
+    linked = torch.zeros_like(flow, dtype=torch.bool)
+    errors = slice(count, weights.shape[1] - attribution.length)
+    linked[:, errors] = strongest(flow[:, errors], threshold)
+    flow[:, errors] = 0
+    linked |= strongest(flow, threshold)
+    # Every neuron stays on a path from an embedding to a logit.
+    linked.scatter_(1, flow.argmax(1, keepdim=True), True)
+    linked[:, :count].scatter_(0, flow[:, :count].argmax(0, keepdim=True), True)
+    linked &= weights != 0
+    if (links := int(linked.count_nonzero())) > MAX_LINKS:
+        raise OptionError(
+            f"the graph would have {links:,} links, and the limit is {MAX_LINKS:,}; "
+            "lower --edge_threshold or --node_threshold"
+        )
+    targets, sources = linked.nonzero().unbind(1)
     return Pruned(
-        neurons=neurons,
         sources=sources,
-        targets=torch.where(targets < count, targets, targets + rest.shape[1]),
+        targets=torch.where(targets < count, targets, targets + weights.shape[1] - count),
         weights=weights[targets, sources],
         cumulative_influence=_cumulative_share(influence),
     )
-
-
-def _strongest(scores: Tensor, share: float) -> Tensor:
-    return torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, strongest(scores, share), True)
 
 
 def _shares(weights: Tensor) -> Tensor:

@@ -1,0 +1,192 @@
+"""The linear model against interventions on the Hugging Face model itself."""
+
+from contextlib import ExitStack
+
+import pytest
+import torch
+from graph_skel.errors import GraphSkelError
+from graph_skel.tracing import ablation
+from graph_skel.tracing.attribution import direct_effects
+from graph_skel.tracing.layouts import LAYOUTS
+from graph_skel.tracing.linear import linearise
+from graph_skel.tracing.pruning import prune_links
+from graph_skel.tracing.selection import choose_neurons, total_effects
+from torch.testing import assert_close
+
+IDS = [0, 9, 31, 5, 17, 9]
+LOGITS = torch.tensor([7, 12])
+CASES = [(name, {}) for name in LAYOUTS] + [("llama", {"attention_bias": True, "mlp_bias": True})]
+
+
+class Frozen:
+    """The model's own forward pass, with queries, keys, norm scales and gates as on `IDS`."""
+
+    def __init__(self, network):
+        self.network, self.first = network, {}
+        self.activations, self.logits = self.run()
+
+    def run(self, edit=lambda layer, activations: activations, drop_token=None):
+        """Neurons as recomputed, and centred logits. ``edit`` gives what later layers receive."""
+        recomputed, linear_parts = [], []
+
+        def first(name, value):
+            return self.first.setdefault(name, value.clone())
+
+        def hook(name, module, inputs, output):
+            if name.endswith(("q_proj", "k_proj")):
+                return first(name, output)
+            if name.endswith("c_attn"):
+                split = 2 * output.shape[-1] // 3
+                return torch.cat([first(name, output)[..., :split], output[..., split:]], -1)
+            if name.endswith(("c_fc", "up_proj")):
+                linear_parts.append(output / first(name, output))
+            elif name.endswith(("wte", "embed_tokens")) and drop_token is not None:
+                output[0, drop_token] = 0
+            elif "Norm" in type(module).__name__:
+                x, shift = inputs[0], getattr(module, "bias", 0)
+                if isinstance(module, torch.nn.LayerNorm):
+                    x = x - x.mean(-1, keepdim=True)
+                eps = getattr(module, "eps", None) or module.variance_epsilon
+                size = (x.square().mean(-1, keepdim=True) + eps).sqrt()
+                return (output - shift) * size / first(name, size) + shift
+            return output
+
+        def neurons(name, inputs):
+            recomputed.append((first(name, inputs[0]) * linear_parts[-1])[0])
+            return edit(len(recomputed) - 1, recomputed[-1].clone())[None]
+
+        with ExitStack() as stack:
+            for name, module in self.network.base_model.named_modules():
+                if name.endswith(("mlp.c_proj", "down_proj")):
+                    handle = module.register_forward_pre_hook(lambda _, i, n=name: neurons(n, i))
+                else:
+                    handle = module.register_forward_hook(lambda *a, n=name: hook(n, *a))
+                stack.enter_context(handle)
+            state = self.network.base_model(torch.tensor([IDS])).last_hidden_state[0, -1]
+        logits = self.network.lm_head(state)
+        return torch.stack(recomputed), (logits - logits.mean())[LOGITS]
+
+
+def attribute(network, count=30, batch_size=4):
+    linear = linearise(network, IDS)
+    logits = LOGITS.to(network.device)
+    strength, _ = total_effects(linear, logits, linear.probabilities[logits])
+    neurons = choose_neurons(linear, strength, 1, count, all_neurons=True)
+    return linear, direct_effects(linear, neurons, logits, batch_size=batch_size)
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join([case[0], *case[1]]))
+def case(request, tiny_network):
+    network = tiny_network(request.param[0], **request.param[1])
+    return Frozen(network), *attribute(network)
+
+
+def test_incoming_edges_and_bias_sum_to_each_value(case):
+    frozen, _, attribution = case
+    values = torch.cat([frozen.activations[attribution.neurons.unbind(1)], frozen.logits])
+    assert_close(attribution.weights.sum(1) + attribution.biases, values, rtol=0, atol=1e-4)
+    assert_close(attribution.values, values, rtol=0, atol=1e-4)
+
+
+def test_an_edge_is_the_direct_effect_of_removing_its_source(case):
+    frozen, _, attribution = case
+    chosen, count = attribution.neurons.unbind(1), len(attribution.neurons)
+
+    def drop(held, token=None):
+        activations, logits = frozen.run(lambda layer, _: held[layer], token)
+        return attribution.values - torch.cat([activations[chosen], logits])
+
+    for column in range(0, count, 6):
+        held = frozen.activations.clone()
+        held[tuple(attribution.neurons[column])] = 0
+        assert_close(attribution.weights[:, column], drop(held), rtol=0, atol=1e-4)
+    for layer, position in [(0, 2), (1, 5)]:
+        held = frozen.activations.clone()
+        held[layer, position] = 0
+        held[chosen] = frozen.activations[chosen]
+        column = count + layer * len(IDS) + position
+        assert_close(attribution.weights[:, column], drop(held), rtol=0, atol=1e-4)
+    for position in (1, 5):
+        effects = drop(frozen.activations, position)
+        assert_close(attribution.weights[:, position - len(IDS)], effects, rtol=0, atol=1e-4)
+
+
+def test_a_prediction_is_the_ablation_of_the_frozen_model(case):
+    frozen, linear, attribution = case
+    sets = [attribution.neurons[:1], attribution.neurons[::3], attribution.neurons]
+    expected = []
+    for neurons in sets:
+        mask = torch.ones_like(frozen.activations)
+        mask[neurons.unbind(1)] = 0
+        expected.append(frozen.run(lambda layer, a, m=mask: a * m[layer])[1][0] - frozen.logits[0])
+    predicted = ablation.predicted_changes(linear, LOGITS[0], sets)
+    assert_close(predicted, torch.stack(expected), rtol=0, atol=1e-4)
+    _, effects = total_effects(linear, LOGITS, torch.ones(2))
+    assert_close(-effects[tuple(sets[0][0])], expected[0], rtol=0, atol=1e-4)
+
+
+def test_a_measurement_is_the_ablation_of_the_real_model(tiny_network, monkeypatch):
+    # At the last layer and position, zeroing a neuron's output weights is the same intervention.
+    network = tiny_network("llama")
+    sets = [torch.tensor([[2, 5, index] for index in indices]) for indices in ([3], [4, 8], [9])]
+    monkeypatch.setattr(ablation, "_MAX_TOKENS", 3 * len(IDS))
+    measured = ablation.measured_changes(network, IDS, LOGITS[0], sets)
+
+    def logit(neurons):
+        cut = tiny_network("llama")
+        cut.model.layers[2].mlp.down_proj.weight[:, neurons[:, 2]] = 0
+        logits = cut(torch.tensor([IDS])).logits[0, -1]
+        return logits[LOGITS[0]] - logits.mean()
+
+    expected = torch.stack([logit(neurons) for neurons in sets]) - logit(sets[0][:0])
+    assert_close(measured, expected, rtol=0, atol=1e-5)
+
+
+def test_random_neurons_match_in_place_and_size_and_are_others():
+    activations = torch.randn(2, 3, 2000, generator=torch.Generator().manual_seed(0))
+    neurons = torch.tensor(
+        [[layer, 1 + index % 2, index] for layer in (0, 1) for index in range(9)]
+    )
+    generator = torch.Generator().manual_seed(0)
+    first, second = (ablation.matched_neurons(activations, neurons, generator) for _ in range(2))
+    assert first[:, :2].equal(neurons[:, :2])
+    assert len(torch.cat([first, neurons]).unique(dim=0)) == 2 * len(neurons)
+    sizes = [activations[rows.unbind(1)].abs() for rows in (first, neurons)]
+    assert_close(*sizes, rtol=0.1, atol=0.01)
+    assert not first.equal(second)
+
+
+def test_first_layer_and_background_neurons_are_left_out_unless_asked_for(tiny_network):
+    linear = linearise(tiny_network("gpt2"), IDS)
+    strength = torch.ones_like(linear.activations)
+    everything = choose_neurons(linear, strength, 1, 10_000, all_neurons=True)
+    assert len(everything) == strength[:, 1:].numel()
+    layers, positions, indices = choose_neurons(linear, strength, 1, 10_000).unbind(1)
+    assert layers.unique().tolist() == [1, 2]
+    on_start = linear.activations[layers, 0, indices]
+    assert (on_start / linear.activations[layers, positions, indices] < 0.5).all()
+
+
+def test_an_unknown_layout_is_named(tiny_network):
+    with pytest.raises(GraphSkelError, match=r'type "gpt_neox"; the known layouts are gpt2, llama'):
+        linearise(tiny_network("gpt_neox"), IDS)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("model_type", ["gpt2", "gemma2"])
+def test_cuda_agrees_with_the_cpu(tiny_network, model_type):
+    def results(device):
+        network = tiny_network(model_type).to(device)
+        linear, attribution = attribute(network)
+        logits, generator = LOGITS.to(device), torch.Generator().manual_seed(0)
+        kept = attribution.neurons
+        sets = [kept, ablation.matched_neurons(linear.activations, kept, generator)]
+        return [
+            attribution.weights,
+            prune_links(attribution, linear.probabilities[logits], 0.8).weights,
+            ablation.predicted_changes(linear, logits[0], sets),
+            ablation.measured_changes(network, IDS, logits[0], sets),
+        ]
+
+    assert_close(results("cuda"), results("cpu"), rtol=1e-3, atol=1e-4, check_device=False)

@@ -1,0 +1,215 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+import torch
+from graph_skel.errors import GraphSkelError
+from graph_skel.formats.reader import parse_graph, read_graph
+from graph_skel.formats.traced import neuron_addresses
+from graph_skel.scoring.paths import Flow
+from graph_skel.tracing import TraceSettings, pruning, trace_name
+from graph_skel.tracing.attribution import direct_effects
+from graph_skel.tracing.linear import linearise
+from graph_skel.tracing.models import load_model
+from graph_skel.tracing.neurons import trace_neurons
+from graph_skel.tracing.selection import choose_neurons, total_effects
+
+PROMPT = "w1 café <b>& 東京 w7"
+
+
+def fields(**types):
+    properties = {
+        name: {"type": t} if isinstance(t, str | list) else t for name, t in types.items()
+    }
+    return {"type": "object", "properties": properties, "required": list(types)}
+
+
+def array(items):
+    return {"type": "array", "items": items}
+
+
+# What version 1.0.0 of Neuronpedia's graph schema requires.
+NEURONPEDIA = fields(
+    metadata=fields(
+        slug="string", scan="string", prompt="string", prompt_tokens=array({"type": "string"})
+    ),
+    qParams="object",
+    nodes=array(
+        fields(
+            node_id="string",
+            feature=["integer", "null"],
+            layer=["string", "integer"],
+            ctx_idx="integer",
+            feature_type="string",
+            jsNodeId="string",
+            clerp="string",
+        )
+    ),
+    links=array(fields(source="string", target="string", weight="number")),
+)
+
+
+def traced(model, prompt=PROMPT, **settings):
+    return parse_graph(trace_neurons(model, prompt, TraceSettings(**settings)))
+
+
+@pytest.fixture(scope="module")
+def document(model):
+    return json.loads(trace_neurons(model, PROMPT, TraceSettings()))
+
+
+def test_the_file_has_what_neuronpedia_requires(document):
+    jsonschema.validate(document, NEURONPEDIA)
+    assert document["metadata"]["prompt_tokens"] == ["<|endoftext|>", *PROMPT.split()]
+    assert len({node["node_id"] for node in document["nodes"]}) == len(document["nodes"])
+
+
+def test_labels_hold_no_markup(document):
+    assert all(node["clerp"] and not set(node["clerp"]) & set("<>&") for node in document["nodes"])
+
+
+def test_logits_are_the_models_likeliest_tokens(model):
+    expected = model.network(torch.tensor([model.encode(PROMPT)])).logits[0, -1].softmax(0).topk(4)
+    wanted = float(expected.values[:2].sum()) + 1e-4
+    for settings, count in [({"max_n_logits": 4}, 4), ({"desired_logit_prob": wanted}, 3)]:
+        graph = traced(model, **settings)
+        assert graph.features[graph.is_logit].tolist() == expected.indices[:count].tolist()
+        assert np.allclose(graph.probabilities[graph.is_logit], expected.values[:count], 1e-4)
+
+
+def test_evidence_is_what_the_neuron_writes_and_where_it_fires(model, document):
+    network, tokens = model.network, document["metadata"]["prompt_tokens"]
+    activations = linearise(network, model.encode(PROMPT)).activations
+    for node in (node for node in document["nodes"] if node["feature_type"] == "mlp_neuron"):
+        layer, index, position = map(int, node["node_id"].split("_"))
+        along = activations[layer, :, index]
+        written = network.model.layers[layer].mlp.down_proj.weight[:, index] * along[position]
+        logits = network.lm_head(network.model.norm(written))
+        assert node["promotes"] == model.decode(logits.topk(5).indices.tolist())
+        assert node["suppresses"][0] == model.decode([int(logits.argmin())])[0]
+        assert node["fires_on"][0][0] == tokens[(along * along[position].sign()).argmax()]
+
+
+def test_the_feature_number_gives_the_neuron_back(model):
+    graph = traced(model)
+    nodes = np.flatnonzero(graph.is_feature)
+    names = [f"{layer}_{i}_{at}" for layer, at, i in neuron_addresses(graph, nodes).tolist()]
+    assert names == [graph.ids[node] for node in nodes]
+
+
+def test_each_limit_shrinks_the_graph_and_strands_no_neuron(model):
+    whole = traced(model)
+    assert traced(model, max_feature_nodes=7).is_feature.sum() == 7
+    assert traced(model, node_threshold=0.2).is_feature.sum() < whole.is_feature.sum()
+    sparse = traced(model, edge_threshold=0.01)
+    assert sparse.weights.nnz < whole.weights.nnz / 2
+    assert (Flow(sparse).through(sparse.is_feature)[sparse.is_feature] > 0).all()
+
+
+def test_the_batch_size_changes_nothing(model):
+    one, many = traced(model, graph_batch_size=1), traced(model)
+    assert one.ids == many.ids
+    assert np.allclose(one.weights.toarray(), many.weights.toarray(), 1e-3, 1e-6)
+
+
+def test_one_token_and_one_layer_still_give_a_graph(model, save_model):
+    assert traced(model, "w3").tokens == ("<|endoftext|>", "w3")
+    assert traced(model, "<|endoftext|> w3").tokens == ("<|endoftext|>", "w3")
+    shallow = traced(load_model(save_model("llama", num_hidden_layers=1), "cpu"))
+    assert shallow.weights.nnz
+    assert not shallow.is_feature.any()
+
+
+def test_a_model_that_departs_from_its_layout_is_refused(model):
+    with (
+        model.network.model.layers[1].register_forward_hook(lambda _, __, output: 2 * output),
+        pytest.raises(GraphSkelError, match="do not add up"),
+    ):
+        traced(model)
+
+
+def test_too_many_links_are_refused(model, monkeypatch):
+    monkeypatch.setattr(pruning, "MAX_LINKS", 10)
+    with pytest.raises(GraphSkelError, match="lower --edge_threshold"):
+        traced(model)
+
+
+def test_different_traces_get_different_names():
+    names = [trace_name(prompt, TraceSettings()) for prompt in ("東京", "大阪", "../a", "a")]
+    assert len({*names, trace_name("a", TraceSettings(model="other"))}) == 5
+    assert all(Path(name).name == name for name in names)
+
+
+def test_run_goes_from_a_prompt_to_a_skeleton_with_every_flag(cli, model_folder, tmp_path):
+    flags = (
+        "--desired_logit_prob 0.9 --max_n_logits 3 --max-feature-nodes 40 --graph_batch_size 8 "
+        "--node_threshold 0.6 --edge_threshold 0.9 --device cpu"
+    )
+    common = ["--prompt", PROMPT, "--model", model_folder, *flags.split(), "--output_dir"]
+    path = Path(cli("trace", *common, tmp_path / "alone").stdout.strip())
+    assert list(path.parent.iterdir()) == [path]
+    assert cli("run", *common, tmp_path).exit_code == 0
+    assert (tmp_path / path.name).read_bytes() == path.read_bytes()
+    skeleton = read_graph(tmp_path / f"{path.stem}_skeleton.json")
+    assert (skeleton.is_feature.sum(), skeleton.is_logit.sum()) == (40, 3)
+    assert skeleton.supernodes
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--prompt", ""], "the prompt is empty"),
+        (["--prompt", " "], "no tokens"),
+        (["--prompt", "w1 \udce9"], "not UTF-8"),
+        (["--prompt", "w1 " * 512], "513 tokens; the limit is 512"),
+        (["--node_threshold", "nan"], "--node_threshold is nan"),
+        (["--max_feature_nodes", "0"], "at least 1"),
+        (["--max_feature_nodes", "99999"], "the limit is 16,384"),
+        (["--device", "abacus"], 'device "abacus"'),
+        (["--transcoders", "gemma"], "go together"),
+        (["--model", "/no/such/folder"], "cannot load the model /no/such/folder"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_file(cli, model_folder, tmp_path, flags, cause):
+    result = cli(
+        "trace", "--prompt", "w1", "--model", model_folder, "--output_dir", tmp_path, *flags
+    )
+    assert result.exit_code == 1
+    assert cause in result.stderr.splitlines()[-1]
+    assert not list(tmp_path.iterdir())
+
+
+def test_weights_that_are_missing_or_pickled_are_refused(save_model):
+    from safetensors.torch import load_file, save_file
+
+    path = Path(save_model("llama")) / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    path.unlink()
+    torch.save(weights, path.with_name("pytorch_model.bin"))
+    with pytest.raises(GraphSkelError, match="cannot load"):
+        load_model(str(path.parent))
+    del weights["lm_head.weight"]
+    save_file(weights, path)
+    with pytest.raises(GraphSkelError, match=r"no weights for lm_head\.weight"):
+        load_model(str(path.parent))
+
+
+def test_the_settings_load_no_torch():
+    code = "import sys, graph_skel.tracing; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_conservation_holds_in_a_real_model(name):
+    loaded = load_model(name, "cpu")
+    linear = linearise(loaded.network, loaded.encode("Monday, Tuesday, Wednesday,"))
+    top = linear.probabilities.topk(1)
+    assert loaded.decode(top.indices.tolist()) == [" Thursday"]
+    neurons = choose_neurons(linear, total_effects(linear, top.indices, top.values)[0], 0.5, 64)
+    found = direct_effects(linear, neurons, top.indices)
+    assert (found.weights.sum(1) + found.biases - found.values).abs().max() < 1e-4
