@@ -37,6 +37,15 @@ def _graph_json(links, nodes=None, **top_level):
     } | top_level
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _without_the_users_keys_or_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRAPH_SKEL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "NEURONPEDIA_API_KEY"):
+            patch.delenv(name, raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def graph_json():
     """``graph_json([(source, target, weight)], nodes={id: fields}, **top_level)``, a document.

@@ -1,8 +1,9 @@
 """From a graph to its skeleton: prune, label, group, name."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,13 @@ import numpy as np
 
 from graph_skel.errors import OptionError
 from graph_skel.formats.reader import read_graph
-from graph_skel.graph import MAX_PINS, AttributionGraph, Floats, Indices, Supernode
+from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Supernode
 from graph_skel.grouping.circuit import CircuitGrouping
 from graph_skel.grouping.lenses import Lens, SupernodeLens
 from graph_skel.grouping.llm import LLMGrouping
 from graph_skel.grouping.mapper import MapperGrouping
 from graph_skel.grouping.method import Group, GroupingMethod
-from graph_skel.labels.embeddings import embed_labels
+from graph_skel.labels.embeddings import embedding_similarity
 from graph_skel.labels.evidence import FeatureStore
 from graph_skel.labels.interpret import interpret_features
 from graph_skel.labels.names import name_groups
@@ -33,7 +34,7 @@ SLIDER_SIZES = 5, 10, 15, 20, 30, 45, 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline:
+class Pipeline(ABC):
     """The steps that all pipelines share. A subclass supplies `grouping`."""
 
     scorer: TopImpactScorer = field(default_factory=TopImpactScorer)
@@ -58,8 +59,8 @@ class Pipeline:
         """The skeleton as `Skeleton.to_networkx` gives it."""
         return self.skeletonize(graph).to_networkx()
 
-    def grouping(self) -> GroupingMethod:
-        raise NotImplementedError
+    @abstractmethod
+    def grouping(self) -> GroupingMethod: ...
 
     def skeletonize(self, graph: AttributionGraph | str | Path) -> Skeleton:
         graph = graph if isinstance(graph, AttributionGraph) else read_graph(graph)
@@ -112,11 +113,7 @@ class MapperPipeline(Pipeline):
         """With a `SupernodeLens`, its embeddings also cluster the labels for ``group_boost``."""
         if self.scorer.label_similarity or not isinstance(lens := self.lens, SupernodeLens):
             return self.scorer.score(graph)
-
-        def cosines(labels: Sequence[str]) -> Floats:
-            vectors = embed_labels(labels, lens.model_name)
-            return vectors @ vectors.T
-
+        cosines = partial(embedding_similarity, model_name=lens.model_name)
         return replace(self.scorer, label_similarity=cosines).score(graph)
 
 

@@ -131,6 +131,10 @@ def test_a_damaged_graph_gets_one_line_that_names_the_place(
     assert not isinstance(caught.value, NotAGraphError)
 
 
+def test_a_weight_too_small_to_divide_by_counts_as_zero(make_graph):
+    assert make_graph([("E", "L", 1e-320)]).weights.sum() == 0
+
+
 def test_a_legacy_code_page_is_refused_rather_than_misread(graph_json):
     text = json.dumps(graph_json(CHAIN, {"F": {"clerp": "café"}}), ensure_ascii=False)
     with pytest.raises(GraphFormatError, match="not UTF-8"):

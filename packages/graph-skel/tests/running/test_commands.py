@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from graph_skel import LocalModel, OpenAIModel
 
 
 @pytest.fixture
@@ -91,6 +92,41 @@ def test_an_input_that_links_to_the_output_is_not_overwritten(cli, path, tmp_pat
 def test_a_flag_that_would_do_nothing_is_pointed_out(cli, path, tmp_path):
     result = cli("run", "--graph", path, "--output_dir", tmp_path, "--open_source_grouping")
     assert "--open_source_grouping has no effect without --grouping llm" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "asked", "name"),
+    [
+        ("", set(), None),
+        ("--grouping llm --openai_model big", {"big"}, "big"),
+        ("--grouping llm --open_source_grouping --local_model small", {"small"}, "small"),
+        ("--labeling openai --openai_model big", {"big"}, "big"),
+        ("--open_source_labeling --local_model small", {"small"}, "small"),
+    ],
+)
+def test_only_the_model_that_the_flags_name_is_asked(
+    cli, graph_json, tmp_path, monkeypatch, flags, asked, name
+):
+    heard = set()
+
+    def replies(model, questions):
+        heard.add(model.name)
+        assert isinstance(model, OpenAIModel if model.name == "big" else LocalModel)
+        return enumerate(json.dumps(dict.fromkeys(q.keys, model.name)) for q in questions)
+
+    for back_end in (OpenAIModel, LocalModel):
+        monkeypatch.setattr(back_end, "replies", replies)
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    monkeypatch.setenv("GRAPH_SKEL_CACHE", str(tmp_path / "cache"))
+    nodes = {"F1": {"clerp": "Texas towns"}, "F2": {"clerp": "Texas cities"}}
+    links = [link for node in nodes for link in [("E", node, 1), (node, "L", 1)]]
+    (path := tmp_path / "g.json").write_text(json.dumps(graph_json(links, nodes)))
+    files = ["--graph", path, "--output_dir", tmp_path]
+    result = cli("run", *files, "--n_groups_hint", 1, "--json", *flags.split())
+    assert heard == asked
+    group = json.loads(result.stdout)["supernodes"][1]
+    assert group["nodes"] == ["F1", "F2"]
+    assert group["label"].startswith(name or "Texas")
 
 
 def test_run_says_when_the_skeleton_loses_a_main_token(cli, graph_json, tmp_path):

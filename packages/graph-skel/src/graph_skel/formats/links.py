@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from graph_skel.errors import GraphFormatError
 
 MAX_LINKS = 64_000_000
-# Far beyond any activation, and far enough below the largest float that sums stay finite.
+# Far beyond any activation. With weights below its inverse taken as 0, ratios stay finite.
 MAX_WEIGHT = 1e100
 # Small enough for a slice's objects to stay in the processor's cache.
 SLICE_BYTES = 1 << 18
@@ -40,6 +40,7 @@ def decode_links(
         if len(numbers) > MAX_LINKS:
             raise GraphFormatError(f"more than {MAX_LINKS:,} links, which is the limit")
     values, ends = np.asarray(numbers), (np.asarray(targets), np.asarray(sources))
+    values[np.abs(values) < 1 / MAX_WEIGHT] = 0
     if not (sane := np.abs(values) <= MAX_WEIGHT).all():
         at = int(sane.argmin())
         raise GraphFormatError(
