@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from spectral_core import NonFiniteError, eigh, eigvalsh, kernel_name, spectral_masses
 from spectral_core.kernels import reference
 from spectral_core.kernels.cpu import launch

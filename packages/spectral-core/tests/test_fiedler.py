@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+
 from spectral_core import (
     ConvergenceError,
     NonFiniteError,

@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from spectral_core import NonFiniteError, count_components, laplacian, laplacian_eigvalsh
 
 # A path a - b - c with weights 1 and 3, and a node on its own.

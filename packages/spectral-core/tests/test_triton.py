@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+
 from spectral_core import laplacian
 
 triton = pytest.importorskip("triton")
@@ -61,15 +62,15 @@ def test_the_interpreter_agrees_with_lapack(tmp_path, hard_matrices, attention, 
     [(9, torch.float32), (128, torch.float32), (512, torch.float32), (100, torch.float64)],
 )
 def test_the_kernels_compile_for_sm_90(room, dtype):
-    from spectral_core.kernels.cuda.launch import plan
     from triton.backends.compiler import GPUTarget
+
+    from spectral_core.kernels.cuda.launch import plan
 
     for launch in plan(room, dtype):
         special = {"room": "i32", "sizes": "*i32"} | dict.fromkeys(launch.constants, "constexpr")
         pointer = f"*fp{8 * dtype.itemsize}"
         signature = {name: special.get(name, pointer) for name in launch.kernel.arg_names}
         source = triton.compiler.ASTSource(launch.kernel, signature, launch.constants)
-        options = {"num_warps": launch.warps, "num_stages": 1}
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), options)
+        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), launch.options)
         assert ".target sm_90" in compiled.asm["ptx"]
         assert compiled.asm["cubin"]

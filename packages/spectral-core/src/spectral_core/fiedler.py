@@ -110,7 +110,7 @@ def _solve(
 ) -> Tensor:
     if hasattr(batch, "tocoo"):
         edges = batch.tocoo()
-        ends = np.stack(edges.coords)
+        ends = torch.from_numpy(np.stack(edges.coords))
         batch = torch.sparse_coo_tensor(ends, edges.data, edges.shape, check_invariants=False)
     batch = torch.as_tensor(batch).detach()
     n = _nodes(batch)

@@ -53,7 +53,7 @@ def solve(
     return values, vectors, not table[drivers.UNSOLVED]
 
 
-def _job_table(rows: list[tuple[int, ...]]) -> tuple[np.ndarray, int]:
+def _job_table(rows: Sequence[tuple[int, ...]]) -> tuple[np.ndarray, int]:
     """One job a matrix, from rows of: size, count, the first job, the step to the next."""
     stacks = np.array(rows, np.int64)
     counts = stacks[:, 1]

@@ -23,9 +23,13 @@ class Launch:
     warps: int
     constants: dict[str, int] = field(default_factory=dict)
 
-    def __call__(self, grid: tuple[int, ...], *arguments: Tensor | int) -> None:
+    @property
+    def options(self) -> dict[str, int]:
         # One stage: a load must not be hoisted over the last step's store to the same tile.
-        self.kernel[grid](*arguments, **self.constants, num_warps=self.warps, num_stages=1)
+        return {"num_warps": self.warps, "num_stages": 1, "enable_fp_fusion": True}
+
+    def __call__(self, grid: tuple[int, ...], *arguments: Tensor | int) -> None:
+        self.kernel[grid](*arguments, **self.constants, **self.options)
 
 
 def plan(room: int, dtype: torch.dtype) -> tuple[Launch, Launch]:
@@ -56,4 +60,4 @@ def eigenvalues(matrices: Tensor, sizes: Tensor) -> Tensor:
         reduction((count,), scaled, sizes, diagonal, off, *scratch, room)
         chunks = -(-room // bisection.constants["RANKS"])
         bisection((count, chunks), diagonal, off, sizes, values, room)
-    return values * scale
+    return torch.mul(values, scale)

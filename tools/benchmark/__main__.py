@@ -1,0 +1,88 @@
+"""Print the table of docs/performance.md.
+
+python -m tools.benchmark [PART ...] [--device cuda] [--plot FILE]
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import torch
+
+from tools.benchmark import commands, diagnostics, eigensolvers, fiedler, skeletons
+from tools.benchmark.measuring import Row, Setup
+from tools.published_env import published_python
+
+ON_ANY_DEVICE = [
+    diagnostics.per_head,
+    diagnostics.analyze_text,
+    diagnostics.answers,
+    eigensolvers.eigvalsh,
+    eigensolvers.eigh,
+    fiedler.fiedler,
+]
+ON_THE_CPU = [
+    eigensolvers.scaling,
+    eigensolvers.avx2,
+    skeletons.skeletons,
+    skeletons.large_graph,
+    commands.start_up,
+]
+PARTS = {part.__name__: part for part in ON_ANY_DEVICE + ON_THE_CPU}
+NEED_PUBLISHED = {"per_head", "analyze_text", "start_up"}
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if abs(seconds) >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
+def line(row: Row) -> str:
+    # A difference of two times can drown in their noise.
+    ratio = row.theirs / row.ours if row.ours > 0 else float("nan")
+    goal = f"{row.goal:.2g}x" + ("" if ratio >= row.goal else ", **missed**")
+    cells = [row.work, row.case, duration(row.ours), row.beside, duration(row.theirs)]
+    return f"| {' | '.join([*cells, f'{ratio:.2f}x', goal, row.note])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--graphs", type=Path, help="a folder of attribution graphs")
+    parser.add_argument("--published-python", type=Path, help="an interpreter that has 0.3.0")
+    parser.add_argument("--offline", action="store_true", help="random weights; install nothing")
+    parser.add_argument("--plot", type=Path, help="draw eigvalsh's time and error into this file")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    everything = PARTS if given.device == "cpu" else [part.__name__ for part in ON_ANY_DEVICE]
+    names, published = given.parts or everything, given.published_python
+    if NEED_PUBLISHED & set(names) and (published or not given.offline):
+        published = published_python(published)
+    torch.set_num_threads(given.threads)
+    os.environ["OMP_NUM_THREADS"] = str(given.threads)
+
+    where = "CPU" if given.device == "cpu" else torch.cuda.get_device_name(given.device)
+    print(f"{where}, {given.threads} threads, torch {torch.__version__}\n")
+    print(
+        "| Work | Case | Ours | Beside | Theirs | Ratio | Goal | Difference |\n" + "|---" * 8 + "|"
+    )
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = Setup(
+            given.device, given.threads, published, given.offline, Path(scratch), given.graphs
+        )
+        for name in names:
+            for row in PARTS[name](setup):
+                rows.append(row)
+                print(line(row), flush=True)
+    if given.plot:
+        from tools.benchmark.plots import plot_eigvalsh
+
+        plot_eigvalsh(rows, given.plot)
+
+
+if __name__ == "__main__":
+    main()

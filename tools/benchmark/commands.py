@@ -1,0 +1,48 @@
+"""What a user at the shell waits for: imports, compilation and model loading included."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.benchmark.attention import MODEL
+from tools.benchmark.measuring import Row, Setup
+
+BIN = Path(sys.executable).parent
+SENTENCES = {
+    7: "The capital of France is Paris.",
+    26: "The lighthouse keeper climbed the stairs at dusk, trimmed the wick and wrote the weather "
+    "into a ledger that nobody read.",
+}
+
+
+def run(*command: object, **variables: str) -> tuple[float, int]:
+    """Seconds, and peak memory in bytes."""
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    arguments = [str(part) for part in command]
+    process = subprocess.Popen(arguments, env=os.environ | variables, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    if status:
+        raise SystemExit(f"failed: {' '.join(arguments)}")
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _median(*command: object) -> float:
+    return statistics.median(run(*command)[0] for _ in range(3))
+
+
+def start_up(setup: Setup) -> Iterator[Row]:
+    for tool in ("gsp-cli", "graph-skel"):
+        yield Row(f"{tool} --help", "", _median(BIN / tool, "--help"), "the goal", 0.4, 1)
+    for tokens, text in SENTENCES.items() if setup.published else []:
+        job = ["analyze", "--text", text, "--model", MODEL, "--device", setup.device]
+        job += ["--output_dir", setup.scratch / "analysis"]
+        theirs = _median(setup.published.with_name("gsp-cli"), *job)
+        caches = (str(setup.scratch / f"cache {tokens} {k}") for k in range(3))
+        first = statistics.median(run(BIN / "gsp-cli", *job, NUMBA_CACHE_DIR=c)[0] for c in caches)
+        for case, ours in (("first run", first), ("later", _median(BIN / "gsp-cli", *job))):
+            yield Row("gsp-cli analyze", f"{tokens} tokens, {case}", ours, "0.3.0", theirs, 1)
