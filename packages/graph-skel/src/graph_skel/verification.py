@@ -1,5 +1,6 @@
 """Is a skeleton true? Ablate its supernodes in the real model, and compare with the attribution."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,7 +91,7 @@ def correlation(effects: Sequence[Effect]) -> float | None:
     """
     if len(effects) < 3 or not np.ptp(effects, axis=0).all():
         return None
-    return float(np.corrcoef(effects, rowvar=False)[0, 1])
+    return statistics.correlation(*zip(*effects, strict=True))
 
 
 def verify(

@@ -59,8 +59,7 @@ def measured_changes(
                 hooks.enter_context(block.mlp_out.register_forward_pre_hook(partial(_zero, where)))
             states = model.base_model(ids.expand(size, -1), use_cache=False).last_hidden_state
         logits.append(states[:, -1] @ direction)
-    intact, ablated = torch.cat(logits).split([1, len(sets)])
-    return ablated - intact
+    return torch.cat(logits)[1:] - logits[0][0]  # the first copy is intact
 
 
 def matched_neurons(activations: Tensor, neurons: Tensor, generator: torch.Generator) -> Tensor:

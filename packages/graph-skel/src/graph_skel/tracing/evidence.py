@@ -8,46 +8,50 @@ from graph_skel.tracing.models import LoadedModel
 from graph_skel.tracing.selection import FIRING_SHARE
 
 TOKENS_SHOWN = 5
-#: Both in standard deviations of a neuron's direct effect over the vocabulary. Noise gives any
-#: one token 3 about once in 700 times, and gives the best of 50,000 tokens about 4.3.
-MOVES_ANSWER = 3.0
+#: A neuron says or suppresses the answer if this share of its effect on it is direct.
+DIRECT_SHARE = 0.5
+#: In standard deviations of a neuron's output over the vocabulary. Noise gives the best of 50,000
+#: tokens about 4.3.
 HAS_THEME = 5.5
 _NEURONS_AT_ONCE = 128
 
 
 def describe_neurons(
-    model: LoadedModel, linear: LinearModel, tokens: list[str], neurons: Tensor, answer: int
+    model: LoadedModel,
+    linear: LinearModel,
+    tokens: list[str],
+    neurons: Tensor,
+    answer: str,
+    effects: Tensor,
 ) -> list[Evidence]:
     """Evidence and a label for each row of layer, position and index.
 
-    ``answer`` is the id of the likeliest next token.
+    ``effects`` holds each one's direct and total effect on ``answer``, the likeliest next token.
     """
-    (said,) = model.decode([answer])
     found = []
-    for batch in neurons.split(_NEURONS_AT_ONCE):
+    for batch, batch_effects in zip(
+        neurons.split(_NEURONS_AT_ONCE), effects.split(_NEURONS_AT_ONCE), strict=True
+    ):
         scores = _vocabulary_scores(linear, batch)
         top, bottom = scores.topk(TOKENS_SHOWN), scores.topk(TOKENS_SHOWN, largest=False)
-        for position, activations, up, down, best, on_answer in zip(
+        for position, activations, up, down, best, (direct, total) in zip(
             batch[:, 1].tolist(),
             linear.activations[batch[:, 0], :, batch[:, 2]].tolist(),
             top.indices.tolist(),
             bottom.indices.tolist(),
             top.values[:, 0].tolist(),
-            scores[:, answer].tolist(),
+            batch_effects.tolist(),
             strict=True,
         ):
-            promotes = model.decode(up)
-            firing = [
-                at for at, a in enumerate(activations) if a / activations[position] >= FIRING_SHARE
-            ]
-            if position == len(tokens) - 1 and abs(on_answer) >= MOVES_ANSWER:
-                label = f'{"say" if on_answer > 0 else "suppress"} "{_shown(said)}"'
-            elif firing[0] == 0:
-                label = "background"  # as active on the start token, before any word
+            shares = [activation / activations[position] for activation in activations]
+            firing = [at for at, share in enumerate(shares) if share >= FIRING_SHARE]
+            if position == len(tokens) - 1 and total and direct / total >= DIRECT_SHARE:
+                role = f'{"say" if total > 0 else "suppress"} "{_shown(answer)}"'
             else:
-                theme = _theme(promotes) if best >= HAS_THEME else ""
-                label = f'on "{_shown(tokens[position])}"{theme}'
-            firing.sort(key=lambda at: -abs(activations[at]))
+                role = "background" if 0 in firing else f'on "{_shown(tokens[position])}"'
+            promotes = model.decode(up)
+            label = role + (_theme(promotes) if best >= HAS_THEME else "")
+            firing.sort(key=shares.__getitem__, reverse=True)
             fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
             found.append(Evidence(label, promotes, model.decode(down), fires_on))
     return found

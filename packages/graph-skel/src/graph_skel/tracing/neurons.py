@@ -43,26 +43,25 @@ def trace_neurons(
     _check_conservation(attribution, model.name)
     graph = prune_links(attribution, probabilities, settings.edge_threshold)
 
-    depth, last = len(linear.mlps), len(tokens) - 1
+    depth, last, ids = len(linear.mlps), len(tokens) - 1, outputs.tolist()
+    texts, totals = model.decode(ids), top_effects[chosen.unbind(1)]
+    effects = torch.stack([attribution.weights[len(chosen), : len(chosen)], totals], dim=1)
     nodes = [
-        traced.neuron_node(*where, activation, effect, evidence)
-        for where, activation, effect, evidence in zip(
+        traced.neuron_node(layer, position, index, activation, total, evidence)
+        for (layer, position, index), activation, total, evidence in zip(
             chosen.tolist(),
-            linear.activations[chosen.unbind(1)].tolist(),
-            top_effects[chosen.unbind(1)].tolist(),
-            describe_neurons(model, linear, tokens, chosen, int(outputs[0])),
+            attribution.values[: len(chosen)].tolist(),
+            totals.tolist(),
+            describe_neurons(model, linear, tokens, chosen, texts[0], effects),
             strict=True,
         )
     ]
     nodes += [traced.error_node(layer, *at) for layer in range(depth) for at in enumerate(tokens)]
     errors = range(len(chosen), len(nodes))
     nodes += map(traced.embedding_node, range(len(tokens)), token_ids, tokens)
-    ids = outputs.tolist()
     nodes += [
         traced.logit_node(depth, last, token_id, text, probability, is_top=token_id == ids[0])
-        for token_id, text, probability in zip(
-            ids, model.decode(ids), probabilities.tolist(), strict=True
-        )
+        for token_id, text, probability in zip(ids, texts, probabilities.tolist(), strict=True)
     ]
     influence = graph.cumulative_influence.tolist() + [None] * len(ids)
     unlinked = set(errors) - set(graph.sources.tolist())

@@ -66,7 +66,7 @@ def _influence(shares: Tensor, logit_weights: Tensor) -> Tensor:
     count = len(shares) - len(logit_weights)
     direct = logit_weights @ shares[count:]
     # x = direct + x S among the neurons, and S is strictly lower triangular.
-    neurons = torch.linalg.solve_triangular(
+    neurons: Tensor = torch.linalg.solve_triangular(
         -shares[:count, :count], direct[None, :count], upper=False, left=False, unitriangular=True
     )[0]
     return direct + neurons @ shares[:count]
