@@ -7,11 +7,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from playwright.sync_api import sync_playwright
+
 from graph_skel.files import write_atomically
 from graph_skel.pipelines import CircuitPipeline
 from graph_skel.samples import SAMPLE
 from graph_skel.viewer import render_page
-from playwright.sync_api import sync_playwright
 
 PICTURE = Path(__file__).parents[1] / "docs" / "graph-skel" / "skeleton.svg"
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --no-first-run"

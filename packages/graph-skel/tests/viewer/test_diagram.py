@@ -3,6 +3,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+
 from graph_skel.formats.reader import read_graph
 from graph_skel.graph import Supernode
 from graph_skel.pipelines import CircuitPipeline, pinned_skeleton

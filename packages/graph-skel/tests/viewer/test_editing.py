@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from graph_skel.formats.reader import parse_graph
 from graph_skel.pipelines import other_sizes
 from graph_skel.viewer import data, render_page

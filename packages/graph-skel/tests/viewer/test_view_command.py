@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from graph_skel.errors import OptionError
 from graph_skel.viewer import render_page
 

@@ -91,7 +91,8 @@ def _nodes(skeleton: Skeleton, shown: Indices) -> list[dict[str, Any]]:
 def _output(graph: AttributionGraph, logit: int) -> str:
     """A logit's token. Its leading space shows only if another logit reads the same."""
     name = token_name(graph, logit)
-    namesakes = sum(token_name(graph, other) == name for other in np.flatnonzero(graph.is_logit))
+    logits = np.flatnonzero(graph.is_logit).tolist()
+    namesakes = sum(token_name(graph, other) == name for other in logits)
     space = "␣" if namesakes > 1 and _SPACED.match(graph.labels[logit]) else ""
     return space + name.removeprefix("“").removesuffix("”")
 
