@@ -99,7 +99,8 @@ def shared_graphs():
 @pytest.fixture(scope="session")
 def cli():
     """``cli("run", "--graph", path)``: the command line, in this process."""
-    from graph_skel.cli import app
     from typer.testing import CliRunner
+
+    from graph_skel.cli import app
 
     return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+
 from graph_skel import GraphFormatError, pinned_skeleton, read_graph
 from graph_skel.errors import NotAGraphError
 from graph_skel.formats import links as links_module

@@ -1,8 +1,9 @@
 import json
 
-import graph_skel
 import networkx as nx
 import pytest
+
+import graph_skel
 from graph_skel import (
     CircuitPipeline,
     FiedlerLens,

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+
 from graph_skel import GraphSkelError, agreement, pinned_skeleton
 from graph_skel.formats.reader import parse_graph
 

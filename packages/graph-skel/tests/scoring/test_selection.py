@@ -5,6 +5,7 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 import pytest
+
 from graph_skel import CircuitPipeline, prune_graph, read_graph
 from graph_skel.formats.reader import parse_graph
 from graph_skel.scoring import paths
