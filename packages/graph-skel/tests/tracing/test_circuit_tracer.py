@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from graph_skel.samples import SAMPLE
 from graph_skel.tracing.circuit_tracer import INSTALL_URL, PROGRAM_VARIABLE
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+
 from graph_skel.errors import GraphSkelError
 from graph_skel.formats.reader import parse_graph, read_graph
 from graph_skel.formats.traced import read_record

@@ -52,7 +52,7 @@ def measured_changes(
     layout = find_layout(model)
     direction = logit_directions(layout.unembedding, token)
     ids = torch.tensor([token_ids], device=model.device)
-    logits = []
+    logits: list[Tensor] = []
     for size, by_layer in _batches([sets[0][:0], *sets], len(layout.blocks), len(token_ids)):
         with ExitStack() as hooks:
             for block, where in zip(layout.blocks, by_layer, strict=True):

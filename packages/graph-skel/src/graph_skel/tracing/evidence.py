@@ -72,10 +72,10 @@ def _shown(token: str) -> str:
 
 
 def _theme(promotes: list[str]) -> str:
-    """Two of the promoted tokens that are words.
+    """Two of the promoted tokens that are words. A lone word among scraps is no theme.
 
     >>> _theme([" Coach", "coach", "%", " playoff", " team"])
     ', promotes coach, playoff'
     """
     words = dict.fromkeys(token.strip().lower() for token in promotes if token.strip().isalnum())
-    return ", promotes " + ", ".join(list(words)[:2]) if words else ""
+    return ", promotes " + ", ".join(list(words)[:2]) if len(words) > 1 else ""
