@@ -53,6 +53,11 @@ ARCHITECTURES = {
     ),
     "qwen3_5": ("qwen3_5_text", HYBRID),
     "lfm2": ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"] * 2}),
+    "llama4": ("llama4_text", GROUPED | {"num_local_experts": 2, "intermediate_size_mlp": 16}),
+    "gpt_neo": (
+        "gpt_neo",
+        {"attention_types": [[["local"], 3]], "num_layers": 3, "window_size": 5},
+    ),
     "bloom": ("bloom", {}),
     "mpt": ("mpt", {}),
 }
@@ -152,8 +157,9 @@ def shared_data():
 @pytest.fixture
 def gsp_cli(monkeypatch):
     """``gsp_cli("analyze", ...)`` runs a command in this process: .exit_code, .stdout, .stderr."""
-    from spectral_trust.cli import app
     from typer.testing import CliRunner
+
+    from spectral_trust.cli import app
 
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)

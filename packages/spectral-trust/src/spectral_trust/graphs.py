@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from spectral_core import laplacian
 from torch import Tensor
 
+from spectral_core import laplacian
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.precision import widened
@@ -76,6 +76,8 @@ def rescaled(attention: Tensor, config: GSPConfig) -> Tensor:
 def merged_heads(weights: Tensor, config: GSPConfig) -> Tensor:
     """One graph for a layer, ``(..., heads, n, n) -> (..., n, n)``."""
     weights = widened(weights)
+    if weights.shape[-3] == 1:
+        return weights.squeeze(-3)
     if config.head_aggregation == "uniform":
         return weights.mean(-3)
     mass = weights.sum((-2, -1))

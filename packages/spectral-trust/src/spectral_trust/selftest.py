@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from spectral_core import kernel_name, laplacian_eigvalsh
 
+from spectral_core import kernel_name, laplacian_eigvalsh
 from spectral_trust.analysis.results import versions
 from spectral_trust.capture import Example, LayerCapture, capture
 from spectral_trust.capture.loading import resolve_device

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch.utils._python_dispatch import TorchDispatchMode
+
 from spectral_trust import (
     METRIC_FAMILIES,
     GSPConfig,
@@ -19,7 +21,6 @@ from spectral_trust import (
     stack_feature_vector,
 )
 from spectral_trust.analysis.results import to_document
-from torch.utils._python_dispatch import TorchDispatchMode
 
 TEXT = "The capital of France is Paris."
 
@@ -62,6 +63,7 @@ def check(reference):
         {"symmetrization": "col_norm"},
         {"symmetrization": "row_norm", "subgraph_indices": [9, 2, 3, 20, 21], "per_head": True},
         {"head_aggregation": "attention_weighted", "subgraph_indices": list(range(4, 25))},
+        {"subgraph_indices": list(range(1, 25)), "symmetrization": "row_norm"},
         {"subgraph_indices": list(range(1, 25))},
     ],
     ids=str,

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 import torch
+from torch.testing import assert_close
+
 from spectral_trust.capture import Example, ablated, capture, output_logits, plan_batches, unpad
 from spectral_trust.errors import InputError, ModelError
-from torch.testing import assert_close
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 

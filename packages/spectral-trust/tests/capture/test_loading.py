@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+
 from spectral_trust import GSPConfig, InputError, ModelError
 from spectral_trust.capture import load_model
 
@@ -85,6 +86,18 @@ def test_a_checkpoint_that_lacks_weights_is_not_filled_with_random_ones(tiny_mod
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 4}))
     with pytest.raises(ModelError, match=r"lacks.*layers\.3"):
         load_model(GSPConfig(model_name=str(folder)))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "qwen2", "gemma2"])
+def test_a_folder_without_a_tokenizer_does_not_get_an_empty_one(name, build_model, tmp_path):
+    build_model(name).save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="tokenizer"):
+        load_model(GSPConfig(model_name=str(tmp_path)))
+
+
+def test_a_mistyped_folder_says_so(tmp_path):
+    with pytest.raises(ModelError, match="no such folder"):
+        load_model(GSPConfig(model_name=str(tmp_path / "absent")))
 
 
 def test_a_truncated_checkpoint_or_an_absent_device_is_one_line(tiny_model_dir, tmp_path):

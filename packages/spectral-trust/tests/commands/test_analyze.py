@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from spectral_trust import GSPConfig, GSPDiagnosticsFramework, load_analysis, load_comparison
 
 TEXT = "Snow is white."

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+
 from spectral_trust import (
     DirectedTopologist,
     GraphConstructor,

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from numpy.testing import assert_allclose
+
 from spectral_trust import GSPConfig, GSPDiagnosticsFramework, load_analysis
 from spectral_trust.report.heatmaps import head_grid, plot_heads
 from spectral_trust.report.style import image

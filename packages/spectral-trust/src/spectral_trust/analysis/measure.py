@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from spectral_core import NonFiniteError
 from torch import Tensor
 
+from spectral_core import NonFiniteError
 from spectral_trust.capture import Example, LayerCapture, Model, capture, check_length, plan_batches
 from spectral_trust.capture.anatomy import Anatomy
 from spectral_trust.config import GSPConfig
@@ -86,7 +86,7 @@ class _Buffer:
             if self.wants_heads:  # a copy, where a view would keep the other keys alive
                 self._hold(self.heads, rescaled(attention, self.config).contiguous())
             if captured.hidden is not None:
-                self._hold(self.graphs, layer_graph(attention, self.config))
+                self._hold(self.graphs, layer_graph(attention, self.config).contiguous())
                 self._hold(self.signals, captured.hidden[position, :count].to(rows.device))
         if self.size >= (_CPU_BUFFER_BYTES if rows.is_cpu else _GPU_BUFFER_BYTES):
             self.solve()

@@ -32,11 +32,13 @@ class Anatomy:
         """Find the stack of blocks, also inside a multimodal model."""
         if not hasattr(model, "get_decoder") or model.config.is_encoder_decoder:
             raise ModelError(f"{type(model).__name__} is not a Hugging Face causal language model")
-        decoder = model.base_model.get_decoder().base_model
-        depth = decoder.config.get_text_config().num_hidden_layers
-        for module in decoder.modules():
+        decoder = outer = model.base_model.get_decoder()
+        depth = outer.config.get_text_config().num_hidden_layers
+        for module in outer.modules():
             if isinstance(module, nn.ModuleList) and len(module) == depth:
                 return cls(decoder, module)
+            if hasattr(module, "get_decoder"):  # the innermost model has no output head
+                decoder = module
         raise ModelError(f"cannot find the {depth} blocks of {type(model).__name__}")
 
     @property
@@ -44,6 +46,13 @@ class Anatomy:
         """Whether attention goes through transformers' registry; Bloom's and MPT's does not."""
         source = sys.modules.get(type(self.blocks[0]).__module__)
         return hasattr(source, "ALL_ATTENTION_FUNCTIONS")
+
+    def residual_stream(self, block_output: Any) -> Tensor:
+        """The hidden state in what a block returns."""
+        hidden: Tensor = block_output if isinstance(block_output, Tensor) else block_output[0]
+        if hidden.ndim == 4 and hasattr(self.decoder.config, "altup_active_idx"):
+            return hidden[self.decoder.config.altup_active_idx]  # Gemma 3n carries several
+        return hidden
 
     def attention(self, layer: int) -> tuple[nn.Module, nn.Module] | None:
         """A block's softmax attention module and its output projection, if it has them."""
@@ -102,6 +111,6 @@ def output_logits(model: Model, final_hidden: Tensor) -> Tensor:
         logits /= divisor
     if factor := getattr(config, "lm_head_multiplier", None):
         logits *= factor
-    if cap := getattr(config, "final_logit_softcapping", None):
+    if cap := getattr(config, "final_logit_softcapping", getattr(config, "logits_soft_cap", None)):
         logits.div_(cap).tanh_().mul_(cap)
     return logits

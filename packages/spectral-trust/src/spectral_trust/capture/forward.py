@@ -94,17 +94,20 @@ def _register() -> None:
 def _recording(anatomy: Anatomy, recorder: Recorder) -> Iterator[None]:
     def after_block(layer: int, _: nn.Module, __: Any, output: Any) -> None:
         if _ACTIVE.get() is recorder:
-            recorder.leave_block(layer, output if isinstance(output, Tensor) else output[0])
+            recorder.leave_block(layer, anatomy.residual_stream(output))
 
     def ask_for_weights(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         return args, kwargs | {"output_attentions": True}
 
-    def after_attention(_: nn.Module, __: Any, output: Any) -> Any:
+    def after_attention(module: nn.Module, _: Any, output: Any) -> Any:
         if _ACTIVE.get() is not recorder:
             return output
+        weights = output[-1]
+        if not isinstance(weights, Tensor) or weights.ndim != 4 or weights[:, :, 0, 1:].gt(0).any():
+            raise ModelError(f"{type(module).__name__} does not return causal attention weights")
         if recorder.wanted:
-            recorder.read_weights(output[-1])
-        return (*output[:-1], None)
+            recorder.read_weights(weights)
+        return type(output)([*output[:-1], None])  # or the model would keep every layer's
 
     _register()
     config = anatomy.decoder.config.get_text_config()

@@ -1,7 +1,7 @@
 """A model, its tokenizer and its ablated heads, kept together between calls."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -62,7 +62,7 @@ class LLMInstrumenter:
     def running(self) -> Iterator[Model]:
         """The model with the ablations in place, for the length of the block."""
         model = self.loaded()[0]
-        with inference(model), ablated(model, self.ablations):
+        with ablated(model, self.ablations) if self.ablations else nullcontext():
             yield model
 
     def process_text(self, text: str) -> dict[str, Any]:
@@ -81,16 +81,16 @@ class LLMInstrumenter:
         def keep_states(_: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
             if not hidden_states:
                 hidden_states.append(args[0] if args else kwargs["hidden_states"])
-            hidden_states.append(output if isinstance(output, Tensor) else output[0])
+            hidden_states.append(anatomy.residual_stream(output))
 
         def keep_attention(captured: LayerCapture) -> None:
             attentions[captured.layer] = captured.rows
 
-        with self.running() as model, ExitStack() as hooks:
+        with self.running() as model, inference(model), ExitStack() as hooks:
             check_length(model, len(ids), self.config.max_length)
-            blocks = Anatomy.of(model).blocks
-            attentions: list[Tensor | None] = [None] * len(blocks)
-            for block in blocks:
+            anatomy = Anatomy.of(model)
+            attentions: list[Tensor | None] = [None] * len(anatomy.blocks)
+            for block in anatomy.blocks:
                 hooks.enter_context(block.register_forward_hook(keep_states, with_kwargs=True))
             capture(model, [Example(ids, range(len(ids)))], keep_attention)
         input_ids = torch.tensor([ids], device=input_device(model))

@@ -65,7 +65,10 @@ def load_tokenizer(config: GSPConfig) -> Tokenizer:
         known = {}
         if not (Path(source) / "adapter_config.json").exists():
             known["config"] = AutoConfig.from_pretrained(source, **options)
-        return AutoTokenizer.from_pretrained(source, **known, **options)
+        tokenizer = AutoTokenizer.from_pretrained(source, **known, **options)
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what transformers makes of no files
+        raise ModelError(f"{source} has no tokenizer; save the model's tokenizer into it")
+    return tokenizer
 
 
 def _source(config: GSPConfig) -> str:

@@ -130,7 +130,10 @@ class Recorder:
         """Hand over what waited for the block's output, and move on to the next block."""
         pending, self._pending, self.layer = self._pending, None, layer + 1
         if pending is not None:
-            hidden = take_rows(output[:, None], self._at(output.device).rows)[:, 0]
+            if output.ndim != 3:
+                raise ModelError(f"layer {layer} has several residual streams; use analyze_heads")
+            at = self._at(output.device)
+            hidden = output.clone() if at.every_row else take_rows(output[:, None], at.rows)[:, 0]
             self.on_layer(replace(pending, hidden=hidden))
         if self.layers is not None and layer >= max(self.layers, default=0):
             raise Finished

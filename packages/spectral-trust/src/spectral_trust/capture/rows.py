@@ -1,6 +1,7 @@
 """Softmax attention for chosen query rows, without ever forming the whole matrix."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -99,6 +100,8 @@ class Scores:
 def _grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:
     """``by_head @ by_group`` where several heads share a key or value, without repeating it."""
     batch, heads, rows, width = by_head.shape
-    with torch.autocast(by_head.device.type, enabled=False):
+    device = by_head.device.type
+    autocast = torch.is_autocast_enabled(device)  # would take the product back to half precision
+    with torch.autocast(device, enabled=False) if autocast else nullcontext():
         product = by_head.reshape(batch, by_group.shape[1], -1, width) @ by_group
     return product.view(batch, heads, rows, -1)

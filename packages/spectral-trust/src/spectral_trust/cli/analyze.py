@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from spectral_trust.cli import flags, options
-from spectral_trust.cli.options import model_config, note
+from spectral_trust.cli.options import note
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.files import read_text
@@ -24,8 +24,9 @@ def register(app: typer.Typer) -> None:
         app.command(context_settings={"allow_extra_args": True})(command)
 
 
+@flags.with_shared_flags
 def analyze(
-    context: typer.Context,
+    config: GSPConfig,
     text: Annotated[str | None, typer.Option(help="The text to analyse.")] = None,
     text_file: Annotated[Path | None, typer.Option(help="A UTF-8 file, read as one text.")] = None,
     prompt: Annotated[
@@ -34,11 +35,6 @@ def analyze(
     response: Annotated[
         str | None, typer.Option(help="The answer to --prompt; if left out, the model writes one.")
     ] = None,
-    model: options.ModelName = GSPConfig.model_name,
-    device: options.Device = GSPConfig.device,
-    dtype: options.Dtype = GSPConfig.torch_dtype,
-    offline: options.Offline = False,
-    trust_remote_code: options.TrustRemoteCode = False,
     token_span: Annotated[
         tuple[int, int] | None,
         typer.Option(metavar="START END", help="Keep the tokens from START up to, not with, END."),
@@ -49,18 +45,9 @@ def analyze(
     ablate_heads: Annotated[
         str | None, typer.Option(help='Switch off layer:head pairs, as in "0:3,11:2".')
     ] = None,
-    head_aggregation: flags.HeadAggregation = GSPConfig.head_aggregation,
-    symmetrization: flags.Symmetrization = GSPConfig.symmetrization,
-    normalization: flags.Normalization = GSPConfig.normalization,
-    hfer_cutoff: flags.HferCutoff = GSPConfig.hfer_cutoff_ratio,
-    remove_self_loops: flags.RemoveSelfLoops = False,
-    directed: flags.Directed = False,
     calc_velocity: Annotated[
         bool, typer.Option("--calc-velocity", help="Add each metric's change between layers.")
     ] = False,
-    per_head: Annotated[
-        bool, typer.Option(help="Per-head metrics, which are most of the work on a long text.")
-    ] = True,
     runs: Annotated[int, typer.Option(help="Sample and analyse this many continuations.")] = 1,
     temperature: Annotated[
         float | None, typer.Option(help="Sample at this temperature; 0 is greedy.  [default: 1]")
@@ -72,44 +59,20 @@ def analyze(
     emit_text: Annotated[
         bool, typer.Option("--emit-text", help="Print the text and its continuations.")
     ] = False,
-    output_dir: flags.OutputDir = Path(GSPConfig.output_dir),
     as_json: options.Json = False,
-    no_plots: flags.NoPlots = False,
-    plots: flags.Plots = False,
-    plot: flags.Plot = None,
-    latex: flags.Latex = False,
-    verbose: flags.Verbose = False,
 ) -> None:
     """Measure the spectra of a model's attention on one text."""
-    config = model_config(
-        *(model, device, dtype, offline, trust_remote_code),
-        head_aggregation=head_aggregation,
-        symmetrization=symmetrization,
-        normalization=normalization,
-        hfer_cutoff_ratio=hfer_cutoff,
-        remove_self_loops=remove_self_loops,
-        subgraph_indices=flags.parse_indices(subgraph_indices),
-        directed=directed,
-        calc_velocity=calc_velocity,
-        per_head=per_head,
-        runs=runs,
-        temperature=GSPConfig.temperature if temperature is None else temperature,
-        max_new_tokens=max_new_tokens,
-        seed=seed,
-        output_dir=str(output_dir),
-        save_plots=not no_plots,
-        display_plots=plots,
-        plot_metrics=flags.plotted_metrics(plot, context.args, directed),
-        latex_export=latex,
-        verbose=verbose,
-    )
+    config.subgraph_indices = flags.parse_indices(subgraph_indices)
+    config.calc_velocity = calc_velocity
+    config.runs, config.max_new_tokens, config.seed = runs, max_new_tokens, seed
+    if temperature is not None:
+        config.temperature = temperature
     heads = flags.parse_heads(ablate_heads)
     if sum(source is not None for source in (text, text_file, prompt)) != 1:
         raise InputError("give exactly one of --text, --text_file and --prompt")
     if text_file is not None:
-        text = _read_text_file(text_file, output_dir)
+        text = _read_text_file(text_file, Path(config.output_dir))
     _refuse_empty(text=text, prompt=prompt, response=response)
-    flags.check_output_dir(output_dir)
 
     from spectral_trust.analysis.results import to_document
     from spectral_trust.cli.layer_tables import print_analysis
@@ -137,61 +100,28 @@ def analyze(
         print_analysis(result)
 
 
+@flags.with_shared_flags
 def compare(
-    context: typer.Context,
+    config: GSPConfig,
     text1: Annotated[str, typer.Option(help="Text A.")],
     text2: Annotated[str | None, typer.Option(help="Text B; by default the same.")] = None,
     prompt: Annotated[
         str | None, typer.Option(help="Treat both texts as answers to this prompt.")
     ] = None,
-    model: options.ModelName = GSPConfig.model_name,
     model2: Annotated[str | None, typer.Option(help="B's model; by default the same.")] = None,
-    device: options.Device = GSPConfig.device,
-    dtype: options.Dtype = GSPConfig.torch_dtype,
-    offline: options.Offline = False,
-    trust_remote_code: options.TrustRemoteCode = False,
-    head_aggregation: flags.HeadAggregation = GSPConfig.head_aggregation,
-    symmetrization: flags.Symmetrization = GSPConfig.symmetrization,
-    normalization: flags.Normalization = GSPConfig.normalization,
-    hfer_cutoff: flags.HferCutoff = GSPConfig.hfer_cutoff_ratio,
-    remove_self_loops: flags.RemoveSelfLoops = False,
-    directed: flags.Directed = False,
-    output_dir: flags.OutputDir = Path(GSPConfig.output_dir),
     as_json: options.Json = False,
-    no_plots: flags.NoPlots = False,
-    plots: flags.Plots = False,
-    plot: flags.Plot = None,
-    latex: flags.Latex = False,
-    verbose: flags.Verbose = False,
 ) -> None:
     """Lay the diagnostics of two texts, or two models, over each other."""
-    config = model_config(
-        *(model, device, dtype, offline, trust_remote_code),
-        head_aggregation=head_aggregation,
-        symmetrization=symmetrization,
-        normalization=normalization,
-        hfer_cutoff_ratio=hfer_cutoff,
-        remove_self_loops=remove_self_loops,
-        directed=directed,
-        per_head=True,
-        output_dir=str(output_dir),
-        save_plots=not no_plots,
-        display_plots=plots,
-        plot_metrics=flags.plotted_metrics(plot, context.args, directed),
-        latex_export=latex,
-        verbose=verbose,
-    )
     if text2 is None and model2 is None:
         raise InputError("there is nothing to compare with; give --text2, --model2 or both")
     _refuse_empty(text1=text1, text2=text2, prompt=prompt)
-    flags.check_output_dir(output_dir)
 
     from spectral_trust.analysis.results import comparison_document
     from spectral_trust.cli.layer_tables import print_comparison
     from spectral_trust.framework import GSPDiagnosticsFramework
 
     framework, results = GSPDiagnosticsFramework(config), []
-    for name, text in ((model, text1), (model2 or model, text2 or text1)):
+    for name, text in ((config.model_name, text1), (model2 or config.model_name, text2 or text1)):
         if name != framework.config.model_name:  # lets go of the first model before the second
             framework = GSPDiagnosticsFramework(replace(config, model_name=name))
         if prompt is None:

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from spectral_core import eigh
 from torch import Tensor
 
+from spectral_core import eigh
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.graphs import select_nodes
@@ -114,7 +114,8 @@ def _masses(signals: Matrix, eigenvectors: Matrix) -> Array:
     basis = _double(eigenvectors)
     signal = _weighted(signals, torch.ones_like(basis[:, :1]))
     # Solved for, not projected: a random walk's eigenvectors are not orthogonal.
-    return torch.linalg.lstsq(basis, signal).solution.square().sum(-1).numpy(force=True)
+    coefficients: Tensor = torch.linalg.lstsq(basis, signal).solution
+    return coefficients.square().sum(-1).numpy(force=True)
 
 
 def _symmetric_form(laplacian: Matrix) -> tuple[Tensor, Tensor]:

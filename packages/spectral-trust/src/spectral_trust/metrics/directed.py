@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-from spectral_core import NonFiniteError, laplacian, second_eigenvalue
 from torch import Tensor
 
+from spectral_core import NonFiniteError, laplacian, second_eigenvalue
 from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.metrics.formulas import Array
 
@@ -17,7 +17,7 @@ def directed_metrics(laplacians: Tensor) -> dict[str, Array]:
     if laplacians.triu(1).any() and laplacians.tril(-1).any():
         eigenvalues = torch.linalg.eigvals(laplacians.cpu().double())
     else:  # causal attention is triangular, so its eigenvalues stand on the diagonal
-        eigenvalues = laplacians.diagonal(0, -2, -1).cpu().cdouble()
+        eigenvalues = laplacians.diagonal(0, -2, -1).cpu().to(torch.complex128)
     return {
         "spectral_radius": eigenvalues.abs().amax(-1).numpy(force=True),
         "max_imaginary": eigenvalues.imag.abs().amax(-1).numpy(force=True),

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from spectral_core import NonFiniteError, laplacian_eigvalsh
 from torch import Tensor
 
+from spectral_core import NonFiniteError, laplacian_eigvalsh
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.graphs import induced, rescaled, select_nodes

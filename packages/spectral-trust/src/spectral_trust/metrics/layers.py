@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from spectral_core import count_components, eigh, laplacian
 from torch import Tensor
 
+from spectral_core import count_components, eigh, laplacian
 from spectral_trust.config import GSPConfig
 from spectral_trust.graphs import symmetric, without_loops
 from spectral_trust.metrics.definitions import METRIC_FAMILIES

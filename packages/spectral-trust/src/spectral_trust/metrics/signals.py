@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from spectral_core import laplacian, spectral_masses
 from torch import Tensor
 
+from spectral_core import laplacian, spectral_masses
 from spectral_trust.config import GSPConfig
 from spectral_trust.graphs import symmetric, without_loops
 from spectral_trust.metrics.heads import graph_spectra

@@ -3,6 +3,7 @@
 import base64
 import io
 from contextlib import AbstractContextManager
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 FAMILY_COLOURS = {"attention": COLOURS[0], "hybrid": COLOURS[1]}
 INK, MUTED = "#1c2128", "#636c76"
 
-_SETTINGS = {
+_SETTINGS: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 7,
     "axes.titlesize": 7,
@@ -31,13 +32,16 @@ _SETTINGS = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "grid.color": "#e6e8eb",
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.1,
     "lines.markersize": 2.4,
     "text.parse_math": False,  # users' text is full of dollar signs
     "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "image.origin": "upper",  # the report finds a clicked head by its place
     "savefig.dpi": 300,
     "savefig.bbox": "standard",
     "svg.fonttype": "path",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, ticker
@@ -88,7 +89,7 @@ def plot_layers(series: Sequence[Series], metrics: list[str] | None = None) -> F
     return figure
 
 
-def _line_style(index: int, count: int, family: str | None = None) -> dict[str, str]:
+def _line_style(index: int, count: int, family: str | None = None) -> dict[str, Any]:
     if count == 1:
         return {"color": FAMILY_COLOURS[family] if family else MUTED}
     return {"color": _SERIES_COLOURS[index % 4], "linestyle": _SERIES_LINES[index % 4]}
@@ -124,7 +125,7 @@ def _panel(axes: Axes, metric: Metric, series: Sequence[Series]) -> None:
             axes.yaxis.set_major_formatter(ticker.EngFormatter(sep="", useMathText=False))
 
 
-def _power_of_ten(value: float, _: int) -> str:
+def _power_of_ten(value: float, _: float) -> str:
     return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
 
 
