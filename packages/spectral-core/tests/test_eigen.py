@@ -48,6 +48,14 @@ def test_each_driver_solves_hard_cases_itself(hard_matrices, error, driver, n):
     assert error(values, matrices) < 1e-5
 
 
+@pytest.mark.parametrize("n", [8, 24])
+def test_rows_whose_squares_underflow_do_no_harm(error, device, n):
+    generator = torch.Generator().manual_seed(n)
+    grades = 10 ** (-20 * torch.rand(20_000, n, 1, generator=generator))
+    matrices = symmetric(20_000, n) * (grades * grades.mT)
+    assert error(eigvalsh(matrices.to(device)), matrices) < 2e-6
+
+
 def test_the_plain_reference_agrees_with_lapack_and_the_kernel(hard_matrices, error):
     matrices = hard_matrices(12)
     plain = reference.bisect(*reference.tridiagonalize(matrices))

@@ -64,6 +64,11 @@ def test_each_piece_gives_an_exact_zero_and_a_weak_edge_does_not(attention, devi
     assert float(values[6, 1]) == pytest.approx(float(expected), rel=0.01, abs=0)
 
 
+def test_equal_weights_do_not_pile_up_rounding(device):
+    values = laplacian_eigvalsh(torch.full((1500, 1500), 0.1, device=device), "none")
+    assert (values[1:] / 150 - 1).abs().max() < 4e-6
+
+
 def test_a_single_node_has_the_spectrum_zero(device):
     assert not laplacian_eigvalsh(torch.ones(2000, 1, 1, device=device)).any()
 

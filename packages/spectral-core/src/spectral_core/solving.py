@@ -17,6 +17,9 @@ from spectral_core.kernels import SIZE_LIMITS, Kernel, kernel_name
 from spectral_core.kernels.problem import FIEDLER_EPSILONS, SYMMETRY_TOLERANCE, Problem
 from spectral_core.laplacians import count_components, unchecked_laplacian
 
+# Past this size torch's float32 solver can be off by more than 1e-5: by 2e-5 at 1,000 rows.
+TORCH_FLOAT32_ROWS = 512
+
 # Eigenvalues, eigenvectors if they were asked for, and whether every matrix was solved.
 Solved = tuple[list[Tensor], list[Tensor], bool]
 
@@ -123,10 +126,10 @@ def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vector
             matrices, sizes.repeat_interleave(torch.tensor(counts)).to(stack.device)
         )
     elif vectors:
-        values, basis = torch.linalg.eigh(matrices)
+        values, basis = (part.to(stack.dtype) for part in torch.linalg.eigh(_for_torch(matrices)))
         bases = [u.reshape(b.shape) for u, b in zip(basis.split(counts), group, strict=True)]
     else:
-        values = torch.linalg.eigvalsh(matrices)
+        values = torch.linalg.eigvalsh(_for_torch(matrices)).to(stack.dtype)
 
     if problem is not Problem.MATRIX:
         values = torch.nn.functional.pad(values[:, 1:], (1, 0))
@@ -135,6 +138,10 @@ def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vector
     parts = values.where(sound[:, None], torch.nan).split(counts)
     spectra = [v[:, : b.shape[-1]].reshape(b.shape[:-1]) for v, b in zip(parts, group, strict=True)]
     return spectra, bases, bool(sound.all())
+
+
+def _for_torch(matrices: Tensor) -> Tensor:
+    return matrices.double() if matrices.shape[-1] > TORCH_FLOAT32_ROWS else matrices
 
 
 def _solve_carefully(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:

@@ -66,11 +66,12 @@ def one_by_one(table: int, jobs: int, problem: int, memory: int, like: float) ->
             as_numbers(slot(scratch, MATRICES, n)),
             as_numbers(slot(scratch, VALUES, n)),
         )
-        scale = load(pointer_to(job[SOURCE], like), job[STRIDE], n, problem, matrix, n, scratch)
+        source = pointer_to(job[SOURCE], like)
+        scale, shift = load(source, job[STRIDE], n, problem, matrix, n, scratch)
         tridiagonalize(matrix, n, scratch)
         diagonal, off = slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n)
         bisect(diagonal, off, n, splat(values, n), values)
-        deliver(header, job, problem, values, 1, scale)
+        deliver(header, job, problem, values, 1, scale, shift)
     swap_denormal_mode(mode)
 
 
@@ -93,7 +94,8 @@ def side_by_side(table: int, jobs: int, problem: int, memory: int, like: float) 
         for lane in range(lanes):
             job = advance(first, (lane if lane < count else 0) * JOB)
             source, matrix = pointer_to(job[SOURCE], like), advance(loaded, lane * (room + lanes))
-            scales[lane] = load(source, job[STRIDE], job[SIZE], problem, matrix, n, scratch)
+            scale, shift = load(source, job[STRIDE], job[SIZE], problem, matrix, n, scratch)
+            scales[lane], scales[lanes + lane] = scale, shift
             as_numbers(sizes)[lane] = job[SIZE]
         interleave(loaded, room + lanes, n, matrices)
         tridiagonalize(matrices, n, scratch)
@@ -101,7 +103,8 @@ def side_by_side(table: int, jobs: int, problem: int, memory: int, like: float) 
         bisect(slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n), n, sizes[0], values)
         for lane in range(count):
             job = advance(first, lane * JOB)
-            deliver(header, job, problem, advance(as_numbers(values), lane), lanes, scales[lane])
+            own = advance(as_numbers(values), lane)
+            deliver(header, job, problem, own, lanes, scales[lane], scales[lanes + lane])
     swap_denormal_mode(mode)
 
 
@@ -121,7 +124,8 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         up = as_wide(as_doubles(slot(scratch, MATRICES + WIDE, n)))
         d, e = as_doubles(slot(scratch, SIZES, n)), as_doubles(slot(scratch, SCALES, n))
         matrix = as_numbers(slot(scratch, MATRICES + 2 * WIDE, n))
-        scale = load(pointer_to(job[SOURCE], like), job[STRIDE], n, problem, matrix, n, scratch)
+        source = pointer_to(job[SOURCE], like)
+        scale, shift = load(source, job[STRIDE], n, problem, matrix, n, scratch)
         tridiagonalize(matrix, n, scratch)
 
         diagonal, off = slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n)
@@ -136,7 +140,7 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         out, vectors = pointer_to(job[VALUES_OUT], like), pointer_to(job[VECTORS_OUT], like)
         solved, gap = scale > 0, SMALLEST_GAP * (abs(values[0]) + abs(values[n - 1]))
         for i in range(n):
-            out[i] = values[i] * scale
+            out[i] = values[i] * scale + shift
             solved &= i == 0 or values[i] - values[i - 1] > gap
         if not solved:
             give_up(header, out)
@@ -173,11 +177,17 @@ def interleave(loaded: Pointer, spacing: int, n: int, matrices: Pointer) -> None
 
 @step
 def deliver(
-    header: Pointer, job: Pointer, problem: int, values: Pointer, stride: int, scale: float
+    header: Pointer,
+    job: Pointer,
+    problem: int,
+    values: Pointer,
+    stride: int,
+    scale: float,
+    shift: float,
 ) -> None:
     n, out = job[SIZE], pointer_to(job[VALUES_OUT], values[0])
     for i in range(n):
-        out[i] = values[i * stride] * scale
+        out[i] = values[i * stride] * scale + shift
     solved = scale > 0
     if problem != MATRIX:
         out[0] = 0

@@ -20,10 +20,7 @@ from spectral_core.kernels.cpu.memory import (
     sum_entries,
     width,
 )
-from spectral_core.kernels.cpu.vectors import copysign, sqrt, where_less
-
-# A row whose squares sum to less than this is already zero, next to a largest entry of 1.
-NEGLIGIBLE = 1e-34
+from spectral_core.kernels.cpu.vectors import copysign, epsilon, sqrt, where_less
 
 
 @step
@@ -39,6 +36,9 @@ def tridiagonalize(matrix: Pointer, n: int, scratch: Pointer) -> None:
     v, w = slot(scratch, REFLECTION + 2, n), slot(scratch, REFLECTION + 3, n)  # the waiting u, w
     v_at, w_at = as_array_of(v, matrix[0]), as_array_of(w, matrix[0])
     each, block, zero = width(matrix), block_size(matrix), splat(matrix, 0)
+    # Next to a largest entry of 1, a row whose squares sum to less is already zero. It is far
+    # enough above underflow that a square which is lost cannot spoil the length of u.
+    negligible = epsilon(zero) * epsilon(zero) * epsilon(zero)
     for j in range((n + block) // each):
         v[j] = w[j] = zero
 
@@ -56,7 +56,7 @@ def tridiagonalize(matrix: Pointer, n: int, scratch: Pointer) -> None:
         last = splat(matrix, pivot[k - 1]) if k else zero
         squares = splat(matrix, sum_entries(matrix, squares))
         off[k] = beta = zero - copysign(sqrt(squares), last)
-        scale = where_less(squares, NEGLIGIBLE, zero, 1 / sqrt(squares - last * beta))
+        scale = where_less(squares, negligible, zero, 1 / sqrt(squares - last * beta))
         index = entry_indices(matrix, zero)
         for j in range(length):
             x = where_less(index, k - 1, row[j], where_less(index, k, last - beta, zero))

@@ -26,11 +26,11 @@ SMALLEST, LARGEST = 1e-30, 1e30
 @step
 def load(
     source: Pointer, stride: int, n: int, problem: int, matrix: Pointer, room: int, scratch: Pointer
-) -> float:
+) -> tuple[float, float]:
     """Write the ``n`` rows at ``source`` to ``matrix``, padded with zeros to ``room`` rows.
 
-    Returns the largest entry, by which all were divided; or NaN for a matrix that is not
-    finite, not symmetric, not a graph's weights or of an extreme scale.
+    Returns the scale and the shift that turn its eigenvalues back into those wanted. The scale is
+    NaN for a matrix that is not finite, not symmetric, not a graph's weights or of extreme size.
     """
     lanes = width(source)
     zero = splat(source, 0)
@@ -42,20 +42,25 @@ def load(
 
     # Sum rows and columns without the diagonal: subtracting it later would cancel a weak edge.
     above = below = zero
+    recent = tile
     for b in range(blocks):
-        sums[b] = factors[b] = zero
+        sums[b] = recent[b] = factors[b] = zero
     for i in range(n):
         row = zero
         for b in range(blocks):
             x = load_first(advance(source, i * stride + b * lanes), n - b * lanes)
             above, below = maximum(above, x), maximum(below, zero - x)
             x = where_less(absolute(lane - (i - b * lanes)), 1, zero, x)
-            sums[b] += x
+            recent[b] += x
             row += x
         factor[i] = total(row)
+        if i % 32 == 31 or i == n - 1:  # In two stages, or equal weights would pile up rounding.
+            for b in range(blocks):
+                sums[b], recent[b] = sums[b] + recent[b], zero
 
     # Entry (i, j) will be factor[i] * factor[j] * weight, and entry (i, i) loops[i].
     peak = float(largest(maximum(above, below))) if problem == MATRIX else 0.0
+    shift = 0.0
     sound = problem == MATRIX or largest(below) == 0
     for i in range(n):
         own, others = source[i * stride + i], (factor[i] + as_numbers(sums)[i]) * 0.5
@@ -67,6 +72,7 @@ def load(
         factor[i] = 1 / math.sqrt(degree)
         loops[i] = own if problem == MATRIX else others / degree
         peak = loops[i] if loops[i] > peak else peak
+        shift += loops[i]
 
     gain = splat(source, (0.5 if problem == MATRIX else -0.5) / peak)
     skew = zero
@@ -84,8 +90,10 @@ def load(
                 x = load_first(advance(source, (top + r) * stride + left), count)
                 skew = maximum(skew, absolute(x - tile[r]))
                 first[r * (a + 1) + b] = (x + tile[r]) * factors[b] * factor[top + r] * gain
+    # A Laplacian's diagonal is nearly constant, and small updates to a large number get lost.
+    shift /= n
     for i in range(n):
-        matrix[row_start(i, lanes) + i] = loops[i] / peak
+        matrix[row_start(i, lanes) + i] = (loops[i] - shift) / peak
 
     sound &= problem != MATRIX or largest(skew) <= SYMMETRY_TOLERANCE * peak
-    return peak if sound and SMALLEST < peak < LARGEST else math.nan
+    return peak if sound and SMALLEST < peak < LARGEST else math.nan, shift

@@ -24,7 +24,9 @@ def _reflection(row: tl.tensor, index: tl.tensor, k: int, diagonal: tl.tensor, o
     half_length = tl.maximum(tl.sum(u * u, 0) * 0.5, 1e-34)
     scale = 1 / tl.sqrt(half_length)
     scale *= 1.5 - 0.5 * half_length * scale * scale
-    return tl.where(squares < 1e-34, 0.0, u * scale)
+    # Such a row is already zero, and squares lost to underflow would spoil the length of u.
+    negligible: tl.constexpr = 1e-33 if row.dtype == tl.float64 else 1e-21
+    return tl.where(squares < negligible, 0.0, u * scale)
 
 
 @triton.jit
