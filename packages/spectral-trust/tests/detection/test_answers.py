@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+
 from spectral_trust.answers import generation
 from spectral_trust.answers.generation import generate_answers
 from spectral_trust.answers.labelling import label_response
@@ -127,3 +128,12 @@ def test_an_interrupted_run_writes_nothing_and_a_rerun_does_only_the_rest(
 def test_the_input_is_never_the_output(answers_file, tiny_config):
     with pytest.raises(InputError, match="is an input"):
         generate_answers(answers_file, tiny_config, answers_file)
+
+
+def test_a_prefill_can_name_the_rows_tool(tiny_config, write_jsonl, read_jsonl, tmp_path):
+    rows = [{"prompt": "Go", "tools": [{"function": {"name": "area"}}]}, {"prompt": "Go"}]
+    path, out = write_jsonl(tmp_path / "q.jsonl", rows), tmp_path / "a.jsonl"
+    generate_answers(path, tiny_config, out, max_new_tokens=1, prefill='{"name": "{tool}"')
+    called, toolless = read_jsonl(out)
+    assert called["response"].startswith('{"name": "area"')
+    assert "exactly one tool" in toolless["error"]

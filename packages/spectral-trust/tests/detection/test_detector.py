@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import expit
+
 from spectral_trust.detector.fitting import fit_detector
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Probe

@@ -8,6 +8,7 @@ from scipy.special import expit
 from scipy.stats import norm
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+
 from spectral_trust.detector import measures, probes
 from spectral_trust.detector.evaluation import evaluate
 from spectral_trust.detector.fitting import fit_detector
@@ -117,6 +118,7 @@ def test_transfer_fits_on_one_set_and_judges_on_the_other(planted, made_up_featu
     [
         ([1] * 20, range(20), "one class only"),
         ([-1] * 20, range(20), "no row .* has a label"),
+        ([0, 1] * 3, list("abcABC"), "too few groups: 3"),
         ([0, 1] * 10, np.arange(20) // 5, "too few groups: 4"),
         ([1] * 3 + [0] * 17, range(20), r"too few groups with hallucinated \(1\) rows: 3"),
     ],

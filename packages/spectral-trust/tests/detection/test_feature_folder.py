@@ -12,6 +12,7 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 import torch
+
 from spectral_trust.answers.identity import identify
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.features.run import extract_features

@@ -6,9 +6,11 @@ import signal
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
+
 from spectral_trust.errors import SpectralTrustError
-from spectral_trust.features.cluster import private_cluster
+from spectral_trust.features.cluster import _Actor, _attempt_counter, private_cluster
 from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
 
@@ -68,3 +70,12 @@ def test_what_a_worker_cannot_do_is_one_line(cluster, answers_file, tiny_config,
         extract_features(
             answers_file, replace(tiny_config, torch_dtype="int4"), tmp_path, engine="ray"
         )
+
+
+def test_a_part_that_has_killed_four_workers_is_given_up(cluster, tiny_config):
+    attempts = _attempt_counter()
+    actor, batch = _Actor(tiny_config, attempts), pa.table({"index": [7], "rows": ["[]"]})
+    cluster.get([attempts.add.remote(7) for _ in range(3)])
+    assert actor(batch)["index"].to_pylist() == [7]
+    with pytest.raises(SpectralTrustError, match="4 workers died on part 7"):
+        actor(batch)

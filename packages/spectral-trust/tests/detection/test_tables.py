@@ -7,6 +7,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from spectral_trust.answers.columns import Columns
 from spectral_trust.answers.rows import read_rows
 from spectral_trust.errors import InputError
@@ -46,7 +47,7 @@ VARIANTS = {
     "hint.csv": delimited(";", before="sep=;\n"),
     "title.csv": delimited(before='Label, and "more\n,,,\n\n', after=",,,\n\n"),
     "case.csv": delimited(header=["ID", " Prompt", "RESPONSE ", "Label"], labels=("FALSE", "TRUE")),
-    "quoted.tsv": delimited("\t", labels=("0.0", "1.0")),
+    "quoted.tsv": delimited("\t", labels=("0.000E+00", "1.0")),
     "bom.jsonl": "\ufeff" + json_lines(label=bool).replace("\n", "\r\n\r\n"),
     "case.jsonl": json_lines(["Id", "Prompt", "Response", "LABEL"], float),
     "array.json": f"[{json_lines().replace(chr(10), ',')}]",

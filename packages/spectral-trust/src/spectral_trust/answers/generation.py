@@ -25,6 +25,7 @@ from spectral_trust.errors import InputError
 
 # A step of generation costs about the same for one row as for many, so batches are large.
 _BATCH_TOKENS = 16_384
+_TOOL = "{tool}"
 
 
 def generate_answers(
@@ -42,7 +43,7 @@ def generate_answers(
     """Write each question with the model's greedy answer to ``out``, as JSONL.
 
     A row with gold answers or accepted calls, its own or from the table ``gold``, gets a label.
-    Every answer begins with ``prefill``.
+    Every answer begins with ``prefill``, in which ``{tool}`` is the name of the row's one tool.
     """
     if min(max_new_tokens, batch_size) < 1:
         raise InputError("max_new_tokens and batch_size must be 1 or more")
@@ -62,8 +63,15 @@ def generate_answers(
 def _answerer(
     model: Model, tokenizer: Tokenizer, max_new_tokens: int, prefill: str, batcher: Batcher
 ) -> Callable[[list[Row]], list[dict[str, Any]]]:
-    opening = tokenizer(prefill, add_special_tokens=False)["input_ids"]
     limit = context_limit(model)
+
+    def opening(row: Row) -> list[int]:
+        text = prefill
+        if _TOOL in prefill:
+            if len(row.tool_names) != 1:
+                raise InputError(f"{_TOOL} in the prefill needs a row with exactly one tool")
+            text = prefill.replace(_TOOL, row.tool_names[0])
+        return list(tokenizer(text, add_special_tokens=False)["input_ids"])
 
     def encode(row: Row) -> list[int] | str:
         if row.error:
@@ -71,7 +79,7 @@ def _answerer(
         try:
             if row.answers is not None:
                 gold_answers(row.answers)
-            ids = encode_prompt(tokenizer, row.prompt, tools=row.tools) + opening
+            ids = encode_prompt(tokenizer, row.prompt, tools=row.tools) + opening(row)
             check_length(model, len(ids) + 1)
         except InputError as error:
             return str(error)
@@ -86,11 +94,12 @@ def _answerer(
             given = [prompts[i] for i in batch]
             # Near the end of the context, the longest prompt would cut the others' answers short.
             alone = limit is not None and max(map(len, given)) + max_new_tokens > limit
-            return [
-                [*opening, *ids]
+            new = [
+                ids
                 for part in ([[ids] for ids in given] if alone else [given])
                 for ids in generate(model, tokenizer, part, max_new_tokens=max_new_tokens)
             ]
+            return [opening(rows[i]) + ids for i, ids in zip(batch, new, strict=True)]
 
         for planned in plan_batches(model, lengths, batcher.size, _BATCH_TOKENS):
             batch = [order[position] for position in planned]
@@ -105,9 +114,9 @@ def _added_cells(row: Row, ids: Sequence[int] | str, tokenizer: Tokenizer) -> di
     if isinstance(ids, str):
         return {"response": None, "label": None, "error": ids}
     response = tokenizer.decode(ids, skip_special_tokens=True)
+    names = {"id": row.id, "group": row.group}
     return {
-        "id": row.id,
-        "group": row.group,
+        **{key: name for key, name in names.items() if str(row.cells.get(key)) != name},
         "prompt" if isinstance(row.prompt, str) else "messages": row.prompt,
         **({"tools": row.tools} if row.tools else {}),
         "response": response,

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -124,7 +124,7 @@ def write_resumably(
             if progress:
                 progress(len(added), len(rows))
             chunk = [rows[position] for position in positions]
-            saved = folder / f"{digest([settings, [replace(r, cells={}) for r in chunk]])}.json"
+            saved = folder / f"{digest([settings, list(map(vars, chunk))])}.json"
             if not saved.exists():
                 write_file(saved, json.dumps(compute(chunk)))
             added.update(zip(positions, json.loads(saved.read_bytes()), strict=True))

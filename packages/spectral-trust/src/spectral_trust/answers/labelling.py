@@ -107,7 +107,7 @@ def _loaded(value: Any) -> Any:
 
 def _words(text: str) -> list[str]:
     text = _UNSPACED.sub(r" \1 ", _THOUSANDS.sub("", unicodedata.normalize("NFKC", text)))
-    words = []
+    words: list[str] = []
     for position, piece in enumerate(_DECIMAL.split(text.casefold())):
         spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in piece)
         words += [piece] if position % 2 else spaced.split()

@@ -22,7 +22,7 @@ _USUAL_NAMES = {
     "answers": ("answers", "accepted_calls", "calls", "ground_truth"),
 }
 _LABELS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
-_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0+)?(?:e\+?0+)?")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Row:
     answers: Any = None
     error: str | None = None
     cells: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def tool_names(self) -> list[str]:
+        """The names of the row's tools, sorted."""
+        return sorted(_text(tool.get("function", tool).get("name")) for tool in self.tools or ())
 
     def with_cells(self, **added: Any) -> dict[str, Any]:
         """The row as it was written, with ``added`` in place of columns of those names."""
@@ -141,14 +146,14 @@ def _row(record: Record, columns: Columns, responses: bool) -> Row:
         return replace(row, error=str(error))
     ids = cells.get("response_ids")
     # Rows that share a tool, or else a prompt, must not lie on both sides of a fold.
-    tool_names = " ".join(sorted(_text(t.get("function", t).get("name")) for t in tools or ()))
+    row = replace(row, tools=tools)
+    fallback = " ".join(row.tool_names) or digest(prompt)
     return replace(
         row,
-        group=_text(_cell(cells, columns, "group")).strip() or tool_names or digest(prompt),
+        group=_text(_cell(cells, columns, "group")).strip() or fallback,
         prompt=prompt,
         response=response,
         response_ids=ids if isinstance(ids, list) and all(type(i) is int for i in ids) else None,
-        tools=tools,
         answers=_cell(cells, columns, "answers"),
     )
 
@@ -198,7 +203,7 @@ def _tools(value: Any) -> list[dict[str, Any]] | None:
 
 
 def _label_key(value: Any) -> str:
-    """A label as it is compared: ``TRUE`` is ``true``, and ``1.0`` or ``1,0`` is ``1``."""
+    """A label as it is compared: ``TRUE`` is ``true``, and ``1,0`` or ``1.0e+00`` is ``1``."""
     text = " ".join(_text(value).casefold().split())
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 

@@ -42,7 +42,7 @@ def answer(
         Path | None, typer.Option(help="A table of gold answers or accepted calls by id.")
     ] = None,
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 128,
-    prefill: Annotated[str, typer.Option(help="Text with which every answer begins.")] = "",
+    prefill: Annotated[str, typer.Option(help="How answers begin; {tool} is the row's tool.")] = "",
     prompt_column: PromptColumns = None,
     prompt_template: PromptTemplate = None,
     answers_column: Annotated[str | None, typer.Option(help="[default: answers]")] = None,

@@ -81,7 +81,7 @@ def evaluate(
     ``shuffle_labels`` is the control: every AUROC should then be near 0.5.
     """
     train = labelled(_opened(features))
-    judged = train if test is None else replace(labelled(_opened(test), fewest_groups=2))
+    judged = train if test is None else labelled(_opened(test), fewest_groups=2)
     train.model.require(judged.model, str(train.folder))
     if shuffle_labels:
         random = np.random.default_rng(seed)

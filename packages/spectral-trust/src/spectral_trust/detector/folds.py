@@ -1,6 +1,7 @@
 """Labelled rows, and folds that never split a group."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ _CLASSES = ("faithful (0)", "hallucinated (1)")
 
 def labelled(features: Features, fewest_groups: int = FOLDS) -> Features:
     """The rows that have a label, if there are enough of them to learn from or to judge by."""
+    # "Warsaw" and "warsaw" are one group: merging two is harmless, while splitting one leaks.
+    features = replace(features, groups=np.char.lower(features.groups))
     known = features.labels >= 0
     kept, folder = features if known.all() else features.select(known), features.folder
     if not known.any():

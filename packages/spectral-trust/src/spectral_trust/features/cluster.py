@@ -20,8 +20,8 @@ from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.features.worker import Worker
 
-# Ray's default is to retry for ever, even a chunk that kills every worker.
-_RETRIES = 3
+# Ray Data retries for ever, even a chunk that kills every worker, so attempts are counted here.
+_ATTEMPTS = 4
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this is what keeps Ray on the loopback address, on Linux too.
@@ -114,13 +114,13 @@ class Cluster:
         ]
         dataset = ray.data.from_items(items, override_num_blocks=len(items))
         dataset.context.enable_progress_bars = False
+        attempts = _attempt_counter()
         computed = dataset.map_batches(
             _Actor,
-            fn_constructor_args=(self.config,),
+            fn_constructor_args=(self.config, attempts),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(items))),
-            max_task_retries=_RETRIES,
             **self.resources,
         )
         for batch in computed.iter_batches(
@@ -148,14 +148,36 @@ def _identity(config: GSPConfig) -> ModelIdentity:
     return Worker(config).identity
 
 
+def _attempt_counter() -> Any:
+    """An actor that outlives the workers. Its class is local, so its process imports no torch."""
+    import ray
+
+    class Attempts:
+        def __init__(self) -> None:
+            self.counts: dict[int, int] = {}
+
+        def add(self, index: int) -> int:
+            self.counts[index] = self.counts.get(index, 0) + 1
+            return self.counts[index]
+
+    return ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
+
+
 class _Actor:
-    def __init__(self, config: GSPConfig) -> None:
-        self.worker = Worker(config)
+    def __init__(self, config: GSPConfig, attempts: Any) -> None:
+        self.worker, self.attempts = Worker(config), attempts
 
     def __call__(self, batch: pa.Table) -> pa.Table:
+        import ray
+
         chunks = {
             item["index"]: [Row(**row) for row in json.loads(item["rows"])]
             for item in batch.to_pylist()
         }
+        for index in chunks:
+            if ray.get(self.attempts.add.remote(index)) > _ATTEMPTS:
+                raise SpectralTrustError(
+                    f"{_ATTEMPTS} workers died on part {index}; try a smaller --batch-size"
+                )
         indices, parts = zip(*self.worker.parts(chunks), strict=True)
         return pa.table({"index": indices, "part": pa.array(parts, pa.large_binary())})

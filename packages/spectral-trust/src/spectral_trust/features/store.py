@@ -130,7 +130,8 @@ def read_parts(folder: Path, *, families: bool = True) -> tuple[pa.Table, dict[s
         raise InputError(
             f"{folder} lacks {missing} of its {len(paths)} parts; run `gsp-cli features` again"
         )
-    tables, metadata = [], {}
+    tables = []
+    metadata: dict[str, Any] = {}
     for path in paths:
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:

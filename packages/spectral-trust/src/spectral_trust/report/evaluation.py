@@ -52,11 +52,11 @@ def _curves(evaluation: Evaluation) -> Figure:
 
     said, seen, rows = reliability(evaluation.labels, evaluation.probabilities[DEFAULT])
     calibration.plot(said, seen, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
-    for x, y, count in zip(said, seen, rows, strict=True):
-        offset = (4, -9) if y > 0.1 else (4, 4)
-        calibration.annotate(str(count), (x, y), offset, textcoords="offset points", color=MUTED)
+    for x, count in zip(said, rows, strict=True):
+        middle = (min(int(10 * x), 9) + 0.5) / 10
+        calibration.text(middle, 0.015, str(count), color=MUTED, ha="center", size=6)
     calibration.set(
-        title="Reliability of the default detector, with rows per bin",
+        title="Reliability of the default detector, over the rows in each bin",
         xlabel="Probability given",
         ylabel="Share hallucinated",
     )
