@@ -20,3 +20,10 @@ class NonFiniteAttentionError(SpectralTrustError):
 def first_line(error: BaseException) -> str:
     """The part of a library's error that fits in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, torch's CPU allocator, C++ or CUDA ran out of memory."""
+    signs = ("out of memory", "can't allocate memory", "bad_alloc")
+    by_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return by_type or any(sign in str(error) for sign in signs)

@@ -13,13 +13,17 @@ from spectral_trust.errors import InputError
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write to; it replaces ``path`` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    # The rename would put a file in place of a pipe, a device or a link.
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file; name a file to write")
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
             raise OSError(error.errno, error.strerror, str(path)) from error
@@ -31,8 +35,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def write_file(path: Path, content: str | bytes) -> Path:
     """Write ``content`` atomically, text as UTF-8, making the folder if needed."""
+    # A lone surrogate, as in a file name that is not UTF-8, goes out as its JSON escape.
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with atomic_path(path) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.write_bytes(data)
     return path
 
 

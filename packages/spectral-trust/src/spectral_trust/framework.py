@@ -45,7 +45,10 @@ class GSPDiagnosticsFramework:
 
     @property
     def config(self) -> GSPConfig:
-        """The settings, shared with ``instrumenter``; they may be edited between calls."""
+        """The settings, shared with ``instrumenter``; they may be edited between calls.
+
+        Those that choose the model are read when it is loaded: see ``instrumenter.load_model``.
+        """
         return self.instrumenter.config
 
     @config.setter
@@ -213,4 +216,4 @@ class GSPDiagnosticsFramework:
 def _listed(items: Iterable[Any], name: str) -> list[Any]:
     if isinstance(items, str):
         raise InputError(f"{name} is one string; expected a list of them")
-    return list(items)
+    return list(items.tolist() if hasattr(items, "tolist") else items)

@@ -1,9 +1,12 @@
 """From attention to weighted graphs: which tokens are nodes, and what the edges weigh."""
 
 import operator
+import reprlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +33,9 @@ def select_nodes(
     if token_span is not None and indices is not None:
         raise InputError("give either token_span or subgraph_indices, not both")
     if token_span is not None:
-        start, end = map(operator.index, token_span)
+        if len(ends := _positions(token_span, "token_span")) != 2:
+            raise InputError(f"token_span has {len(ends)} numbers; expected (start, end)")
+        start, end = ends
         if not 0 <= start < end <= length:
             raise InputError(
                 f"token span ({start}, {end}) does not fit {length} tokens; "
@@ -38,7 +43,7 @@ def select_nodes(
             )
         nodes = range(start, end)
     elif indices is not None:
-        nodes = [operator.index(index) for index in indices]
+        nodes = _positions(indices, "subgraph_indices")
         for index, count in Counter(nodes).items():
             if not 0 <= index < length:
                 raise InputError(f"token index {index} is outside 0 to {length - 1}")
@@ -49,6 +54,14 @@ def select_nodes(
     if len(nodes) > MAX_NODES:
         raise InputError(f"a graph of {len(nodes)} tokens is past {MAX_NODES}; give a token span")
     return nodes
+
+
+def _positions(given: Any, name: str) -> list[int]:
+    with suppress(TypeError):
+        values = given.tolist() if hasattr(given, "tolist") else list(given)
+        if not any(isinstance(value, bool) for value in values):  # a mask would pass as 0s and 1s
+            return list(map(operator.index, values))
+    raise InputError(f"{name} is {reprlib.repr(given)}; expected whole numbers that count tokens")
 
 
 def as_index(nodes: Sequence[int]) -> slice | list[int]:

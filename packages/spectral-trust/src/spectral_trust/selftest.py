@@ -5,17 +5,29 @@ from typing import Any
 import torch
 
 from spectral_core import kernel_name, laplacian_eigvalsh
+from spectral_trust.analysis.measure import measure
 from spectral_trust.analysis.results import versions
-from spectral_trust.capture import Example, LayerCapture, capture
+from spectral_trust.capture import (
+    Example,
+    LayerCapture,
+    capture,
+    context_limit,
+    encode_text,
+    load_model,
+)
 from spectral_trust.capture.loading import resolve_device
+from spectral_trust.config import GSPConfig
 
 _TOLERANCE = 1e-5
 # (matrices, rows): GPT-2's heads on a sentence, on an answer and on a page.
 _WORKLOADS = ((144, 16), (144, 64), (144, 512))
 
 
-def diagnose(device: str = "auto") -> dict[str, Any]:
-    """Versions, the device, the eigensolver kernels in use, and a self-test. Needs no network."""
+def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str, Any]:
+    """Versions, the device, the eigensolver kernels in use, and a self-test. Needs no network.
+
+    With ``config``, also what its model offers, found by analysing one sentence with it.
+    """
     where = resolve_device(device)
     errors = {"ring spectrum": _ring_error(where), "captured attention": _capture_error(where)}
     return {
@@ -28,8 +40,23 @@ def diagnose(device: str = "auto") -> dict[str, Any]:
             f"{count} matrices of {size} rows": kernel_name(where, size, count, torch.float32)
             for count, size in _WORKLOADS
         },
+        **({} if config is None else {"model": _model_facts(config)}),
         "errors": errors,
         "passed": all(error <= _TOLERANCE for error in errors.values()),
+    }
+
+
+def _model_facts(config: GSPConfig) -> dict[str, Any]:
+    model, tokenizer = load_model(config)
+    example = encode_text(tokenizer, "The capital of France is Paris.")
+    [measured] = measure(model, [example], config, layers=True, heads=True)
+    return {
+        "name": model.name_or_path,
+        "architecture": type(model).__name__,
+        "layers with attention": [layer.layer for layer in measured.heads],
+        "heads": max(len(layer.values) for layer in measured.heads),
+        "context": context_limit(model),
+        "chat template": bool(tokenizer.chat_template),
     }
 
 

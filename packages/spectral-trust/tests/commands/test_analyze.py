@@ -2,8 +2,11 @@
 
 import errno
 import json
+import os
+import shlex
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -63,6 +66,22 @@ def test_every_graph_flag_reaches_the_result_in_both_spellings(
     assert printed == json.loads((tmp_path / "out" / "analysis.json").read_text("utf-8"))
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--subgraph_indices 2 3 4 --ablate_heads 0:1 1:3 --plot hfer fiedler",
+        "--plot=HFER, fiedler --ablate-heads '0:1; 1:3' --subgraph-indices '[2, 3 - 4]'",
+        "--ablate_heads 0:1 --token_span 2,5 --ablate_heads 1:3 --plot 'hfer fiedler'",
+        "--plot hfer --plot fiedler --token-span 2 5 --ablate_heads=0:1,1:3",
+    ],
+)
+def test_lists_take_spaces_commas_and_repeated_flags(flags, run):
+    found = json.loads(run("analyze", *shlex.split(flags), "--text", "--plot", "--json").stdout)
+    assert (found["text"], found["nodes"]) == ("--plot", [2, 3, 4])
+    assert found["ablated_heads"] == [[0, 1], [1, 3]]
+    assert found["config"]["plot_metrics"] == ["hfer", "fiedler"]
+
+
 def test_runs_print_mean_and_spread_and_their_texts(run, tmp_path):
     flags = ("--runs", 3, "--temperature", 0.7, "--max_new_tokens", 4, "--emit_text", "--latex")
     done = run("analyze", "--text", TEXT, *flags)
@@ -103,6 +122,8 @@ def test_a_file_as_windows_saves_it_gives_the_same_tokens(run, tmp_path):
         (["--text", "two", "words"], "in quotes"),
         (["--text", TEXT, "--token_span", 5, 2], "does not fit 14 tokens"),
         (["--text", TEXT, "--token_span", 2, 50], "does not fit 14 tokens"),
+        (["--text", TEXT, "--token_span", 2, -1], "a start and an end"),
+        (["--text", TEXT, "--device", "meta"], "not available"),
         (["--text", TEXT, "--subgraph_indices", "5-2"], "reversed"),
         (["--text", TEXT, "--subgraph_indices", "1,99"], "99 is outside 0 to 13"),
         (["--text", TEXT, "--subgraph_indices", "1,1,2"], "more than once"),
@@ -130,6 +151,19 @@ def test_the_input_is_never_overwritten(run, tmp_path):
     (path := tmp_path / "out" / "report.html").write_text(TEXT)
     assert run("analyze", "--text_file", path, plots=True).exit_code == 1
     assert path.read_text() == TEXT
+
+
+def test_a_link_is_written_through_and_a_pipe_is_never_replaced(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    (result := tmp_path / "out" / "analysis.json").symlink_to(kept := tmp_path / "kept.json")
+    run("analyze", "--text", TEXT)
+    assert result.is_symlink()
+    assert load_analysis(kept)["text"] == TEXT
+    assert "name of a result" in run("analyze", "--text_file", kept).stderr
+    kept.unlink()
+    os.mkfifo(kept)
+    assert "not a regular file" in run("analyze", "--text", TEXT).stderr
+    assert kept.is_fifo()
 
 
 def test_a_full_disk_leaves_the_earlier_result_whole(run, tmp_path, monkeypatch):
@@ -170,6 +204,21 @@ def test_diagnose_passes_and_fails_when_the_solver_is_wrong(gsp_cli, monkeypatch
     monkeypatch.setattr("spectral_trust.selftest.laplacian_eigvalsh", lambda rings: rings[:, 0])
     done = gsp_cli("diagnose")
     assert (done.exit_code, "FAILED" in done.stdout) == (1, True)
+
+
+def test_diagnose_tries_a_model(gsp_cli, tiny_model_dir, tmp_path):
+    found = json.loads(gsp_cli("diagnose", "--model", tiny_model_dir, "--json").stdout)["model"]
+    assert found["layers with attention"] == [0, 1, 2]
+    assert (found["heads"], found["context"]) == (4, 2048)
+        [0, 1, 2],
+        4,
+        2048,
+    )
+    assert gsp_cli("diagnose", "--model", tmp_path).exit_code == 1
+
+
+def test_version_is_the_installed_one(gsp_cli):
+    assert gsp_cli("--version").stdout.strip() == metadata.version("spectral-trust")
 
 
 def test_list_models_gives_full_names(gsp_cli):

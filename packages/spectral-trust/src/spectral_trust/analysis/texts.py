@@ -15,7 +15,7 @@ from spectral_trust.capture import (
     encode_text,
     generate,
 )
-from spectral_trust.capture.encoding import token_texts
+from spectral_trust.capture.encoding import token_ids, token_texts
 from spectral_trust.capture.instrumenter import LLMInstrumenter
 from spectral_trust.errors import InputError
 from spectral_trust.graphs import select_nodes
@@ -47,12 +47,12 @@ def encode(instrumenter: LLMInstrumenter, request: Request) -> Example:
     """The request's tokens, with the nodes of its graph as the wanted rows."""
     tokenizer = instrumenter.loaded()[1]
     if request.prompt is not None:
-        response = request.response or ""
+        response = "" if request.response is None else request.response
         example = encode_exchange(tokenizer, request.prompt, response, tools=request.tools)
     elif isinstance(request.text, str):
         example = encode_text(tokenizer, request.text)
     else:
-        ids = [] if request.text is None else [int(token) for token in request.text]
+        ids = token_ids(request.text, "text")
         example = Example(ids, range(len(ids)))
     return _with_nodes(instrumenter, example, request)
 

@@ -1,8 +1,11 @@
 """From a text, or a prompt and its response, to token ids and the span of the answer."""
 
 import json
+import operator
 import re
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -38,6 +41,21 @@ def encode_text(tokenizer: Tokenizer, text: str) -> Example:
     return Example(ids, range(len(ids)))
 
 
+def token_ids(value: Any, name: str) -> list[int]:
+    """One sequence of ids, from a list, an array, or a tokenizer's tensor of one row.
+
+    >>> token_ids(["12", "34"], "text")
+    Traceback (most recent call last):
+    spectral_trust.errors.InputError: the text is ['12', '34']; expected a string or token ids
+    """
+    if getattr(value, "ndim", 1) == 2 and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, bytes):
+        with suppress(TypeError):
+            return list(map(operator.index, value))
+    raise InputError(f"the {name} is {reprlib.repr(value)}; expected a string or token ids")
+
+
 def encode_prompt(tokenizer: Tokenizer, prompt: Prompt, *, tools: Tools | None = None) -> list[int]:
     """The tokens after which the model answers, through its chat template if it has one.
 
@@ -71,12 +89,14 @@ def encode_exchange(
 
     Without a chat template the two are one text, with a space between where neither has one.
     """
-    if not len(response.strip() if isinstance(response, str) else response):
+    if not isinstance(response, str):
+        response = token_ids(response, "response")
+    if not (response.strip() if isinstance(response, str) else response):
         raise InputError("the response is empty")
     if isinstance(response, str) and not tokenizer.chat_template:
         return _encode_joined(tokenizer, _transcript(_messages(prompt), tools), response)
     before = encode_prompt(tokenizer, prompt, tools=tools)
-    answer = _literal(tokenizer, response) if isinstance(response, str) else map(int, response)
+    answer = _literal(tokenizer, response) if isinstance(response, str) else response
     ids = [*before, *answer]
     return Example(ids, range(len(before), len(ids)))
 
@@ -128,6 +148,8 @@ def _literal(tokenizer: Tokenizer, text: str) -> list[int]:
 
 def _messages(prompt: Prompt) -> Messages:
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not isinstance(messages, Collection):
+        raise InputError(f"the prompt is {reprlib.repr(prompt)}; expected a string or messages")
     if not all(isinstance(message, Mapping) and "role" in message for message in messages):
         raise InputError('each message must be an object with a "role" and a "content"')
     flattened = [{**message, "content": _text_of(message.get("content"))} for message in messages]

@@ -33,9 +33,10 @@ class LLMInstrumenter:
         self.ablations: set[tuple[int, int]] = set()
 
     def load_model(self, model_name: str | None = None) -> None:
-        """Load ``model_name``, or else the model that the config names."""
+        """Load ``model_name``, or else the model that the config names, with no head ablated."""
         name = model_name or self.config.model_name
         self.model, self.tokenizer = load_model(replace(self.config, model_name=name))
+        self.reset_ablations()
 
     def loaded(self) -> tuple[Model, Tokenizer]:
         """The model and its tokenizer, loading whichever is missing."""

@@ -16,6 +16,7 @@ from spectral_trust.errors import InputError, ModelError, SpectralTrustError, fi
 from spectral_trust.model_names import resolve_model_name
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
+_SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -23,34 +24,39 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.item()  # "meta" makes tensors too, but holds no numbers
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name!r} is not available here; try auto or cpu") from error
+    return probe.device
 
 
 def load_model(config: GSPConfig) -> tuple[Model, Tokenizer]:
     """Load the model that ``config`` names, in evaluation mode, and its tokenizer."""
-    dtype = str(config.torch_dtype).removeprefix("torch.")
+    options = {"device_map": config.device_map, **_hub_options(config), **config.model_kwargs}
+    # transformers has two names for this, and would drop the older one without a word.
+    asked = options.pop("dtype", options.pop("torch_dtype", config.torch_dtype))
+    dtype = str(asked or "auto").removeprefix("torch.")
+    dtype = _SHORT_DTYPES.get(dtype, dtype)
     if dtype not in _DTYPES:
         raise InputError(f"dtype is {dtype!r}; expected one of {', '.join(_DTYPES)}")
-    if config.device_map is not None and importlib.util.find_spec("accelerate") is None:
+    if options["device_map"] is not None and importlib.util.find_spec("accelerate") is None:
         raise InputError("device_map needs the accelerate package; install it, or give a device")
     device = resolve_device(config.device)
     tokenizer = load_tokenizer(config)
 
     from transformers import AutoModelForCausalLM
 
-    options = {"dtype": dtype, "device_map": config.device_map, **_hub_options(config)}
     with _explained(config):
         model, report = AutoModelForCausalLM.from_pretrained(
-            _source(config), **options | config.model_kwargs, output_loading_info=True
+            _source(config), **options, dtype=dtype, output_loading_info=True
         )
     if missing := report["missing_keys"]:  # transformers would carry on with random ones
         raise ModelError(
             f"{_source(config)} is not a whole causal model: "
             f"it lacks {len(missing)} weights, such as {min(missing)}"
         )
-    if getattr(model, "hf_device_map", None) is None and config.device_map is None:
+    if getattr(model, "hf_device_map", None) is None and options["device_map"] is None:
         model.to(device)
     return model.eval(), tokenizer
 

@@ -1,14 +1,15 @@
 """``gsp-cli``. Commands import the library only when they run, so ``--help`` is instant."""
 
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from spectral_trust import __version__
 from spectral_trust.cli import analyze, answers, detector, installation
 from spectral_trust.cli.options import note
-from spectral_trust.errors import SpectralTrustError, first_line
+from spectral_trust.errors import SpectralTrustError, first_line, is_out_of_memory
 
 
 class _OneLineErrors(TyperGroup):
@@ -31,9 +32,7 @@ def _explain(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
-    if isinstance(error, MemoryError) or any(
-        sign in str(error) for sign in ("out of memory", "can't allocate memory")
-    ):
+    if is_out_of_memory(error):
         return "out of memory; try a shorter text or span, a smaller batch, or --dtype bfloat16"
     return None
 
@@ -52,12 +51,17 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _root() -> None:
+@app.callback(invoke_without_command=True)
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
     """Spectral diagnostics of transformer attention, and a hallucination detector.
 
     Every flag has two spellings: --output-dir and --output_dir.
     """
+    if version:
+        typer.echo(__version__)
+        raise typer.Exit
 
 
 analyze.register(app)

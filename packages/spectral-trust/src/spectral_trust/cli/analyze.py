@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli import flags, options
+from spectral_trust.cli import flags, lists, options
 from spectral_trust.cli.options import note
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
@@ -19,9 +19,9 @@ _OUTPUT_STEMS = ("analysis", "report", "layers", "heads", "metrics_latex")
 
 
 def register(app: typer.Typer) -> None:
-    """Add both commands. Loose arguments are let through, as the further values of ``--plot``."""
+    """Add both commands."""
     for command in (analyze, compare):
-        app.command(context_settings={"allow_extra_args": True})(command)
+        app.command(cls=lists.ListCommand)(command)
 
 
 @flags.with_shared_flags
@@ -36,14 +36,16 @@ def analyze(
         str | None, typer.Option(help="The answer to --prompt; if left out, the model writes one.")
     ] = None,
     token_span: Annotated[
-        tuple[int, int] | None,
+        list[str] | None,
         typer.Option(metavar="START END", help="Keep the tokens from START up to, not with, END."),
     ] = None,
     subgraph_indices: Annotated[
-        str | None, typer.Option(help='Keep these tokens, as in "0,2,5-9".')
+        list[str] | None,
+        typer.Option(metavar="INDEX...", help='Keep these tokens, as in "0,2,5-9".'),
     ] = None,
     ablate_heads: Annotated[
-        str | None, typer.Option(help='Switch off layer:head pairs, as in "0:3,11:2".')
+        list[str] | None,
+        typer.Option(metavar="LAYER:HEAD...", help='Switch off these heads, as in "0:3,11:2".'),
     ] = None,
     calc_velocity: Annotated[
         bool, typer.Option("--calc-velocity", help="Add each metric's change between layers.")
@@ -62,12 +64,12 @@ def analyze(
     as_json: options.Json = False,
 ) -> None:
     """Measure the spectra of a model's attention on one text."""
-    config.subgraph_indices = flags.parse_indices(subgraph_indices)
+    config.subgraph_indices = lists.parse_indices(subgraph_indices)
     config.calc_velocity = calc_velocity
     config.runs, config.max_new_tokens, config.seed = runs, max_new_tokens, seed
     if temperature is not None:
         config.temperature = temperature
-    heads = flags.parse_heads(ablate_heads)
+    heads, span = lists.parse_heads(ablate_heads), lists.parse_span(token_span)
     if sum(source is not None for source in (text, text_file, prompt)) != 1:
         raise InputError("give exactly one of --text, --text_file and --prompt")
     if text_file is not None:
@@ -86,7 +88,7 @@ def analyze(
         subgraph_indices=config.subgraph_indices,
         prompt=prompt,
         response=response,
-        token_span=token_span,
+        token_span=span,
         sample=temperature is not None,
     )
     _report_written(framework.save_results(result))
@@ -138,8 +140,8 @@ def compare(
 def _read_text_file(path: Path, output_dir: Path) -> str:
     if path.stat().st_size > _LARGEST_TEXT_FILE:
         raise InputError(f"{path} is larger than {_LARGEST_TEXT_FILE >> 20} MiB; expected one text")
-    real = path.resolve()
-    if real.parent == output_dir.resolve() and real.stem in _OUTPUT_STEMS and real.suffix != ".txt":
+    results = (file for stem in _OUTPUT_STEMS for file in output_dir.glob(f"{stem}.*"))
+    if any(file.suffix != ".txt" and file.resolve() == path.resolve() for file in results):
         raise InputError(f"{path} has the name of a result; choose another --output_dir")
     # Editors end a file with line breaks that are no part of its text.
     return read_text(path).strip("\n")

@@ -1,25 +1,21 @@
-"""The flags of ``analyze`` and ``compare``, and how their values are read."""
+"""The model, graph and output flags that ``analyze`` and ``compare`` share."""
 
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from spectral_trust.cli import options
+from spectral_trust.cli import lists, options
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.metrics.definitions import choose_layer_metrics
 
-_MOST_INDICES = 1_000_000
-
 
 def _shared_config(
-    context: typer.Context,
     model: options.ModelName = GSPConfig.model_name,
     device: options.Device = GSPConfig.device,
     dtype: options.Dtype = GSPConfig.torch_dtype,
@@ -67,7 +63,7 @@ def _shared_config(
         bool, typer.Option("--verbose", help="Show the libraries' warnings.")
     ] = False,
 ) -> GSPConfig:
-    _check_output_dir(output_dir)
+    _check_output_dir(output_dir.expanduser())
     return options.model_config(
         *(model, device, dtype, offline, trust_remote_code),
         head_aggregation=head_aggregation,
@@ -80,7 +76,7 @@ def _shared_config(
         output_dir=str(output_dir),
         save_plots=not no_plots,
         display_plots=plots,
-        plot_metrics=_plotted_metrics(plot, context.args, directed),
+        plot_metrics=_plotted_metrics(plot, directed),
         latex_export=latex,
         verbose=verbose,
     )
@@ -102,50 +98,12 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _plotted_metrics(named: list[str] | None, loose: list[str], directed: bool) -> list[str] | None:
-    """The metrics after ``--plot``: the parser takes the first, and leaves the others loose."""
-    if loose and not named:
-        raise InputError(f"unexpected argument {loose[0]!r}; put a text in quotes after its flag")
-    names = [name for item in [*(named or []), *loose] for name in item.split(",")] or None
+def _plotted_metrics(values: list[str] | None, directed: bool) -> list[str] | None:
+    names = [name.lower().replace("-", "_") for name in lists.items(values)] or None
     choose_layer_metrics(names)
     if "max_imaginary" in (names or ()) and not directed:
         raise InputError("--plot max_imaginary needs --directed")
     return names
-
-
-def parse_indices(text: str | None) -> list[int] | None:
-    """Token positions and inclusive ranges.
-
-    >>> parse_indices("0, 3-5")
-    [0, 3, 4, 5]
-    """
-    if text is None:
-        return None
-    indices: list[int] = []
-    for part in text.strip("[]").split(","):
-        match = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
-        if match is None:
-            raise InputError(f'--subgraph_indices has {part!r}; expected a form like "0,2,5-9"')
-        first, last = int(match[1]), int(match[2] or match[1])
-        if last < first or len(indices) + last - first > _MOST_INDICES:
-            raise InputError(f"--subgraph_indices has the reversed or oversized range {part!r}")
-        indices += range(first, last + 1)
-    return indices
-
-
-def parse_heads(text: str | None) -> list[tuple[int, int]]:
-    """Pairs of layer and head.
-
-    >>> parse_heads("0:3, 11:2")
-    [(0, 3), (11, 2)]
-    """
-    heads = []
-    for part in text.replace(",", " ").split() if text else ():
-        match = re.fullmatch(r"L?(\d{1,9})[:.H](\d{1,9})", part, re.IGNORECASE)
-        if match is None:
-            raise InputError(f'--ablate_heads has {part!r}; expected layer:head, as in "0:3,11:2"')
-        heads.append((int(match[1]), int(match[2])))
-    return heads
 
 
 def _check_output_dir(folder: Path) -> None:

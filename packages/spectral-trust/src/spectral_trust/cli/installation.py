@@ -1,6 +1,7 @@
 """``gsp-cli diagnose`` and ``gsp-cli list-models``."""
 
 import json
+from typing import Annotated
 
 import typer
 
@@ -14,16 +15,25 @@ def register(app: typer.Typer) -> None:
     app.command()(list_models)
 
 
-def diagnose(device: options.Device = "auto", as_json: options.Json = False) -> None:
+def diagnose(
+    model: Annotated[str | None, typer.Option(help="Also load this model and try it.")] = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "float32",
+    offline: options.Offline = False,
+    trust_remote_code: options.TrustRemoteCode = False,
+    as_json: options.Json = False,
+) -> None:
     """Report versions, the device and the kernels in use, and run a self-test."""
+    config = options.model_config(model or "", device, dtype, offline, trust_remote_code)
     from spectral_trust import selftest
 
-    found = selftest.diagnose(device)
+    found = selftest.diagnose(device, config if model else None)
     rows = {
         **found["versions"],
         "device": f"{found['device']} ({found['hardware']})",
         **{f"kernel, {workload}": name for workload, name in found["kernels"].items()},
         **{f"error, {check}": f"{error:.1e}" for check, error in found["errors"].items()},
+        **{f"model, {fact}": str(value) for fact, value in found.get("model", {}).items()},
         "self-test": "passed" if found["passed"] else "FAILED",
     }
     typer.echo(json.dumps(found) if as_json else _aligned(rows))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 
 from spectral_trust.errors import NonFiniteAttentionError
@@ -21,7 +22,7 @@ def assert_finite_attention(
     for position, attention in enumerate(
         [attentions] if isinstance(attentions, Tensor) else attentions
     ):
-        if attention is None or (finite := attention.isfinite()).all():
+        if attention is None or (finite := torch.as_tensor(attention).isfinite()).all():
             continue
         broken = (~finite).flatten(-2).any(-1).nonzero()[0].tolist()
         place = f"layer {layers[position] if layers else position}"

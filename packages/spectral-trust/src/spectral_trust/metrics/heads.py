@@ -82,11 +82,6 @@ def per_head_metrics_all_layers(
     """
     given = () if attentions is None else attentions
     present = {layer: weights for layer, weights in enumerate(given) if weights is not None}
-    if not present:
-        raise InputError(
-            "there is no attention to analyse: SDPA and flash attention return none. Load the "
-            'model with attn_implementation="eager", or use GSPDiagnosticsFramework.analyze_heads'
-        )
     return _diagnose(list(present), list(present.values()), config or _DEFAULTS, token_span)
 
 
@@ -103,6 +98,11 @@ def per_head_metrics(
 def _diagnose(
     layers: list[int], attentions: list[Tensor], config: GSPConfig, span: Sequence[int] | None
 ) -> list[PerHeadDiagnostics]:
+    if not attentions or attentions[0] is None:
+        raise InputError(
+            "there is no attention to analyse: SDPA and flash attention return none. Load the "
+            'model with attn_implementation="eager", or use GSPDiagnosticsFramework.analyze_heads'
+        )
     if not isinstance(attentions[0], Tensor):
         attentions = [torch.as_tensor(attention) for attention in attentions]
     length = _token_count(attentions)
@@ -139,7 +139,8 @@ def stack_feature_vector(
         raise InputError("there are no layers to stack")
     if metrics is None:
         return np.concatenate([layer.values for layer in diagnostics]).ravel()
-    columns = [np.concatenate([layer.metric(name) for layer in diagnostics]) for name in metrics]
+    names = [metrics] if isinstance(metrics, str) else metrics
+    columns = [np.concatenate([layer.metric(name) for layer in diagnostics]) for name in names]
     return np.stack(columns, axis=-1).ravel()
 
 

@@ -19,9 +19,10 @@ def calculate_spectral_velocity(
     """The differences between layers, the largest in magnitude, and the position where it lands.
 
     >>> calculate_spectral_velocity([1.0, 3.0, 0.0])
-    (tensor([ 2., -3.]), 3.0, 2)
+    (tensor([ 2., -3.], dtype=torch.float64), 3.0, 2)
     """
-    values = torch.as_tensor(metric_array)
+    is_tensor = isinstance(metric_array, Tensor)
+    values = torch.as_tensor(metric_array if is_tensor else np.array(metric_array))
     if values.ndim != 1 or len(values) < 2:
         raise InputError("spectral velocity needs one value for each of at least 2 layers")
     if not values.isfinite().all():
@@ -37,7 +38,7 @@ def velocity_metrics(layers: Sequence[SpectralDiagnostics]) -> dict[str, Any]:
     for metric in SCALAR_LAYER_METRICS:
         values = [getattr(layer, metric.name) for layer in layers]
         if values[0] is not None:
-            velocity, largest, position = calculate_spectral_velocity(np.array(values))
+            velocity, largest, position = calculate_spectral_velocity(values)
             by_metric[metric.name] = {
                 "family": metric.family,
                 "velocity": velocity.tolist(),
