@@ -210,10 +210,6 @@ def test_diagnose_tries_a_model(gsp_cli, tiny_model_dir, tmp_path):
     found = json.loads(gsp_cli("diagnose", "--model", tiny_model_dir, "--json").stdout)["model"]
     assert found["layers with attention"] == [0, 1, 2]
     assert (found["heads"], found["context"]) == (4, 2048)
-        [0, 1, 2],
-        4,
-        2048,
-    )
     assert gsp_cli("diagnose", "--model", tmp_path).exit_code == 1
 
 

@@ -21,7 +21,8 @@ class ListCommand(TyperCommand):
         """Give each loose word to the list flag that it follows."""
         valued = (p for p in self.params if isinstance(p, TyperOption) and not p.is_flag)
         is_list = {flag: option.multiple for option in valued for flag in option.opts}
-        spread, words, open_list = [], iter(args), []
+        spread, words = [], iter(args)
+        open_list: list[str] = []
         for word in words:
             if not _FLAG.match(word):
                 spread += [*open_list, word]
