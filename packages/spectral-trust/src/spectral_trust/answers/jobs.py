@@ -12,7 +12,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from spectral_trust.answers.rows import Row, digest
-from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
+from spectral_trust.errors import (
+    InputError,
+    NonFiniteAttentionError,
+    SpectralTrustError,
+    is_out_of_memory,
+)
 from spectral_trust.files import atomic_path, write_file
 
 # Called with the rows done and the rows in all.
@@ -60,7 +65,7 @@ class Batcher:
             except (InputError, NonFiniteAttentionError) as error:
                 cause = str(error)
             except (MemoryError, RuntimeError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 cause = "out of memory, even alone in a batch"
                 if len(batch) > 1:
@@ -71,12 +76,6 @@ class Batcher:
             limit = len(batch) // 2
         parts = (batch[start : start + limit] for start in range(0, len(batch), limit))
         return [result for part in parts for result in self.run(compute, part)]
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    signs = ("out of memory", "can't allocate memory", "bad_alloc")
-    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return known or any(sign in str(error) for sign in signs)
 
 
 @contextmanager
