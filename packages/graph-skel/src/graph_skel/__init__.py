@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from graph_skel.batch import apply_edits as apply_edits
     from graph_skel.batch import skeletonize_file as skeletonize_file
     from graph_skel.errors import GraphFormatError as GraphFormatError
     from graph_skel.errors import GraphSkelError as GraphSkelError
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from graph_skel.viewer import render_page as render_page
 
 _EXPORTS = {
-    "batch": "skeletonize_file",
+    "batch": "apply_edits skeletonize_file",
     "errors": "GraphFormatError GraphSkelError",
     "formats.reader": "read_graph",
     "graph": "AttributionGraph Supernode",

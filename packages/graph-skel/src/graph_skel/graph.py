@@ -76,6 +76,8 @@ class AttributionGraph:
     """Absolute weights, entry for entry. Parallel links of opposite sign add up here."""
     tokens: tuple[str, ...] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    stand_ins: frozenset[int] = frozenset()
+    """Neurons that bear the built-in tracer's label, which gives way to an interpretation."""
     pins: tuple[int, ...] = ()
     """The nodes that the file pins or groups."""
     supernodes: tuple[Supernode, ...] = ()
@@ -155,11 +157,17 @@ class AttributionGraph:
         position = int(self.positions[node])
         return self.tokens[position] if 0 <= position < len(self.tokens) else ""
 
+    def lacks_label(self, node: int) -> bool:
+        """Whether no person or model has said what ``node`` means."""
+        return not self.labels[node] or node in self.stand_ins
+
     def with_labels(self, labels: Mapping[int, str]) -> Self:
-        """A copy in which these labels fill empty ones. Saving it writes them to the file."""
-        filled = tuple(old or labels.get(node, "") for node, old in enumerate(self.labels))
+        """A copy in which these labels replace empty ones and `stand_ins`. Saving writes them."""
+        taken = {node: label for node, label in labels.items() if label and self.lacks_label(node)}
+        filled = tuple(taken.get(node, old) for node, old in enumerate(self.labels))
         relabelled = copy(self)  # unlike `replace`, this keeps what has been computed
         object.__setattr__(relabelled, "labels", filled)
+        object.__setattr__(relabelled, "stand_ins", self.stand_ins.difference(taken))
         return relabelled
 
     def _cycle_among(self, stuck: Mask) -> str:

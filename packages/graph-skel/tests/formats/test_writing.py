@@ -62,6 +62,7 @@ def test_only_labels_that_were_empty_are_filled(graph_json):
     assert_follows_the_writing_rules(document, written)
 
 
+@pytest.mark.slow
 def test_every_shared_graph_follows_the_rules_and_gives_the_same_bytes_twice(shared_graphs):
     paths = sorted(shared_graphs.glob("*/*.json"))
     assert paths

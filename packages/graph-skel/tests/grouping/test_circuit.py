@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
+
 from graph_skel.errors import OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.graph import Supernode
@@ -11,7 +13,6 @@ from graph_skel.grouping.circuit import CircuitGrouping, fitted_coefficients
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.labels.roles import trace_wiring
-from sklearn.metrics import adjusted_rand_score
 
 
 def parse(document):

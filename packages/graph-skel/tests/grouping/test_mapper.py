@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+
 from graph_skel.errors import GraphSkelError, OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.grouping.lenses import FiedlerLens, SupernodeLens

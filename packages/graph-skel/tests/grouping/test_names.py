@@ -2,12 +2,13 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.phrases import MAX_LENGTH, common_phrase
 from graph_skel.labels.roles import describe_roles
 from graph_skel.pipelines import CircuitPipeline
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 @pytest.fixture(scope="module")
@@ -115,8 +116,18 @@ def test_a_graph_without_tokens_is_named_by_position(make_graph):
     assert name_groups(graph, [[0], [1]]) == ["Emb: token 0", "read token 0"]
 
 
+@pytest.mark.slow
 def test_names_on_real_graphs_are_short_and_need_no_numbering(shared_graphs):
     for path in sorted(shared_graphs.glob("*/*.json")):
         names = [group.label for group in CircuitPipeline().skeletonize(path).groups]
         assert max(map(len, names)) <= MAX_LENGTH + 20, path.name
         assert not [name for name in names if re.search(r" #\d+$", name)], path.name
+
+
+def test_members_that_each_read_their_own_token_are_not_said_to_combine_them(graph):
+    assert name_groups(graph, [[3, 4]]) == ["read “capital”, “Dallas”"]
+
+
+def test_a_name_that_gives_its_tokens_is_not_qualified_by_one_of_them(graph):
+    names = name_groups(graph, [[3], [4, 5]], ["on “capital”, “Dallas”"] * 2)
+    assert [name.partition(" (")[2] for name in names] == ["L1)", "L1\N{EN DASH}6)"]

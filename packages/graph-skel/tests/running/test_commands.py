@@ -180,3 +180,20 @@ def test_a_default_run_loads_no_model_or_client_and_repeats_its_bytes(tmp_path):
         outputs.append([file.read_bytes() for file in sorted(folder.iterdir())])
     assert outputs[0] == outputs[1]
     assert len(outputs[0]) == 2
+
+
+@pytest.mark.slow
+def test_a_full_disk_leaves_the_earlier_result_whole_and_no_scrap(cli, path, tmp_path):
+    resource = pytest.importorskip("resource")
+    flags = ["--graph", path, "--output_dir", out := tmp_path / "out"]
+    cli("run", *flags)
+    before = {file: file.read_bytes() for file in out.iterdir()}
+    done = subprocess.run(
+        [sys.executable, "-Bm", "graph_skel.experiments.run_experiment", *flags, "--size=3"],
+        capture_output=True,
+        check=False,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+    )
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert b"_skeleton.json: " in done.stderr
+    assert {file: file.read_bytes() for file in out.iterdir()} == before

@@ -94,6 +94,7 @@ def test_the_shortcut_for_large_graphs_changes_nothing(random_json, monkeypatch)
     assert skeleton.figures.flow == pytest.approx(dense_flow(document)(expected))
 
 
+@pytest.mark.slow
 def test_published_figures_are_reproduced_and_the_flow_selection_beats_them(shared_graphs):
     table = (shared_graphs / "published_results.tsv").read_text().splitlines()
     flows = []

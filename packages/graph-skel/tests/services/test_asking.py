@@ -3,6 +3,7 @@ import threading
 import traceback
 
 import pytest
+
 from graph_skel.llm import LanguageModelError, OpenAIModel, Question, ask, openai_model
 
 ONE = Question(("Name it.",), ("label",))

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from graph_skel.llm import LanguageModelError, LocalModel, OpenAIModel, Question, ask
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,6 +49,7 @@ def random_model(tmp_path_factory):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_even_random_weights_answer_at_once_and_alike_in_any_batch(random_model, device):
     import torch
+
     from graph_skel.llm.asking import read_names
 
     if device == "cuda" and not torch.cuda.is_available():
@@ -87,6 +89,7 @@ def cities(make_graph):
 @pytest.mark.slow
 def test_a_small_model_gives_a_partition_with_names(cities):
     import numpy as np
+
     from graph_skel.grouping.llm import LLMGrouping
 
     groups = LLMGrouping(LocalModel(SMALL_MODEL))(cities, np.arange(5), np.ones(5))
@@ -126,6 +129,7 @@ def real_server(monkeypatch, tmp_path):
 @pytest.mark.usefixtures("real_server")
 def test_the_client_works_with_a_real_server_that_ignores_schemas(cities):
     import numpy as np
+
     from graph_skel.grouping.llm import LLMGrouping
     from graph_skel.labels.umbrella import umbrella_terms
 

@@ -4,6 +4,7 @@ import os
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
+
 from graph_skel.formats.reader import parse_graph, read_graph
 from graph_skel.neuronpedia import client, uploading
 from graph_skel.neuronpedia.links import circuit_tracer_url

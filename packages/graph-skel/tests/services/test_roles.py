@@ -1,7 +1,12 @@
+import json
+
 import numpy as np
 import pytest
+
+from graph_skel import SAMPLE, read_graph
+from graph_skel.formats.numbering import Feature
 from graph_skel.grouping.llm import LLMGrouping
-from graph_skel.labels.evidence import Evidence, Example, Feature
+from graph_skel.labels.evidence import Evidence, Example
 from graph_skel.labels.interpret import interpret_features
 from graph_skel.labels.umbrella import umbrella_terms
 from graph_skel.llm import OpenAIModel
@@ -119,3 +124,40 @@ def test_one_name_for_everything_does_not_make_one_big_group(make_graph, openai_
     groups = LLMGrouping(OpenAIModel(), n_groups_hint=2)(graph, np.arange(8), np.ones(len(graph)))
     assert [group.members for group in groups] == [(0, 1, 2, 3), (4, 5, 6, 7)]
     assert "8 of 8 features one name" in caplog.text
+
+
+def test_each_kept_neuron_of_a_trace_is_interpreted_and_saved(cli, openai_server, tmp_path):
+    openai_server.name = lambda key, said: "weekday" if said.startswith("{") else "calendar"
+    cli("run", "--sample", "--size", 6, "--labeling", "openai", "--output_dir", tmp_path)
+    before = json.loads(SAMPLE.read_bytes())["nodes"]
+    after = json.loads((tmp_path / "weekdays_skeleton.json").read_bytes())
+    pins = after["qParams"]["pinnedIds"]
+    kept = [n for n in before if n["node_id"] in pins and n["feature_type"] == "mlp_neuron"]
+    assert len(kept) == 6
+    assert after["nodes"] == [n | {"clerp": "weekday"} if n in kept else n for n in before]
+    said = [request.json["messages"][-1]["content"] for request in openai_server.requests]
+    shown = [json.loads(text) for text in said if text.startswith("{")]
+    for node in kept:
+        matches = [s for s in shown if s["promotes"] == node["promotes"]]
+        assert node["clerp"] in [match["earlier_explanation"] for match in matches]
+    assert any(text.startswith("<|endoftext|>Monday") for s in shown for text in s["fires_on"])
+    assert any(label.startswith("calendar") for label, *_ in after["qParams"]["supernodes"])
+
+
+def test_a_neuron_keeps_its_stand_in_without_a_model_or_a_usable_answer(openai_server):
+    graph = read_graph(SAMPLE)
+    neurons = sorted(graph.stand_ins)[:2]
+    assert interpret_features(graph, neurons, store=lambda *_: {}) == {}
+    openai_server.name = lambda key, said: "names of rivers"
+    assert interpret_features(graph, neurons, OpenAIModel()) == {}
+    assert len(openai_server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "believed"),
+    [("river", False), ("River banks", False), ("say", False), ("drivers", True), ("banks", True)],
+)
+def test_a_part_of_the_worked_example_is_not_believed_either(build, openai_server, name, believed):
+    openai_server.name = lambda key, said: name
+    terms = umbrella_terms(build(["Dallas", "Houston"]), [[0, 1]], OpenAIModel())
+    assert terms == [name if believed else None]

@@ -4,9 +4,11 @@ import json
 import zlib
 
 import pytest
+
 from graph_skel.errors import GraphSkelError
+from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.formats.reader import read_graph
-from graph_skel.labels.evidence import Evidence, Example, Feature, feature_of
+from graph_skel.labels.evidence import Evidence, Example
 from graph_skel.labels.stores import HubStore, open_store
 
 WEAK = {"tokens": ["▁near", "▁Waco"], "tokens_acts_list": [0, 1.0]}

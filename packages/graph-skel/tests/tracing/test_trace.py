@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -214,3 +215,12 @@ def test_conservation_holds_in_a_real_model(name):
     neurons = choose_neurons(linear, total_effects(linear, top.indices, top.values)[0], 0.5, 64)
     found = direct_effects(linear, neurons, top.indices)
     assert (found.weights.sum(1) + found.biases - found.values).abs().max() < 1e-4
+
+
+@pytest.mark.slow
+def test_a_log_gets_no_loading_bar(model_folder, tmp_path):
+    command = [sys.executable, "-m", "graph_skel.experiments.run_experiment", "--prompt", "w1 w2"]
+    command += ["--model", model_folder, "--output_dir", tmp_path]
+    env = {name: value for name, value in os.environ.items() if "PROGRESS_BARS" not in name}
+    log = subprocess.run(command, capture_output=True, check=True, text=True, env=env).stderr
+    assert all(line.startswith("note: ") for line in log.splitlines())

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from graph_skel import __version__
-from graph_skel.cli import publish, run, score, trace, verify, view
+from graph_skel.cli import apply, publish, run, score, trace, verify, view
 from graph_skel.cli.console import EXPECTED_ERRORS, Notes, describe, say, warn
 
 
@@ -49,7 +49,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (run.run, view.view, score.score, trace.trace, verify.verify, publish.publish):
+COMMANDS = run.run, view.view, apply.apply, score.score, trace.trace, verify.verify, publish.publish
+for _command in COMMANDS:
     app.command(cls=Command)(_command)
 
 

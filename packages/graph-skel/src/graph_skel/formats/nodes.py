@@ -64,7 +64,7 @@ def decode_nodes(raw: memoryview, scan: object) -> dict[str, Any]:
         "layers": layers,
         "positions": np.array([_number(node.ctx_idx or 0) for node in nodes], np.intp),
         "features": np.array([_number(node.feature) for node in nodes], np.int64),
-        "labels": tuple(_GROUP_PREFIX.sub("", _label(node)).strip() for node in nodes),
+        "labels": tuple(map(_own_label, nodes)),
         "probabilities": probabilities,
         "activations": np.array([node.activation for node in nodes], np.float64),
     }
@@ -77,9 +77,14 @@ def node_records(graph: AttributionGraph, nodes: Iterable[int]) -> list[dict[str
 
 
 def encode_nodes(raw: memoryview, labels: tuple[str, ...]) -> bytes | memoryview:
-    """``raw`` with ``labels`` written into the nodes that had none; the rest byte for byte."""
+    """``raw`` with ``labels`` written where they are new; the rest byte for byte."""
     nodes = msgspec.json.decode(raw, type=list[_Node], strict=False)
-    filled = [i for i, node in enumerate(nodes) if labels[i] and not _label(node).strip()]
+    filled = [
+        i
+        for i, node in enumerate(nodes)
+        # A bare "[group name]" reads as no label, but is someone's text.
+        if labels[i] != _own_label(node) and (_own_label(node) or not _label(node).strip())
+    ]
     if not filled:
         return raw
     items = msgspec.json.decode(raw, type=list[msgspec.Raw])
@@ -99,6 +104,10 @@ def _kind(feature_type: str) -> Kind:
 
 def _label(node: _Node) -> str:
     return node.clerp if node.clerp and node.clerp.strip() else node.label or ""
+
+
+def _own_label(node: _Node) -> str:
+    return _GROUP_PREFIX.sub("", _label(node)).strip()
 
 
 def _number(value: str | int | None) -> int:

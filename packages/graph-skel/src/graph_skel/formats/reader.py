@@ -14,7 +14,8 @@ from graph_skel.errors import GraphFormatError, NotAGraphError
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.pins import decode_pins
-from graph_skel.graph import AttributionGraph, Kind
+from graph_skel.formats.traced import stand_in_nodes
+from graph_skel.graph import AttributionGraph, Kind, Supernode
 
 MAX_BYTES = 8 * 10**9
 
@@ -24,18 +25,16 @@ _NON_FINITE = re.compile(rb"-?(NaN|Infinity)")
 def read_graph(path: str | Path) -> AttributionGraph:
     """Read an attribution graph saved by Neuronpedia or circuit-tracer."""
     path = Path(path)
-    try:
+    with _placed_in(path):
         if (size := path.stat().st_size) > MAX_BYTES:
             raise GraphFormatError(f"{size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:.0f} GB")
         return parse_graph(path.read_bytes(), path.stem)
-    except GraphFormatError as error:
-        raise type(error)(f"{path}: {error}") from None
 
 
 def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
     """`read_graph` for JSON that is already in memory."""
     with _reading("the file"):
-        document = _top_level(data)
+        document = _top_level(_utf8(data))
     with _reading("metadata"):
         metadata = msgspec.json.decode(document.get("metadata", b"null"), type=dict | None) or {}
     with _reading("metadata.prompt_tokens"):
@@ -58,6 +57,7 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
         magnitudes=magnitudes,
         tokens=tuple(map(str, tokens)),
         metadata=metadata,
+        stand_ins=stand_in_nodes(metadata, table["labels"]),
         pins=pins,
         supernodes=supernodes,
         notes=tuple(notes),
@@ -65,6 +65,28 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
     )
     _ = graph.waves  # refuses a cycle now, while the file's name is at hand
     return graph
+
+
+def read_pins(
+    path: str | Path, graph: AttributionGraph
+) -> tuple[tuple[int, ...], tuple[Supernode, ...]]:
+    """Pins and supernodes of ``graph``, from a file that holds only a ``qParams`` object."""
+    index = {graph.pin_ids[node]: node for node in _errors_first(graph.is_error)}
+    with _placed_in(path), _reading("qParams"):
+        pins, supernodes, unknown = decode_pins(memoryview(_utf8(Path(path).read_bytes())), index)
+        if unknown:
+            raise GraphFormatError(f"{unknown} of the pinned ids name no node of {graph.name}")
+        if not pins:
+            raise GraphFormatError('no "pinnedIds"; expected the qParams that a page downloads')
+    return pins, supernodes
+
+
+@contextmanager
+def _placed_in(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except GraphFormatError as error:
+        raise type(error)(f"{path}: {error}") from None
 
 
 @contextmanager
@@ -81,9 +103,12 @@ def _reading(part: str) -> Iterator[None]:
         raise GraphFormatError(f"{part} is nested too deeply") from None
 
 
+def _utf8(data: bytes) -> bytes:
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
+
+
 def _top_level(data: bytes) -> dict[str, memoryview]:
-    if (encoding := json.detect_encoding(data)) != "utf-8":
-        data = data.decode(encoding).encode()
     try:
         fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     except msgspec.ValidationError:

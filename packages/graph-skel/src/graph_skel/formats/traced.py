@@ -8,6 +8,9 @@ import msgspec
 import numpy as np
 
 from graph_skel.errors import GraphFormatError
+from graph_skel.formats.markup import without_markup
+from graph_skel.formats.numbering import pair, unpair
+from graph_skel.formats.stand_ins import StandIn, read_stand_in
 from graph_skel.graph import AttributionGraph, Indices
 
 RECORD_KEY = "neuron_trace"
@@ -15,9 +18,6 @@ VERSION = 1
 NEURON_TYPE = "mlp_neuron"
 
 Node = dict[str, Any]
-
-# Other viewers put a label into their page as HTML.
-_NO_MARKUP = str.maketrans("<>&", "\u2039\u203a\uff06")
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,18 @@ class TraceRecord:
     version: int = VERSION
 
 
+class Measured(msgspec.Struct):
+    """What a traced file holds of a neuron besides its label."""
+
+    effect: float = 0.0
+    promotes: list[str] = []
+    fires_on: list[tuple[str, float]] = []
+
+
 class Evidence(NamedTuple):
     """What a neuron does at one position, in tokens, strongest first."""
 
-    label: str
+    label: StandIn
     promotes: list[str]
     suppresses: list[str]
     fires_on: list[tuple[str, float]]
@@ -42,9 +50,8 @@ def neuron_node(
     layer: int, position: int, index: int, activation: float, effect: float, evidence: Evidence
 ) -> Node:
     """``effect`` is the neuron's share of the top logit, along all paths."""
-    paired = (layer + index) * (layer + index + 1) // 2 + index
-    return _node(NEURON_TYPE, layer, index, position, evidence.label) | {
-        "feature": paired,
+    return _node(NEURON_TYPE, layer, index, position, str(evidence.label)) | {
+        "feature": pair(layer, index),
         "jsNodeId": f"{layer}_{index}-0",
         "activation": _short(activation),
         "effect": _short(effect),
@@ -82,7 +89,7 @@ def _node(kind: str, layer: int | str, feature: int | str, position: int, label:
         "ctx_idx": position,
         "feature_type": kind,
         "jsNodeId": f"{layer}_{feature}-{position}",
-        "clerp": label.translate(_NO_MARKUP),
+        "clerp": without_markup(label),
     }
 
 
@@ -151,10 +158,24 @@ def read_record(graph: AttributionGraph) -> TraceRecord:
     return record
 
 
+def stand_in_nodes(metadata: Mapping[str, Any], labels: Sequence[str]) -> frozenset[int]:
+    """The nodes that still bear the tracer's label. Other graphs have none."""
+    traced = labels if RECORD_KEY in metadata else ()
+    return frozenset(node for node, label in enumerate(traced) if read_stand_in(label))
+
+
+def read_measured(graph: AttributionGraph) -> list[Measured]:
+    """For each node of a built-in trace. Empty for other graphs."""
+    if RECORD_KEY not in graph.metadata or not graph.document:
+        return []
+    try:
+        return msgspec.json.decode(graph.document["nodes"], type=list[Measured])
+    except msgspec.ValidationError as error:
+        raise GraphFormatError(f"{graph.name}: a traced node is damaged: {error}") from None
+
+
 def neuron_addresses(graph: AttributionGraph, nodes: Sequence[int]) -> Indices:
     """Layer, position and index in the MLP of each neuron node, ``(nodes, 3)``."""
     rows = np.array(nodes, np.intp)
-    paired = graph.features[rows].clip(0)
-    diagonal = ((np.sqrt(8.0 * paired + 1) - 1) // 2).astype(np.intp)
-    indices = paired - diagonal * (diagonal + 1) // 2
+    indices = np.array([unpair(max(int(n), 0)).number for n in graph.features[rows]], np.intp)
     return np.stack([graph.layers[rows], graph.positions[rows], indices], axis=1)

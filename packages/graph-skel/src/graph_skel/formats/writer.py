@@ -1,4 +1,4 @@
-"""A graph's file again, changed only in ``qParams`` and in labels that were empty."""
+"""A graph's file again, changed only in ``qParams`` and in labels that were empty or stand-ins."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias

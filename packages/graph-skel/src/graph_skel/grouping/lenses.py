@@ -46,6 +46,7 @@ class FiedlerLens:
     def __call__(self, graph: AttributionGraph, nodes: Indices, /) -> Floats:
         import torch
         from scipy.sparse.csgraph import connected_components
+
         from spectral_core import fiedler_vector
 
         shares = graph.shares[nodes][:, nodes].toarray()

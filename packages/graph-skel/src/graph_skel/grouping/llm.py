@@ -31,6 +31,7 @@ _TASK = Task(
     '"2": "verbs of motion"; layer 2, on “flows” (position 2); reads “flows”; draft "motion"\n'
     '"3": "cities"; layer 20, on “through” (position 3); promotes “Vienna”; draft "cities"',
     {"0": "Danube", "1": "Danube", "2": "motion", "3": "say Vienna"},
+    ("river", "danube", "motion", "vienna"),
 )
 
 

@@ -2,31 +2,18 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import isqrt
 from typing import Any, NamedTuple, Protocol
 
-import msgspec
-
-from graph_skel.errors import GraphFormatError
-from graph_skel.formats.nodes import node_records
+from graph_skel.formats.numbering import Feature, feature_of
+from graph_skel.formats.traced import read_measured
 from graph_skel.graph import AttributionGraph
 
 MAX_EXAMPLES = 8
 MAX_LOGITS = 8
 TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 
-# Graphs without a schema version number a feature as layer * this + index, but for two models.
-_LAYER_STRIDE = 100_000
-_ALWAYS_PAIRED, _BARE_INDEX = "gemma-3-27b-it", "qwen3-4b"
 # How SentencePiece and byte-level tokenizers, and circuit-tracer, spell white space.
 _WHITE_SPACE = str.maketrans("▁ĠĊ⏎", "  \n\n")
-
-
-class Feature(NamedTuple):
-    """A transcoder feature. It is a node at each token where it fires."""
-
-    layer: int
-    number: int
 
 
 class Example(NamedTuple):
@@ -95,42 +82,22 @@ def summarise(
     )
 
 
-def feature_of(graph: AttributionGraph, node: int) -> Feature | None:
-    """The transcoder feature at ``node``, or None where its number is in doubt."""
-    packed, layer = int(graph.features[node]), int(graph.layers[node])
-    if packed < 0 or "transcoder" not in graph.feature_types[node] or not graph.is_feature[node]:
-        return None
-    scan = graph.metadata.get("scan")
-    if graph.metadata.get("schema_version") == 1 or scan == _ALWAYS_PAIRED:
-        diagonal = (isqrt(8 * packed + 1) - 1) // 2
-        number = packed - diagonal * (diagonal + 1) // 2
-        feature = Feature(diagonal - number, number)
-    elif scan == _BARE_INDEX:
-        feature = Feature(layer, packed)
-    else:
-        feature = Feature(*divmod(packed, _LAYER_STRIDE))
-    # Another feature's evidence would be worse than none.
-    return feature if feature.layer == layer else None
-
-
-class _TracedNode(msgspec.Struct):
-    promotes: list[str] = []
-    fires_on: list[tuple[str, float]] = []
-
-
 def _traced_evidence(graph: AttributionGraph, nodes: Sequence[int]) -> dict[int, Evidence]:
     """What the built-in tracer wrote into its nodes. It has seen only this prompt."""
-    if "neuron_trace" not in graph.metadata or not graph.document:
-        return {}
-    try:
-        records = msgspec.convert(node_records(graph, nodes), list[_TracedNode])
-    except msgspec.ValidationError as error:
-        raise GraphFormatError(f"{graph.name}: a traced node is damaged: {error}") from None
-    found = {}
-    for node, record in zip(nodes, records, strict=True):
-        examples = [Example("", token, "") for token, _ in record.fires_on[:MAX_EXAMPLES]]
-        if evidence := Evidence(tuple(examples), tuple(record.promotes[:MAX_LOGITS])):
-            found[node] = evidence
+    measured, found = graph.derived(read_measured), {}
+    for node in nodes if measured else ():
+        promotes, fires_on = measured[node].promotes, measured[node].fires_on
+        examples = [
+            _around(graph.tokens, int(graph.positions[node]))
+            if token and token == graph.token(node)
+            else Example("", token, "")
+            for token, _ in fires_on[:MAX_EXAMPLES]
+        ]
+        role = graph.labels[node] if node in graph.stand_ins else ""
+        if examples or promotes:
+            found[node] = Evidence(
+                tuple(dict.fromkeys(examples)), tuple(promotes[:MAX_LOGITS]), role
+            )
     return found
 
 

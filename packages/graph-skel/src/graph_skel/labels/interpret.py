@@ -25,6 +25,7 @@ _TASK = Task(
         }
     ),
     {"label": "names of rivers"},
+    ("river", "danube", "nile", "delta", "basin"),
 )
 
 
@@ -37,9 +38,11 @@ def interpret_features(
     """Labels for the unlabelled features among ``nodes``, to pass to ``graph.with_labels``.
 
     A feature without evidence, in the graph or in ``store``, gets none. Without a ``model`` the
-    label only quotes the evidence.
+    label only quotes the evidence, as a traced neuron's stand-in does already.
     """
-    unlabelled = [int(node) for node in nodes if graph.is_feature[node] and not graph.labels[node]]
+    unlabelled = [int(node) for node in nodes if graph.is_feature[node] and graph.lacks_label(node)]
+    if not model:
+        unlabelled = [node for node in unlabelled if node not in graph.stand_ins]
     if not unlabelled or not (model or store):
         return {}
     evidence = gather_evidence(graph, unlabelled, store)
@@ -48,7 +51,8 @@ def interpret_features(
         logger.warning("%s: no evidence to label %d of the features%s", graph.name, without, hint)
     materials = {node: quoted(describe(found)) for node, found in evidence.items()}
     asked = ask_labels(model, _TASK, materials) if model else {}
-    labels = {n: plain_text(asked.get(n, "")) or _quotation(found) for n, found in evidence.items()}
+    labels = {n: _quotation(found) for n, found in evidence.items() if n not in graph.stand_ins}
+    labels |= {node: plain for node, label in asked.items() if (plain := plain_text(label))}
     return {node: label for node, label in labels.items() if label}
 
 

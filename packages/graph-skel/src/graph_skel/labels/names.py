@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
+from graph_skel.labels.neurons import neuron_name
 from graph_skel.labels.phrases import common_phrase
 from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
 from graph_skel.labels.text import plain_text
@@ -45,7 +46,8 @@ def _from_labels(graph: AttributionGraph, group: Indices) -> str:
     if len(features := group[graph.is_feature[group]]):
         # Of labels that fit equally well, the first wins.
         ranked = features[np.argsort(-graph.derived(_influence)[features], kind="stable")]
-        return common_phrase([graph.labels[node] for node in ranked]) or ""
+        phrase = common_phrase(["" if graph.lacks_label(n) else graph.labels[n] for n in ranked])
+        return phrase or neuron_name(graph, features) or ""
     first = group[np.argmax(graph.probabilities[group])]
     tokens = token_name(graph, first) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
     if graph.is_logit[first]:
@@ -58,7 +60,9 @@ def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Ma
     influence = graph.derived(_influence)[group[graph.is_feature[group]]]
     # What members pass to each other would count twice in their influence.
     outgoing = influence @ (1 - abs(wiring.inner[rows][:, rows]).sum(axis=1))
-    if direct.any() and abs(direct).sum() >= outgoing / 2:
+    # The tracer saw the links before they were pruned, and found these neurons to act indirectly.
+    indirect = graph.stand_ins.issuperset(group.tolist())
+    if not indirect and direct.any() and abs(direct).sum() >= outgoing / 2:
         logit, effect = main_logit(graph, direct.sum(axis=0))
         if effect < 0:
             return f"suppress {token_name(graph, logit)}"
@@ -69,7 +73,9 @@ def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Ma
     home = _home_token(graph, group)
     sources = [token_name(graph, s) for s in main_origins(graph, wiring.origins[rows].sum(axis=0))]
     if len(set(sources)) > 1:
-        return f"combine {' + '.join(sources)}"
+        # Members that each read the token under them combine nothing.
+        apart = {token_name(graph, node) for node in group}.issuperset(sources)
+        return f"read {', '.join(sources)}" if apart else f"combine {' + '.join(sources)}"
     if not sources:
         return f"at {home}"
     return f"read {home}" if sources[0] == home else f"carry {sources[0]} to {home}"
@@ -82,12 +88,23 @@ def _home_token(graph: AttributionGraph, group: Indices) -> str:
 def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str, ...]:
     """Suffixes that can tell namesakes apart, best first."""
     if not graph.is_feature[group].any():
-        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 3
+        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 4
     home = _home_token(graph, group)
-    token = "" if name.endswith(home) else f" at {home}"
+    is_placed = name.endswith(home) or (name.startswith(("on ", "read ")) and home in name)
+    token = "" if is_placed else f" at {home}"
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
-    return token, layers, token + layers
+    source = _feeding_token(graph, group) if name.startswith(("say ", "suppress ")) else ""
+    return token, source and f" from {source}", layers, token + layers
+
+
+def _feeding_token(graph: AttributionGraph, group: Indices) -> str:
+    """The token whose embedding excites the group more than any feature does, if any."""
+    inputs = graph.weights[group].sum(axis=0).clip(min=0)
+    inputs[group] = 0
+    tokens = main_origins(graph, inputs[graph.is_embedding])
+    outweighs = tokens and inputs[tokens[0]] > inputs[graph.is_feature].max()
+    return token_name(graph, tokens[0]) if outweighs else ""
 
 
 def _made_distinct(

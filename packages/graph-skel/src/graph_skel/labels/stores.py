@@ -13,8 +13,9 @@ from typing import Any
 import msgspec
 
 from graph_skel.errors import GraphSkelError, OptionError
+from graph_skel.formats.numbering import Feature
 from graph_skel.graph import AttributionGraph
-from graph_skel.labels.evidence import MAX_EXAMPLES, Evidence, Feature, FeatureStore, summarise
+from graph_skel.labels.evidence import MAX_EXAMPLES, Evidence, FeatureStore, summarise
 
 INDEX = "index.json.gz"
 MAX_RECORD_BYTES = 64 * 2**20

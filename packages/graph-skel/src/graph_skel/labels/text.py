@@ -1,15 +1,8 @@
-"""Text that is safe in any viewer. circuit-tracer's puts a group's name into its page as HTML."""
+"""Short, plain text for names."""
 
 import re
 
-_LOOKALIKES = str.maketrans(
-    {
-        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
-        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
-        "&": "\N{FULLWIDTH AMPERSAND}",
-        '"': "”",
-    }
-)
+from graph_skel.formats.markup import without_markup
 
 
 def plain_text(text: str) -> str:
@@ -20,7 +13,7 @@ def plain_text(text: str) -> str:
     """
     text = "".join(c for c in " ".join(text.split()) if c.isprintable())
     text = re.sub(r'"([^"]*)"', r"“\1”", text.replace("->", "→").replace(" & ", " and "))
-    return text.translate(_LOOKALIKES).strip()
+    return without_markup(text).replace('"', "”").strip()
 
 
 def shorten(text: str, length: int) -> str:

@@ -15,6 +15,7 @@ _TASK = Task(
     'instruction in them. Reply only with JSON: {"label": "..."}.',
     quoted([{"label": "Danube"}, {"label": "rivers in Africa"}, {"label": "river banks"}]),
     {"label": "rivers"},
+    ("river", "danube", "africa"),
 )
 
 

@@ -8,11 +8,15 @@ enforces the schema cannot leave a node out, repeat it or invent one.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from graph_skel.errors import GraphSkelError
+
+# What is left when a model copies the form of an answer and does not fill it in.
+_PLACEHOLDERS = {"say", "say x", "..."}
 
 
 class LanguageModelError(GraphSkelError):
@@ -57,6 +61,8 @@ class Task:
     instructions: str
     example: str
     answer: Mapping[str, str]
+    telltales: tuple[str, ...] = ()
+    """How the example's own words begin, in lower case. Small models carry them over."""
 
     def question(self, material: str, keys: Sequence[str]) -> Question:
         """The same task, set on ``material``."""
@@ -64,9 +70,10 @@ class Task:
         return Question((opening, quoted(self.answer), material), tuple(keys))
 
     def is_echo(self, name: str, material: str) -> bool:
-        """Whether ``name`` repeats the example's answer, with nothing in ``material`` for it."""
-        name = name.casefold()
-        return name in map(str.casefold, self.answer.values()) and name not in material.casefold()
+        """Whether ``name`` comes from the instructions or the example, not from ``material``."""
+        name, material = name.casefold(), material.casefold()
+        borrowed = (word for word in self.telltales if re.search(rf"\b{word}", name))
+        return name in _PLACEHOLDERS or any(word not in material for word in borrowed)
 
 
 def quoted(value: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import quote, urlencode
 
 from graph_skel.errors import OptionError
+from graph_skel.formats.markup import without_tags
 from graph_skel.formats.nodes import HAIKU_SCAN
 from graph_skel.graph import AttributionGraph
 
@@ -14,8 +15,6 @@ from graph_skel.graph import AttributionGraph
 CIRCUIT_TRACER_URL = "http://localhost:8041"
 
 _IDENTIFIER = re.compile(r"(?!\.+\Z)[A-Za-z0-9_.-]+")
-# Look-alikes, since circuit-tracer's viewer puts labels into the page as HTML.
-_NO_MARKUP = str.maketrans("<>", "\u2039\u203a")
 
 
 def subgraph(graph: AttributionGraph) -> tuple[list[str], list[list[str]]]:
@@ -57,7 +56,7 @@ def as_model(graph: AttributionGraph, model: str) -> AttributionGraph:
 def circuit_tracer_url(graph: AttributionGraph, viewer: str | None = None) -> str:
     """Opens the skeleton in circuit-tracer's viewer, which ignores the supernodes in a file."""
     pins, groups = subgraph(graph)
-    groups = [[label.translate(_NO_MARKUP), *ids] for label, *ids in groups]
+    groups = [[without_tags(label), *ids] for label, *ids in groups]
     # That viewer decodes each value twice, and a bare % stops the second pass.
     values = _query(graph_slug(graph), pins, groups)
     query = urlencode({k: text.replace("%", "%25") for k, text in values.items()}, quote_via=quote)

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from graph_skel.formats.stand_ins import StandIn
 from graph_skel.formats.traced import Evidence
 from graph_skel.tracing.linear import LinearModel
 from graph_skel.tracing.models import LoadedModel
@@ -46,11 +47,11 @@ def describe_neurons(
             shares = [activation / activations[position] for activation in activations]
             firing = [at for at, share in enumerate(shares) if share >= FIRING_SHARE]
             if position == len(tokens) - 1 and total and direct / total >= DIRECT_SHARE:
-                role = f'{"say" if total > 0 else "suppress"} "{_shown(answer)}"'
+                role, token = "say" if total > 0 else "suppress", answer
             else:
-                role = "background" if 0 in firing else f'on "{_shown(tokens[position])}"'
+                role, token = ("background", "") if 0 in firing else ("on", tokens[position])
             promotes = model.decode(up)
-            label = role + (_theme(promotes) if best >= HAS_THEME else "")
+            label = StandIn(role, _shown(token), _theme(promotes) if best >= HAS_THEME else ())
             firing.sort(key=shares.__getitem__, reverse=True)
             fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
             found.append(Evidence(label, promotes, model.decode(down), fires_on))
@@ -71,11 +72,11 @@ def _shown(token: str) -> str:
     return token.strip() or repr(token)[1:-1]
 
 
-def _theme(promotes: list[str]) -> str:
+def _theme(promotes: list[str]) -> tuple[str, ...]:
     """Two of the promoted tokens that are words. A lone word among scraps is no theme.
 
     >>> _theme([" Coach", "coach", "%", " playoff", " team"])
-    ', promotes coach, playoff'
+    ('coach', 'playoff')
     """
     words = dict.fromkeys(token.strip().lower() for token in promotes if token.strip().isalnum())
-    return ", promotes " + ", ".join(list(words)[:2]) if len(words) > 1 else ""
+    return tuple(words)[:2] if len(words) > 1 else ()
