@@ -32,3 +32,9 @@ def cache_folder(name: str) -> Path:
 
     root = os.environ.get("GRAPH_SKEL_CACHE") or platformdirs.user_cache_dir("graph-skel")
     return Path(root) / name
+
+
+def check_model_folder(name: str) -> None:
+    """Refuse a mistyped path, which Hugging Face would call a malformed repository name."""
+    if (name.startswith((".", "~")) or Path(name).is_absolute()) and not Path(name).is_dir():
+        raise NotADirectoryError("there is no such folder")

@@ -197,3 +197,17 @@ def test_a_full_disk_leaves_the_earlier_result_whole_and_no_scrap(cli, path, tmp
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert b"_skeleton.json: " in done.stderr
     assert {file: file.read_bytes() for file in out.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--prompt hi --model",
+        "--sample --open_source_labeling --local_model",
+        pytest.param("--sample --grouping embedding --embedding_model", marks=pytest.mark.slow),
+    ],
+)
+def test_a_mistyped_model_folder_is_called_that(cli, tmp_path, flags):
+    result = cli("run", "--output_dir", tmp_path, *flags.split(), tmp_path / "absent")
+    assert result.exit_code == 1
+    assert result.stderr.endswith(": there is no such folder\n")

@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from graph_skel.errors import GraphSkelError
-from graph_skel.files import cache_folder, write_atomically
+from graph_skel.files import cache_folder, check_model_folder, write_atomically
 from graph_skel.graph import Floats
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -79,6 +79,7 @@ def _model(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
     try:
+        check_model_folder(name)
         # A few dozen short labels take less time on the CPU than a GPU takes to start.
         return SentenceTransformer(name, device="cpu")
     except (OSError, ValueError) as error:

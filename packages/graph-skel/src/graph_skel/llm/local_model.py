@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graph_skel.files import check_model_folder
 from graph_skel.llm.question import LanguageModelError, Question
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class LocalModel:
         from graph_skel.llm.decoding import NameDecoder
 
         try:
+            check_model_folder(self.name)
             tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
             if not tokenizer.chat_template:
                 raise ValueError("it has no chat template; choose an instruction-tuned model")

@@ -15,6 +15,7 @@ from transformers import (
 )
 
 from graph_skel.errors import GraphSkelError, OptionError
+from graph_skel.files import check_model_folder
 from graph_skel.tracing.layouts import require_layout
 
 #: Work grows with the length for every neuron, and attention patterns with its square.
@@ -84,6 +85,7 @@ def load_model(name: str, device: str | None = None) -> LoadedModel:
     """Load safetensors weights, and no remote code. An unknown layout is refused first."""
     place = _device(device)
     try:
+        check_model_folder(name)
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         require_layout(config.model_type)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
