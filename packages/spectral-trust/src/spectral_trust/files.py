@@ -10,13 +10,18 @@ from pathlib import Path
 from spectral_trust.errors import InputError
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse a folder, pipe or device as an output: a rename would put a file in its place."""
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "not a regular file"
+        raise InputError(f"{path} is {kind}; name a file to write")
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write to; it replaces ``path`` only if the block succeeds."""
-    # The rename would put a file in place of a pipe, a device or a link.
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file; name a file to write")
-    target = Path(os.path.realpath(path))
+    check_replaceable(path)
+    target = Path(os.path.realpath(path))  # a link stays one
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

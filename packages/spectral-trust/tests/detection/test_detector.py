@@ -1,6 +1,7 @@
 """A detector from the command line to a verdict, and the files of the first release."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +108,20 @@ def test_features_and_a_detector_of_format_version_1_open_and_give_the_same_prob
     recorded = json.loads((STORED / "probabilities.json").read_text())
     detector = Detector.load(STORED / "detector.safetensors")
     assert detector.predict(features) == pytest.approx(recorded, abs=1e-6)
+
+
+def test_a_detector_replaces_a_detector_but_never_a_models_weights(tiny_model_dir, tmp_path):
+    detector = Detector.load(STORED / "detector.safetensors")
+    weights = (tiny_model_dir / "model.safetensors").read_bytes()
+    (path := tmp_path / "model.safetensors").write_bytes(weights)
+    with pytest.raises(InputError, match="no detector's"):
+        detector.save(path)
+    assert path.read_bytes() == weights
+    assert Detector.load(detector.save(detector.save(tmp_path / "d"))).rows == detector.rows
+
+
+def test_read_only_features_are_evaluated_without_a_report(features_dir, gsp_cli, monkeypatch):
+    monkeypatch.setattr("os.access", lambda _, mode, **__: mode != os.W_OK)
+    done = gsp_cli("evaluate", features_dir, "--json")
+    assert (done.exit_code, json.loads(done.stdout)["rows"]) == (0, 40)
+    assert "name a file with --report" in done.stderr

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from spectral_trust.answers.jobs import Batcher
+from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.rows import Row
 from spectral_trust.capture import encode_exchange
 from spectral_trust.features import extraction

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -87,10 +88,11 @@ def test_an_open_quotation_in_unquoted_tsv_swallows_no_row(tmp_path):
         ("a.csv", "", "has no rows"),
         ("a.jsonl", "{" * 100_000, "not valid JSON"),
         ("a.json", "[" * 100_000, "not valid JSON"),
+        ("a.json", '{"prompt": {"0": "p"}, "response": {"0": "r"}}', 'orient="records"'),
         ("a.parquet", "prompt", "not a Parquet file"),
         ("a.xlsx", "prompt", "expected a .jsonl"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_an_unreadable_or_ambiguous_table_names_the_cause(name, content, message, tmp_path):
     with pytest.raises(InputError, match=message):
@@ -129,6 +131,64 @@ def test_messages_may_end_with_the_response_and_equal_prompts_share_a_group(tmp_
     first, second, third = read_rows(write_jsonl(tmp_path / "a.jsonl", rows))
     assert (first.prompt, first.response) == (second.prompt, second.response) == (asked, "Hello")
     assert first.group == second.group != third.group
+
+
+ASKED = [{"role": "user", "content": "Hi"}]
+ANSWERED = {"role": "assistant", "content": "Hello"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"messages": [*ASKED, ANSWERED], "response": "Hello"},
+        {"messages": [*ASKED, ANSWERED | {"content": [{"type": "text", "text": "Hello"}]}]},
+        {"prompt": ASKED, "response": [ANSWERED]},
+        {"prompt": json.dumps(ASKED), "response": ["Hello"]},
+        {"messages": str(ASKED), "response": ANSWERED},
+    ],
+)
+def test_the_response_is_its_text_and_never_also_part_of_the_prompt(cells, tmp_path, write_jsonl):
+    path = write_jsonl(tmp_path / "a.jsonl", [cells])
+    assert [(row.prompt, row.response) for row in read_rows(path)] == [(ASKED, "Hello")]
+    assert read_rows(path, responses=False)[0].prompt == ASKED
+
+
+def test_a_row_with_two_answers_is_skipped_and_text_like_a_list_stays(tmp_path, write_jsonl):
+    cells = [
+        {"messages": [*ASKED, ANSWERED], "response": "Bye"},
+        {"prompt": "Hi", "response": ["Hello", "Bye"]},
+        {"prompt": '[{"a": 1}]', "response": '["Hello"]'},
+    ]
+    other, several, text = read_rows(write_jsonl(tmp_path / "a.jsonl", cells))
+    assert "another answer" in other.error
+    assert "a list of 2" in several.error
+    assert (text.prompt, text.response) == ('[{"a": 1}]', '["Hello"]')
+
+
+def test_logged_tool_calls_are_the_response(tmp_path, write_jsonl):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    messages = [*ASKED, {"role": "assistant", "content": None, "tool_calls": [call]}]
+    [row] = read_rows(write_jsonl(tmp_path / "a.jsonl", [{"messages": messages}]))
+    assert row.response == '{"name": "f", "arguments": {"x": 1}}'
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_tools_saved_by_pandas_are_those_that_were_given(kind, tmp_path):
+    tools = [[{"name": name, "parameters": {name: {"optional": True}}}] for name in "fg"]
+    table = pd.DataFrame({"prompt": "p", "response": "r", "tools": tools})
+    getattr(table, f"to_{kind}")(tmp_path / f"a.{kind}")
+    assert [row.tools for row in read_rows(tmp_path / f"a.{kind}")] == tools
+
+
+def test_parquet_text_stored_as_bytes_is_text(tmp_path):
+    pq.write_table(pa.table({"prompt": ["Où".encode()], "response": [b"r"]}), tmp_path / "a.pq")
+    assert essentials(read_rows(tmp_path / "a.pq")) == [("1", "Où", "r", None)]
+
+
+def test_only_an_earlier_runs_error_is_cleared_by_success(tmp_path, write_jsonl):
+    own = {"prompt": "p", "response": "r", "error": "of the user's"}
+    rows = read_rows(write_jsonl(tmp_path / "a.jsonl", [own, own | {"probability": None}]))
+    assert ["error" in row.with_cells(probability=0.5) for row in rows] == [True, False]
 
 
 def test_begin_is_read_as_it_is(shared_data):

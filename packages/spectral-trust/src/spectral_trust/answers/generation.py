@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.columns import Columns
 from spectral_trust.answers.identity import identify
-from spectral_trust.answers.jobs import Batcher, Progress, Summary, check_output, write_resumably
+from spectral_trust.answers.jobs import Progress, Summary, check_output, write_resumably
 from spectral_trust.answers.labelling import gold_answers, label_response
 from spectral_trust.answers.rows import Row, read_gold, read_rows
 from spectral_trust.capture import (

@@ -1,4 +1,4 @@
-"""Long runs over a table: fixed chunks, smaller batches when memory runs out, and resuming."""
+"""Long runs over a table: fixed chunks, one run at a time, and resuming."""
 
 import json
 import shutil
@@ -6,23 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-import torch
 from filelock import FileLock, Timeout
 
 from spectral_trust.answers.rows import Row, digest
 from spectral_trust.errors import (
     InputError,
-    NonFiniteAttentionError,
     SpectralTrustError,
-    is_out_of_memory,
 )
-from spectral_trust.files import atomic_path, write_file
+from spectral_trust.files import atomic_path, check_replaceable, write_file
 
 # Called with the rows done and the rows in all.
 Progress: TypeAlias = Callable[[int, int], None]
-Result = TypeVar("Result")
 # The most work that a killed run loses.
 CHUNK_ROWS = 64
 
@@ -48,36 +44,6 @@ def plan_chunks(rows: Sequence[Row]) -> list[list[int]]:
     return [order[start : start + CHUNK_ROWS] for start in range(0, len(order), CHUNK_ROWS)]
 
 
-@dataclass
-class Batcher:
-    """Runs batches, splitting one that fails until the fault lies with a single row."""
-
-    size: int
-
-    def run(
-        self, compute: Callable[[list[int]], list[Result]], batch: list[int]
-    ) -> list[Result | str]:
-        """A result for each of ``batch``, or why there is none."""
-        limit = self.size
-        if len(batch) <= limit:
-            try:
-                return list(compute(batch))
-            except (InputError, NonFiniteAttentionError) as error:
-                cause = str(error)
-            except (MemoryError, RuntimeError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                cause = "out of memory, even alone in a batch"
-                if len(batch) > 1:
-                    self.size = len(batch) // 2
-            torch.cuda.empty_cache()  # only now has the traceback let go of the batch's tensors
-            if len(batch) == 1:
-                return [cause]
-            limit = len(batch) // 2
-        parts = (batch[start : start + limit] for start in range(0, len(batch), limit))
-        return [result for part in parts for result in self.run(compute, part)]
-
-
 @contextmanager
 def exclusive(folder: Path, target: Path) -> Iterator[None]:
     """Hold ``folder`` against other runs, and clear what a killed one left half written."""
@@ -95,9 +61,8 @@ def exclusive(folder: Path, target: Path) -> Iterator[None]:
 
 
 def check_output(out: Path, *inputs: str | Path | None) -> None:
-    """Refuse an output file that is one of the inputs, or a folder."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file to write")
+    """Refuse an output file that is one of the inputs, or no regular file."""
+    check_replaceable(out)
     for given in filter(None, inputs):
         if out.exists() and out.samefile(given):
             raise InputError(f"{out} is an input and would be overwritten; change --out")

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
+from spectral_trust.answers.cells import structured
 from spectral_trust.errors import InputError
 
 _ARTICLES = {"a", "an", "the"}
 # In Chinese and Japanese, which have no spaces, each character is a word.
 _UNSPACED = re.compile("([\u2e80-\u9fff\uf900-\ufaff])")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_DECIMAL = re.compile(r"(\d+(?:\.\d+)+)")
+# A number with a fraction, or with a minus sign that is no hyphen and no dash of a range.
+_NUMBER = re.compile(r"((?<![\w-])(?<!\d )-\d+(?:\.\d+)*|(?<!\d)\d+(?:\.\d+)+)")
 _MOST_PARALLEL_CALLS = 8
 
 
@@ -44,7 +46,7 @@ def find_calls(response: str) -> list[Call]:
             continue
         key = next((key for key in ("arguments", "parameters") if key in value), None)
         if isinstance(value.get("name"), str) and (key or len(value) == 1):
-            calls.append(Call(value["name"], _loaded(value.get(key, {})), brace.start(), stop))
+            calls.append(Call(value["name"], structured(value.get(key, {})), brace.start(), stop))
     return calls
 
 
@@ -65,7 +67,7 @@ def label_response(response: str, answers: Any) -> int:
 def gold_answers(answers: Any) -> list[Any]:
     """A cell of gold answers as a list of texts, or of ``{name: {argument: [accepted]}}``."""
     if isinstance(answers, str) and answers.lstrip().startswith(("[", "{")):
-        answers = _loaded(answers)
+        answers = structured(answers)
         if isinstance(answers, str):
             raise InputError("the gold answers look like a list, but are not valid JSON")
     if isinstance(answers, Mapping) and isinstance(answers.get("text"), list):  # SQuAD
@@ -98,19 +100,13 @@ def _only(value: Any) -> Any:
     return list(map(_only, value)) if isinstance(value, list) else value
 
 
-def _loaded(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
 def _words(text: str) -> list[str]:
     text = _UNSPACED.sub(r" \1 ", _THOUSANDS.sub("", unicodedata.normalize("NFKC", text)))
     words: list[str] = []
-    for position, piece in enumerate(_DECIMAL.split(text.casefold())):
+    for position, piece in enumerate(_NUMBER.split(text.casefold().replace("\u2212", "-"))):
         spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in piece)
-        words += [piece] if position % 2 else spaced.split()
+        number = piece.rstrip("0").removesuffix(".") if piece.count(".") == 1 else piece
+        words += [number] if position % 2 else spaced.split()
     return words
 
 

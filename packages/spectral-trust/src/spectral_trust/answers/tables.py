@@ -74,7 +74,17 @@ def _parquet(path: Path) -> list[Record]:
             rows = pq.ParquetFile(file).read().to_pylist()
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a Parquet file: {first_line(error)}") from error
-    return [_record(number, row) for number, row in enumerate(rows, 1)]
+    return [
+        _record(number, {name: _without_padding(cell) for name, cell in row.items()})
+        for number, row in enumerate(rows, 1)
+    ]
+
+
+def _without_padding(value: Any) -> Any:
+    """Parquet gives each object in a column the keys of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_padding(item) for key, item in value.items() if item is not None}
+    return list(map(_without_padding, value)) if isinstance(value, list) else value
 
 
 def _json(path: Path) -> list[Record]:
@@ -87,6 +97,8 @@ def _json(path: Path) -> list[Record]:
         # Not splitlines(), which also breaks at U+2028 inside a string.
         lines = enumerate(text.split("\n"), 1)
         return [_json_line(number, line) for number, line in lines if line.strip()]
+    if isinstance(whole, dict) and whole and all(isinstance(v, dict) for v in whole.values()):
+        raise InputError(f'{path} is not a list of rows; in pandas, save it with orient="records"')
     rows = whole if isinstance(whole, list) else [whole]
     return [_record(number, row) for number, row in enumerate(rows, 1)]
 

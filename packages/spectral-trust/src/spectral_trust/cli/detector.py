@@ -1,6 +1,7 @@
 """``fit`` and ``evaluate``: the commands that work from stored features."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,6 +76,9 @@ def evaluate(
     typer.echo(json.dumps(result.to_dict()) if as_json else _table(result))
     for warning in result.warnings if as_json else ():
         note(f"warning: {warning}")
+    if report is None and not os.access(features, os.W_OK):
+        note(f"no report, since {features} is read-only; name a file with --report")
+        return
     name = "_evaluation" + (f"-on-{test.resolve().name}" if test else "")
     name += "-shuffled" if shuffle_labels else ""
     note(f"report: {write_evaluation_report(result, report or features / f'{name}.html')}")

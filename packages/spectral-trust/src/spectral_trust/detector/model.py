@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,6 +111,8 @@ class Detector:
 
     def save(self, path: str | Path) -> Path:
         """Write the detector as safetensors: numbers and JSON, nothing that runs."""
+        if _holds_other_weights(Path(path)):
+            raise InputError(f"{path} holds weights that are no detector's; choose another name")
         arrays = {
             f"{name}.{part}": np.ascontiguousarray(getattr(probe, part))
             for name, probe in self.probes.items()
@@ -141,3 +144,11 @@ class Detector:
         except (SafetensorError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a detector, or is damaged") from error
         raise InputError(f"{path} is from a later release; upgrade spectral-trust to read it")
+
+
+def _holds_other_weights(path: Path) -> bool:
+    """Whether ``path`` is a safetensors file of someone else's, such as a model's."""
+    if path.is_file():
+        with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
+            return _METADATA not in (file.metadata() or {})
+    return False

@@ -5,9 +5,10 @@ from typing import Any
 
 from scipy.special import expit
 
+from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.columns import Columns
 from spectral_trust.answers.identity import identify
-from spectral_trust.answers.jobs import Batcher, Progress, Summary, check_output, write_resumably
+from spectral_trust.answers.jobs import Progress, Summary, check_output, write_resumably
 from spectral_trust.answers.rows import Row, digest, read_rows
 from spectral_trust.capture import load_model
 from spectral_trust.config import GSPConfig

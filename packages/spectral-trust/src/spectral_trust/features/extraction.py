@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_trust.answers.jobs import Batcher
+from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.labelling import find_calls
 from spectral_trust.answers.rows import Row
 from spectral_trust.capture import (

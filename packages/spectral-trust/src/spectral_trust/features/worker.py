@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.identity import identify
-from spectral_trust.answers.jobs import Batcher
 from spectral_trust.answers.rows import Row
 from spectral_trust.capture import load_model
 from spectral_trust.config import GSPConfig

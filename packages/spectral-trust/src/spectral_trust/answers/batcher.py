@@ -1,0 +1,41 @@
+"""Batches that shrink when memory runs out, and that one bad row cannot spoil."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from spectral_trust.errors import InputError, NonFiniteAttentionError, is_out_of_memory
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Batcher:
+    """Runs batches, splitting one that fails until the fault lies with a single row."""
+
+    size: int
+
+    def run(
+        self, compute: Callable[[list[int]], list[Result]], batch: list[int]
+    ) -> list[Result | str]:
+        """A result for each of ``batch``, or why there is none."""
+        limit = self.size
+        if len(batch) <= limit:
+            try:
+                return list(compute(batch))
+            except (InputError, NonFiniteAttentionError) as error:
+                cause = str(error)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                cause = "out of memory, even alone in a batch"
+                if len(batch) > 1:
+                    self.size = len(batch) // 2
+            torch.cuda.empty_cache()  # only now has the traceback let go of the batch's tensors
+            if len(batch) == 1:
+                return [cause]
+            limit = len(batch) // 2
+        parts = (batch[start : start + limit] for start in range(0, len(batch), limit))
+        return [result for part in parts for result in self.run(compute, part)]
