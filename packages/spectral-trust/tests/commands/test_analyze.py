@@ -1,6 +1,7 @@
 """``analyze``, ``compare``, ``diagnose`` and ``list-models``, as a user runs them."""
 
 import errno
+import io
 import json
 import os
 import shlex
@@ -11,6 +12,7 @@ from importlib import metadata
 import pytest
 
 from spectral_trust import GSPConfig, GSPDiagnosticsFramework, load_analysis, load_comparison
+from spectral_trust.cli import main
 
 TEXT = "Snow is white."
 
@@ -215,6 +217,16 @@ def test_diagnose_tries_a_model(gsp_cli, tiny_model_dir, tmp_path):
 
 def test_version_is_the_installed_one(gsp_cli):
     assert gsp_cli("--version").stdout.strip() == metadata.version("spectral-trust")
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(tiny_model_dir, tmp_path, monkeypatch):
+    flags = ["--text1", "東京", "--text2", TEXT, "--no-plots", "--output_dir", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", ["gsp-cli", "compare", "--model", str(tiny_model_dir), *flags])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252"))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert rb"A: \u6771\u4eac" in printed.getvalue()
 
 
 def test_list_models_gives_full_names(gsp_cli):

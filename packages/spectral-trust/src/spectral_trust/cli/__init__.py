@@ -1,5 +1,6 @@
 """``gsp-cli``. Commands import the library only when they run, so ``--help`` is instant."""
 
+import io
 import sys
 from typing import Annotated, Any
 
@@ -72,4 +73,6 @@ detector.register(app)
 
 def main() -> None:
     """Run ``gsp-cli``."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="gsp-cli")
