@@ -1,5 +1,8 @@
 """Failures that a user can act on. Each message is one line that names the cause."""
 
+# Stored as the cause of a skipped row, where it marks the row to be tried again.
+NO_MEMORY = "out of memory, even alone in a batch"
+
 
 class SpectralTrustError(ValueError):
     """The parent of every error that the command line prints without a traceback."""

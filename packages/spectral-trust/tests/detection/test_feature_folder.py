@@ -104,6 +104,27 @@ def test_a_run_killed_while_writing_resumes_to_the_same_bytes(answers_file, tiny
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
+def test_a_rerun_retries_rows_that_ran_out_of_memory(
+    answers_file, tiny_config, tmp_path, monkeypatch
+):
+    from spectral_trust.features.extraction import Extractor
+
+    extract, seen = Extractor._extract, []
+
+    def short_of_memory(self, examples):
+        seen.append(examples[0].ids)
+        if seen[0] in [example.ids for example in examples]:
+            raise MemoryError
+        return extract(self, examples)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Extractor, "_extract", short_of_memory)
+        extract_features(answers_file, tiny_config, tmp_path)
+    assert load_features(tmp_path).skipped
+    extract_features(answers_file, tiny_config, tmp_path)
+    assert len(load_features(tmp_path).ids) == 40
+
+
 def test_a_second_run_into_a_busy_folder_is_refused(answers_file, tiny_config, tmp_path):
     def second_run(done, total):
         with pytest.raises(InputError, match="another run is writing"):

@@ -204,3 +204,11 @@ def test_begin_is_read_as_it_is(shared_data):
     meaning = {"Fully attributable": 0, "Not fully attributable": 1, "Generic": None}
     expected = [(row[4], meaning[row[5]]) for row in cells]
     assert [(row.response, row.label) for row in read_rows(path, columns)] == expected
+
+
+def test_merged_group_cells_are_refused_rather_than_guessed(tmp_path):
+    path = tmp_path / "merged.csv"
+    path.write_text("group,prompt,response,label\nParis,a,b,0\n,c,d,1\n")
+    with pytest.raises(InputError, match="row 3: the group is empty"):
+        read_rows(path)
+    assert len(read_rows(path, labels=False)) == 2

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from spectral_trust.errors import InputError, NonFiniteAttentionError, is_out_of_memory
+from spectral_trust.errors import NO_MEMORY, InputError, NonFiniteAttentionError, is_out_of_memory
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ class Batcher:
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
-                cause = "out of memory, even alone in a batch"
+                cause = NO_MEMORY
                 if len(batch) > 1:
                     self.size = len(batch) // 2
             torch.cuda.empty_cache()  # only now has the traceback let go of the batch's tensors

@@ -67,7 +67,11 @@ def read_rows(
     present = {column_key(name): name for record in records for name in record.cells}
     _check_columns(path, present, named, columns, responses)
     rows = [_row(record, columns, responses) for record in records]
-    return _labelled(path, rows, columns) if labels else rows
+    if not labels:
+        return rows
+    rows = _labelled(path, rows, columns)
+    _check_groups(path, [row for row in rows if not row.error and row.label is not None], columns)
+    return rows
 
 
 def read_gold(path: str | Path, columns: Columns | None = None) -> dict[str, Any]:
@@ -148,6 +152,16 @@ def _row(record: Record, columns: Columns, responses: bool) -> Row:
         response_ids=ids if isinstance(ids, list) and all(type(i) is int for i in ids) else None,
         answers=_cell(cells, columns, "answers"),
     )
+
+
+def _check_groups(path: Path, rows: list[Row], columns: Columns) -> None:
+    """Merged spreadsheet cells save as blanks, and guessing their group would leak across folds."""
+    blank = [r for r in rows if not as_text(_cell(_by_key(r.cells), columns, "group")).strip()]
+    if 0 < len(blank) < len(rows):
+        raise InputError(
+            f"{path}, row {blank[0].number}: the group is empty, though other rows have one; "
+            "fill it in on every row"
+        )
 
 
 def _labelled(path: Path, rows: list[Row], columns: Columns) -> list[Row]:

@@ -55,7 +55,7 @@ def extract_features(
                 store.write_manifest(folder, store.Manifest(running.identity, source, len(chunks)))
             else:
                 _require_same_model(folder, begun.model, running.identity)
-            todo = {i: c for i, c in enumerate(chunks) if not store.part_path(folder, i).exists()}
+            todo = {i: c for i, c in enumerate(chunks) if not store.is_done(folder, i)}
             done, report = len(rows) - sum(map(len, todo.values())), progress or (lambda *_: None)
             report(done, len(rows))
             for index, part in running.parts(todo) if todo else ():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spectral_trust.answers.identity import ModelIdentity
 from spectral_trust.answers.rows import Row
-from spectral_trust.errors import InputError, first_line
+from spectral_trust.errors import NO_MEMORY, InputError, first_line
 from spectral_trust.features.catalogue import FAMILIES
 from spectral_trust.files import write_json
 
@@ -70,6 +70,15 @@ class Features:
 def part_path(folder: Path, index: int) -> Path:
     """Where chunk ``index`` is kept."""
     return folder / f"part-{index:05}.parquet"
+
+
+def is_done(folder: Path, index: int) -> bool:
+    """Whether chunk ``index`` is stored, with no row that more memory would have saved."""
+    try:
+        errors = pq.read_table(part_path(folder, index), columns=["error"])["error"]
+    except (pa.ArrowException, OSError):
+        return False
+    return NO_MEMORY not in errors.to_pylist()
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
