@@ -12,8 +12,8 @@ from graph_skel.tracing.linear import LinearModel
 #: by themselves. By default that is 64, enough for the largest readable skeleton.
 FEWEST_NEURONS = 128
 #: The graph is to explain why a token is predicted, so an effect against it counts for less.
-#: Chosen on eight prompts that are not among those of ``tools/measure_verification.py``.
-OPPOSING_WEIGHT = 0.5
+#: Chosen on 16 prompts that are not among those of ``tools/measure_verification.py``.
+OPPOSING_WEIGHT = 0.25
 #: A neuron fires on a token where it has at least this share of its activation at the node.
 FIRING_SHARE = 0.5
 #: Most rows (logits times positions) in one backward pass.
