@@ -17,6 +17,9 @@ from typing import get_args
 
 import numpy as np
 from fit_grouping import Reference, fit, group_numbers, read_references
+from scipy.sparse.csgraph import connected_components
+from sklearn.metrics import adjusted_rand_score
+
 from graph_skel.graph import Indices
 from graph_skel.grouping.circuit import CircuitGrouping
 from graph_skel.grouping.lenses import FiedlerLens
@@ -24,8 +27,6 @@ from graph_skel.labels.embeddings import embedding_similarity
 from graph_skel.llm import LocalModel, OpenAIModel
 from graph_skel.pipelines import CircuitPipeline, LLMGroupingPipeline, MapperPipeline, Pipeline
 from graph_skel.scoring.selection import Selection
-from scipy.sparse.csgraph import connected_components
-from sklearn.metrics import adjusted_rand_score
 
 Row = tuple[str, list[float]]
 

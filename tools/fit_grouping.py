@@ -15,6 +15,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+
 from graph_skel.errors import GraphSkelError
 from graph_skel.files import write_atomically
 from graph_skel.formats.reader import read_graph
@@ -22,7 +24,6 @@ from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.labels.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
-from sklearn.linear_model import LogisticRegression
 
 # Inverse strength of the ridge, with each graph's pairs weighing 1 in all. It only has to keep
 # evidence that is rare and never wrong, such as same_feature, from an infinite coefficient.

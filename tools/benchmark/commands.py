@@ -46,3 +46,9 @@ def start_up(setup: Setup) -> Iterator[Row]:
         first = statistics.median(run(BIN / "gsp-cli", *job, NUMBA_CACHE_DIR=c)[0] for c in caches)
         for case, ours in (("first run", first), ("later", _median(BIN / "gsp-cli", *job))):
             yield Row("gsp-cli analyze", f"{tokens} tokens, {case}", ours, "0.3.0", theirs, 1)
+    out = ["--output_dir", setup.scratch / "skeletons"]
+    prompt = "On Monday we left Paris by train, and on Tuesday we reached"
+    seconds, peak = run(BIN / "graph-skel", "run", "--prompt", prompt, *out)
+    yield Row(
+        "graph-skel run --prompt", "12 tokens", seconds, "the goal", 30, 1, f"{peak / 1e9:.1f} GB"
+    )

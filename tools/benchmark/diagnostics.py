@@ -47,34 +47,44 @@ def analyze_text(setup: Setup) -> Iterator[Row]:
         yield Row("analyze_text, less the forward pass", *row)
 
 
+def _exchanges(tokenizer, asked: int, answered: int) -> list[tuple[str, str]]:
+    ids = tokenizer(TEXT, verbose=False).input_ids
+    spans = [(ids[k : k + asked], ids[k + asked :][:answered]) for k in range(0, 8 * 150, 150)]
+    return [(tokenizer.decode(prompt), tokenizer.decode(answer)) for prompt, answer in spans]
+
+
+def _beside_forward(name: str, device: str) -> Iterator[Row]:
+    from spectral_trust import GSPConfig, GSPDiagnosticsFramework
+    from spectral_trust.answers import rows
+    from spectral_trust.capture import encode_exchange
+    from spectral_trust.features.worker import Worker
+
+    config = GSPConfig(model_name=name, device=device)
+    worker = Worker(config)
+    model, tokenizer = worker.extract.model, worker.extract.tokenizer
+    framework = GSPDiagnosticsFramework(config, model=model, tokenizer=tokenizer)
+
+    def measure(asked: int, answered: int) -> Iterator[Row]:
+        pairs = _exchanges(tokenizer, asked, answered)
+        prompts, responses = zip(*pairs, strict=True)
+        table = [rows.Row(k, str(k), "", *pair) for k, pair in enumerate(pairs)]
+        ids = [torch.tensor(encode_exchange(tokenizer, *pair).ids) for pair in pairs]
+        batch = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True).to(device)
+        forward, heads, features = race(
+            torch.inference_mode()(lambda: model.base_model(batch, use_cache=False)),
+            lambda: framework.analyze_heads(prompts=prompts, responses=responses),
+            lambda: list(worker.parts({0: table})),
+            rounds=7,
+        )
+        case = f"{name.split('/')[1][:7]}, 8 x ({asked} + {answered}) tokens"
+        yield Row("per-head metrics from text", case, heads, "forward pass", forward, 1 / 1.15)
+        yield Row("features, every family", case, features, "forward pass", forward, 1 / 1.3)
+
+    yield from measure(16, 64)
+    yield from measure(200, 30)
+
+
 def answers(setup: Setup) -> Iterator[Row]:
     """Per-head metrics, and all detector features, of answers given as text."""
-    if setup.random_weights:
-        return
-    from spectral_trust import GSPConfig, GSPDiagnosticsFramework
-    from spectral_trust.capture import encode_exchange, load_model
-
-    for name in (MODEL, CHAT_MODEL):
-        config = GSPConfig(model_name=name, device=setup.device)
-        model, tokenizer = load_model(config)
-        framework = GSPDiagnosticsFramework(config, model=model, tokenizer=tokenizer)
-        ids = tokenizer(TEXT, verbose=False).input_ids
-        for asked, answered in [(16, 64), (200, 30)]:
-            starts = range(0, 8 * 150, 150)
-            prompts = [tokenizer.decode(ids[k : k + asked]) for k in starts]
-            responses = [tokenizer.decode(ids[k + asked :][:answered]) for k in starts]
-            pairs = list(zip(prompts, responses, strict=True))
-            rows = [torch.tensor(encode_exchange(tokenizer, *pair).ids) for pair in pairs]
-            batch = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(setup.device)
-
-            @torch.inference_mode()
-            def forward(model=model, batch=batch) -> None:
-                model.base_model(batch, use_cache=False)
-
-            def heads(framework=framework, prompts=prompts, responses=responses) -> None:
-                framework.analyze_heads(prompts=prompts, responses=responses)
-
-            heads()
-            case = f"{name.split('/')[1][:7]}, 8 x ({asked} + {answered})"
-            ours, theirs = race(heads, forward, rounds=5)
-            yield Row("per-head metrics from text", case, ours, "forward pass", theirs, 1 / 1.15)
+    for name in () if setup.random_weights else (MODEL, CHAT_MODEL):
+        yield from _beside_forward(name, setup.device)

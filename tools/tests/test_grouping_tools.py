@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from graph_skel.grouping.circuit import fitted_coefficients
 
 TOOLS = Path(__file__).resolve().parents[1]

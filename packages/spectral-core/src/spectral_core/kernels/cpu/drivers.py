@@ -1,16 +1,14 @@
 """The compiled entry points: each thread claims matrices until none is left, and runs the steps.
 
-All take the same arguments. ``table`` is the address of int64 words: the next job to claim, how
-many were left unsolved, then the jobs, largest first. ``like`` is a number of the matrices' dtype.
-An unsolved matrix gets NaN for its first eigenvalue.
+All take the same arguments. ``table`` and ``memory`` are the addresses of the table of jobs and
+of this thread's scratch memory, and ``like`` is a number of the matrices' dtype.
 """
-
-import math
 
 from spectral_core.kernels.cpu.bisection import bisect
 from spectral_core.kernels.cpu.compiling import kernel, step
 from spectral_core.kernels.cpu.eigenvectors import reflect_back, twisted_vectors
 from spectral_core.kernels.cpu.householder import tridiagonalize
+from spectral_core.kernels.cpu.jobs import find, give_up
 from spectral_core.kernels.cpu.layout import (
     DIAGONAL,
     MATRICES,
@@ -44,9 +42,6 @@ from spectral_core.kernels.cpu.memory import (
 from spectral_core.kernels.cpu.vectors import epsilon
 from spectral_core.kernels.problem import FIEDLER_EPSILONS
 
-NEXT, UNSOLVED, HEADER = 0, 1, 2
-SOURCE, VALUES_OUT, VECTORS_OUT, STRIDE, SIZE, JOB = range(6)
-
 # Eigenvalues closer than this share of the largest would get vectors that are not orthogonal.
 SMALLEST_GAP = 3e-10
 
@@ -60,18 +55,16 @@ def one_by_one(table: int, jobs: int, problem: int, memory: int, like: float) ->
         index = claim(header, 1)
         if index >= jobs:
             break
-        job = advance(header, HEADER + index * JOB)
-        n = job[SIZE]
+        source, stride, n, out, _ = find(header, index, like)
         matrix, values = (
             as_numbers(slot(scratch, MATRICES, n)),
             as_numbers(slot(scratch, VALUES, n)),
         )
-        source = pointer_to(job[SOURCE], like)
-        scale, shift = load(source, job[STRIDE], n, problem, matrix, n, scratch)
+        scale, shift = load(source, stride, n, problem, matrix, n, scratch)
         tridiagonalize(matrix, n, scratch)
         diagonal, off = slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n)
         bisect(diagonal, off, n, splat(values, n), values)
-        deliver(header, job, problem, values, 1, scale, shift)
+        deliver(header, out, n, problem, values, 1, scale, shift)
     swap_denormal_mode(mode)
 
 
@@ -85,26 +78,25 @@ def side_by_side(table: int, jobs: int, problem: int, memory: int, like: float) 
         index = claim(header, lanes)
         if index >= jobs:
             break
-        first = advance(header, HEADER + index * JOB)
-        n, count = first[SIZE], lanes if index + lanes < jobs else jobs - index
+        n, count = find(header, index, like)[2], lanes if index + lanes < jobs else jobs - index
         sizes, scales = slot(scratch, SIZES, n), as_doubles(slot(scratch, SCALES, n))
         room = row_start((n + lanes - 1) // lanes * lanes, lanes)
         matrices = slot(scratch, MATRICES, n)
         loaded = as_numbers(advance(matrices, room))
         for lane in range(lanes):
-            job = advance(first, (lane if lane < count else 0) * JOB)
-            source, matrix = pointer_to(job[SOURCE], like), advance(loaded, lane * (room + lanes))
-            scale, shift = load(source, job[STRIDE], job[SIZE], problem, matrix, n, scratch)
+            source, stride, size, _, _ = find(header, index + lane % count, like)
+            matrix = advance(loaded, lane * (room + lanes))
+            scale, shift = load(source, stride, size, problem, matrix, n, scratch)
             scales[lane], scales[lanes + lane] = scale, shift
-            as_numbers(sizes)[lane] = job[SIZE]
+            as_numbers(sizes)[lane] = size
         interleave(loaded, room + lanes, n, matrices)
         tridiagonalize(matrices, n, scratch)
         values = slot(scratch, VALUES, n)
         bisect(slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n), n, sizes[0], values)
         for lane in range(count):
-            job = advance(first, lane * JOB)
+            _, _, size, out, _ = find(header, index + lane, like)
             own = advance(as_numbers(values), lane)
-            deliver(header, job, problem, own, lanes, scales[lane], scales[lanes + lane])
+            deliver(header, out, size, problem, own, lanes, scales[lane], scales[lanes + lane])
     swap_denormal_mode(mode)
 
 
@@ -117,15 +109,13 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         index = claim(header, 1)
         if index >= jobs:
             break
-        job = advance(header, HEADER + index * JOB)
-        n = job[SIZE]
+        source, stride, n, out, vectors = find(header, index, like)
         # Before the matrix come two wide arrays of float64, and the tridiagonal's own copy.
         down = as_wide(as_doubles(slot(scratch, MATRICES, n)))
         up = as_wide(as_doubles(slot(scratch, MATRICES + WIDE, n)))
         d, e = as_doubles(slot(scratch, SIZES, n)), as_doubles(slot(scratch, SCALES, n))
         matrix = as_numbers(slot(scratch, MATRICES + 2 * WIDE, n))
-        source = pointer_to(job[SOURCE], like)
-        scale, shift = load(source, job[STRIDE], n, problem, matrix, n, scratch)
+        scale, shift = load(source, stride, n, problem, matrix, n, scratch)
         tridiagonalize(matrix, n, scratch)
 
         diagonal, off = slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n)
@@ -137,7 +127,6 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         values = as_doubles(slot(scratch, VALUES, n))
         bisect(diagonal64, off64, n, splat(values, n), values)
 
-        out, vectors = pointer_to(job[VALUES_OUT], like), pointer_to(job[VECTORS_OUT], like)
         solved, gap = scale > 0, SMALLEST_GAP * (abs(values[0]) + abs(values[n - 1]))
         for i in range(n):
             out[i] = values[i] * scale + shift
@@ -178,14 +167,14 @@ def interleave(loaded: Pointer, spacing: int, n: int, matrices: Pointer) -> None
 @step
 def deliver(
     header: Pointer,
-    job: Pointer,
+    out: Pointer,
+    n: int,
     problem: int,
     values: Pointer,
     stride: int,
     scale: float,
     shift: float,
 ) -> None:
-    n, out = job[SIZE], pointer_to(job[VALUES_OUT], values[0])
     for i in range(n):
         out[i] = values[i * stride] * scale + shift
     solved = scale > 0
@@ -194,9 +183,3 @@ def deliver(
         solved &= n > 1 and out[1] > FIEDLER_EPSILONS * epsilon(splat(out, 0)) * out[n - 1]
     if not solved:
         give_up(header, out)
-
-
-@step
-def give_up(header: Pointer, out: Pointer) -> None:
-    out[0] = math.nan
-    claim(advance(header, UNSOLVED), 1)
