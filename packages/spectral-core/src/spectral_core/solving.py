@@ -13,12 +13,9 @@ import torch
 from torch import Tensor
 
 from spectral_core import inputs
-from spectral_core.kernels import SIZE_LIMITS, Kernel, kernel_name
+from spectral_core.kernels import SIZE_LIMITS, Kernel, kernel_name, lapack
 from spectral_core.kernels.problem import FIEDLER_EPSILONS, SYMMETRY_TOLERANCE, Problem
 from spectral_core.laplacians import count_components, unchecked_laplacian
-
-# Past this size torch's float32 solver can be off by more than 1e-5: by 2e-5 at 1,000 rows.
-TORCH_FLOAT32_ROWS = 512
 
 # Eigenvalues, eigenvectors if they were asked for, and whether every matrix was solved.
 Solved = tuple[list[Tensor], list[Tensor], bool]
@@ -125,11 +122,10 @@ def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vector
         values = eigenvalues(
             matrices, sizes.repeat_interleave(torch.tensor(counts)).to(stack.device)
         )
-    elif vectors:
-        values, basis = (part.to(stack.dtype) for part in torch.linalg.eigh(_for_torch(matrices)))
-        bases = [u.reshape(b.shape) for u, b in zip(basis.split(counts), group, strict=True)]
     else:
-        values = torch.linalg.eigvalsh(_for_torch(matrices)).to(stack.dtype)
+        values, *basis = lapack.solve(matrices, vectors)
+        if vectors:
+            bases = [u.reshape(b.shape) for u, b in zip(basis[0].split(counts), group, strict=True)]
 
     if problem is not Problem.MATRIX:
         values = torch.nn.functional.pad(values[:, 1:], (1, 0))
@@ -140,16 +136,9 @@ def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vector
     return spectra, bases, bool(sound.all())
 
 
-def _for_torch(matrices: Tensor) -> Tensor:
-    return matrices.double() if matrices.shape[-1] > TORCH_FLOAT32_ROWS else matrices
-
-
 def _solve_carefully(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:
-    matrices = _symmetric(stack.double(), problem)
-    if vectors:
-        return tuple(torch.linalg.eigh(matrices))
-    values = torch.linalg.eigvalsh(matrices)
+    values, *basis = lapack.solve(_symmetric(stack.double(), problem), vectors)
     if problem is not Problem.MATRIX:
         rank = torch.arange(stack.shape[-1], device=stack.device)
         values = values.clamp(min=0).where(rank >= count_components(stack)[:, None], 0)
-    return (values,)
+    return values, *basis

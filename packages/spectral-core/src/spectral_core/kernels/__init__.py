@@ -9,11 +9,12 @@ import torch
 Kernel = Literal["torch", "side_by_side", "one_by_one", "with_vectors", "triton"]
 
 # Tuned with tools/benchmark on two Zen 5 cores (AVX-512, 1 MB of L2 each).
-SIDE_BY_SIDE_ROWS = 96
-SIDE_BY_SIDE_COUNT = 8
+SIDE_BY_SIDE_ROWS = 128
+# Larger matrices need more of their kind before filling the lanes pays.
+SIDE_BY_SIDE_ROWS_PER_MATRIX = 4
 CPU_ROWS = 2048
-# Below this many entries in all, LAPACK is done before a kernel has started.
-CPU_ENTRIES = 1024
+# Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
+CPU_ENTRIES = 256
 # One GPU program walks a whole matrix, so a few large ones would leave the device idle.
 GPU_ROWS = 512
 GPU_ROWS_WHEN_FEW = 128
@@ -37,7 +38,7 @@ def kernel_name(
         return "torch"
     if vectors:
         return "torch" if dtype is torch.float64 else "with_vectors"
-    many_small = size <= SIDE_BY_SIDE_ROWS and count >= SIDE_BY_SIDE_COUNT
+    many_small = size <= SIDE_BY_SIDE_ROWS and size <= SIDE_BY_SIDE_ROWS_PER_MATRIX * count
     return "side_by_side" if many_small else "one_by_one"
 
 

@@ -15,7 +15,7 @@ from spectral_core.kernels.cpu.threads import run_together
 from spectral_core.kernels.problem import Problem
 
 # Waking a thread pays from about this much work, where a matrix of n rows is n^2 (n + 200).
-WORK_FOR_A_THREAD = 4_000_000
+WORK_FOR_A_THREAD = 16_000_000
 ALIGNMENT = WIDE * VECTOR_BYTES
 LIKE = {4: np.float32(0), 8: 0.0}
 

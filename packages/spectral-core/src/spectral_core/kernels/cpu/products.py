@@ -29,9 +29,22 @@ def multiply_symmetrized(matrix: NDArray[np.floating], x: Array) -> Array:
 def _add_parts(matrix: NDArray[np.floating], x: Array, sums: Array, first: int, every: int) -> None:
     n = len(x)
     for part in range(first, PARTS, every):
-        for i in range(part * n // PARTS, (part + 1) * n // PARTS):
-            dot, x_i = 0.0, x[i]
+        y, top, bottom = sums[part], part * n // PARTS, (part + 1) * n // PARTS
+        # Four rows at a time share the loads of x and y. A row past the end counts for nothing.
+        for i in range(top, bottom, 4):
+            k, m, p = min(i + 1, bottom - 1), min(i + 2, bottom - 1), min(i + 3, bottom - 1)
+            a, b, c, d = matrix[i], matrix[k], matrix[m], matrix[p]
+            xa, xb, xc, xd = x[i], x[k] * (k > i), x[m] * (m > k), x[p] * (p > m)
+            da = db = dc = dd = 0.0
             for j in range(n):
-                dot += matrix[i, j] * x[j]
-                sums[part, j] += matrix[i, j] * x_i
-            sums[part, i] += dot
+                da, db, dc, dd = (
+                    da + a[j] * x[j],
+                    db + b[j] * x[j],
+                    dc + c[j] * x[j],
+                    dd + d[j] * x[j],
+                )
+                y[j] += a[j] * xa + b[j] * xb + c[j] * xc + d[j] * xd
+            y[i] += da
+            y[k] += db * (k > i)
+            y[m] += dc * (m > k)
+            y[p] += dd * (p > m)

@@ -1,0 +1,29 @@
+"""torch's own solver, for what our kernels do not take."""
+
+import torch
+from torch import Tensor
+
+from spectral_core.kernels.cpu.threads import run_together
+
+# Past this size its float32 results can be off by more than 1e-5: by 2e-5 at 1,000 rows.
+FLOAT32_ROWS = 512
+# torch solves a batch one matrix at a time. From this many entries, sharing it out pays.
+ENTRIES_FOR_THREADS = 20_000
+
+
+def solve(stack: Tensor, vectors: bool) -> tuple[Tensor, ...]:
+    """Eigenvalues of symmetric matrices ``(count, n, n)``, then eigenvectors if ``vectors``."""
+    if stack.shape[-1] > FLOAT32_ROWS and stack.dtype is torch.float32:
+        return tuple(part.float() for part in solve(stack.double(), vectors))
+    threads = torch.get_num_threads()
+    shared = stack.is_cpu and len(stack) >= threads > 1 and stack.numel() >= ENTRIES_FOR_THREADS
+    if not shared or stack.requires_grad:
+        return _solve(stack, vectors)
+    shares = stack.tensor_split(threads)
+    results: dict[int, tuple[Tensor, ...]] = {}
+    run_together(lambda turn: results.update({turn: _solve(shares[turn], vectors)}), threads)
+    return tuple(map(torch.cat, zip(*(results[turn] for turn in range(threads)), strict=True)))
+
+
+def _solve(stack: Tensor, vectors: bool) -> tuple[Tensor, ...]:
+    return tuple(torch.linalg.eigh(stack)) if vectors else (torch.linalg.eigvalsh(stack),)
