@@ -66,9 +66,7 @@ def main() -> None:
 
     where = "CPU" if given.device == "cpu" else torch.cuda.get_device_name(given.device)
     print(f"{where}, {given.threads} threads, torch {torch.__version__}\n")
-    print(
-        "| Work | Case | Ours | Beside | Theirs | Ratio | Goal | Difference |\n" + "|---" * 8 + "|"
-    )
+    print("| Work | Case | Ours | Beside | Theirs | Ratio | Goal | Note |\n" + "|---" * 8 + "|")
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(

@@ -130,3 +130,10 @@ def test_cuda_matches_float64(reference):
     attention = causal(12, 70)
     expected = reference.heads(attention, GSPConfig())
     assert_allclose(per_head_metrics(attention.cuda()).values, expected, atol=1e-5)
+
+
+def test_attention_that_tracks_gradients_takes_the_same_solver():
+    attention = torch.randn(12, 20, 20, generator=torch.Generator().manual_seed(0)).softmax(-1)
+    plain = per_head_metrics(attention)
+    tracked = per_head_metrics(attention.clone().requires_grad_())
+    assert tracked.values.tobytes() == plain.values.tobytes()

@@ -48,8 +48,10 @@ class PerHeadDiagnostics:
 
 def graph_spectra(weights: Sequence[Tensor], config: GSPConfig = _DEFAULTS) -> list[Tensor]:
     """Laplacian spectra of ready directed graphs, each ``(..., n, n)``, in one solver call."""
+    # Attention from a plain model call tracks gradients, which would choose the slow solver.
+    detached = [graph.detach() if graph.requires_grad else graph for graph in weights]
     return laplacian_eigvalsh(
-        list(weights), config.normalization, self_loops=not config.remove_self_loops
+        detached, config.normalization, self_loops=not config.remove_self_loops
     )
 
 
