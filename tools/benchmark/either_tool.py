@@ -5,6 +5,7 @@ Arguments: the job, the device, the threads, and a folder with ``input.npz``, to
 """
 
 import logging
+import os
 import sys
 import time
 from pathlib import Path
@@ -77,6 +78,7 @@ def clock_on(module):
 
 if __name__ == "__main__":
     job, device, threads, folder = sys.argv[1:]
+    os.chdir(folder)  # The published tool writes its settings where it runs.
     logging.disable(logging.WARNING)
     torch.set_num_threads(int(threads))
     results = {}
