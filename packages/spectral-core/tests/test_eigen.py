@@ -70,17 +70,25 @@ def test_a_path_has_its_closed_form_spectrum(device):
 
 
 @pytest.mark.parametrize("n", [1, 2, 7, 33, 65, 200])
-def test_eigenvectors_are_orthonormal_and_rebuild_the_matrix(hard_matrices, error, device, n):
-    matrices = torch.cat([hard_matrices(n).float(), symmetric(20, n)]).to(device)
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 1e-5), (torch.float64, 1e-13)])
+def test_eigenvectors_are_orthonormal_and_rebuild_the_matrix(
+    hard_matrices, error, device, n, dtype, limit
+):
+    basis = torch.linalg.qr(symmetric(n).double()).Q
+    # Pairs of eigenvalues, from too close for our kernel to well apart.
+    index, gaps = torch.arange(n), torch.logspace(-11, -3, 25, dtype=torch.float64)[:, None]
+    paired = basis * (index // 2 / n + index % 2 * gaps)[:, None] @ basis.T
+    matrices = torch.cat([hard_matrices(n), symmetric(20, n), paired]).to(device, dtype)
     values, vectors = eigh(matrices)
-    assert error(values, matrices) < 1e-5
+    assert error(values, matrices) < limit
     vectors, scale = vectors.double(), values.abs().amax(1)[:, None, None]
-    assert (vectors.mT @ vectors - torch.eye(n, device=device)).abs().max() < 1e-5
-    assert ((vectors * values[:, None] @ vectors.mT - matrices).abs() <= 1e-5 * scale).all()
+    assert (vectors.mT @ vectors - torch.eye(n, device=device)).abs().max() < limit
+    assert ((vectors * values[:, None] @ vectors.mT - matrices).abs() <= limit * scale).all()
 
 
-def test_the_vector_kernel_solves_ordinary_matrices_itself():
-    assert launch.solve("with_vectors", [symmetric(30, 90)], Problem.MATRIX)[2]
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_vector_kernel_solves_ordinary_matrices_itself(dtype):
+    assert launch.solve("with_vectors", [symmetric(30, 90).to(dtype)], Problem.MATRIX)[2]
 
 
 def test_masses_are_the_signal_s_energy_along_each_eigenvector(device):
@@ -144,6 +152,8 @@ def test_nan_or_infinity_names_the_matrix(device, solver, n, fault, at):
     with pytest.raises(NonFiniteError, match=r"matrix \[1, 2, 1\]") as raised:
         solver([batch[0], batch])
     assert raised.value.index == (1, 2, 1)
+    with pytest.raises(NonFiniteError, match=r"matrix \[2, 1\]"):
+        solver(batch)
 
 
 @pytest.mark.parametrize("n", [3, 40, 150])

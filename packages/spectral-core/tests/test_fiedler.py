@@ -120,6 +120,15 @@ def test_the_second_eigenvalue_of_a_ready_laplacian(weights):
     assert close(second_eigenvalue(matrix), torch.linalg.eigvalsh(matrix.double())[1])
 
 
+@pytest.mark.parametrize("n", [515, 640])
+@pytest.mark.parametrize("at", [(0, -1), (-2, -1), (-1, 0), (300, 301), (3, 3)])
+def test_one_entry_without_its_mirror_image_counts_for_half(n, at):
+    weights = random_graph(n).double()
+    weights[at] += 100
+    expected = torch.linalg.eigvalsh(laplacian((weights + weights.T) / 2))[1]
+    assert close(fiedler_value(weights), expected, 2e-5)
+
+
 def test_lanczos_repeats_itself_and_leaves_global_generators_alone():
     weights, state = random_graph(600).double(), torch.get_rng_state()
     assert torch.equal(fiedler_value(weights), fiedler_value(weights))

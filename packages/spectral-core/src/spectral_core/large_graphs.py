@@ -56,10 +56,9 @@ def symmetric_product(matrix: Tensor) -> Operator:
         mean = matrix.double().add(matrix.mT).div_(2)
         return lambda x: (mean @ torch.from_numpy(x).to(mean)).cpu().numpy()
 
-    from spectral_core.kernels.cpu.products import multiply_symmetrized
+    from spectral_core.kernels.cpu.products import symmetrized_product
 
-    array = matrix.contiguous().numpy()
-    return lambda x: multiply_symmetrized(array, x)
+    return symmetrized_product(matrix.contiguous().numpy())
 
 
 def dense_steps(n: int) -> int:

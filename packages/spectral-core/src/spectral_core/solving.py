@@ -25,6 +25,8 @@ def solve(
     matrices: Tensor | Sequence[Tensor], problem: Problem, *, vectors: bool = False
 ) -> list[tuple[Tensor, ...]]:
     """For each batch, its eigenvalues, and then its eigenvectors if ``vectors``."""
+    if problem is Problem.MATRIX and _is_plain_lapack_job(matrices, vectors):
+        return [lapack.solve(matrices, vectors)]  # type: ignore[arg-type]
     given = inputs.as_list(matrices)
     batches = [inputs.as_batch(batch) for batch in given]
     results: list[tuple[Tensor, ...]] = [()] * len(batches)
@@ -52,6 +54,18 @@ def solve(
                 for old, new in zip(results[position], redone, strict=True)
             )
     return results
+
+
+def _is_plain_lapack_job(matrices: object, vectors: bool) -> bool:
+    """One finite, exactly symmetric batch that is torch's to solve.
+
+    Sharing out and the usual checks would take ten times as long as a tiny matrix's solution.
+    """
+    if not isinstance(matrices, Tensor) or inputs.as_batch(matrices) is not matrices:
+        return False
+    n, count = matrices.shape[-1], math.prod(matrices.shape[:-2])
+    kernel = kernel_name(matrices.device, n, count, matrices.dtype, vectors=vectors)
+    return kernel == "torch" and not (matrices - matrices.mT).any()
 
 
 def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:

@@ -31,13 +31,13 @@ def kernel_name(
     >>> kernel_name("cpu", 32, 144, torch.float32)
     'side_by_side'
     """
-    if torch.device(device).type == "cuda":
+    if str(device).startswith("cuda"):
         fits = size <= (GPU_ROWS if count >= GPU_FEW else GPU_ROWS_WHEN_FEW)
         return "triton" if size and count and fits and not vectors and _has_triton() else "torch"
     if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
         return "torch"
     if vectors:
-        return "torch" if dtype is torch.float64 else "with_vectors"
+        return "with_vectors"
     many_small = size <= SIDE_BY_SIDE_ROWS and size <= SIDE_BY_SIDE_ROWS_PER_MATRIX * count
     return "side_by_side" if many_small else "one_by_one"
 

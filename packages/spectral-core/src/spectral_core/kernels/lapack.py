@@ -12,12 +12,12 @@ ENTRIES_FOR_THREADS = 20_000
 
 
 def solve(stack: Tensor, vectors: bool) -> tuple[Tensor, ...]:
-    """Eigenvalues of symmetric matrices ``(count, n, n)``, then eigenvectors if ``vectors``."""
+    """Eigenvalues of symmetric matrices ``(..., n, n)``, then eigenvectors if ``vectors``."""
     if stack.shape[-1] > FLOAT32_ROWS and stack.dtype is torch.float32:
         return tuple(part.float() for part in solve(stack.double(), vectors))
     threads = torch.get_num_threads()
-    shared = stack.is_cpu and len(stack) >= threads > 1 and stack.numel() >= ENTRIES_FOR_THREADS
-    if not shared or stack.requires_grad:
+    shared = stack.numel() >= ENTRIES_FOR_THREADS and stack.ndim > 2 and len(stack) >= threads > 1
+    if not (shared and stack.is_cpu) or stack.requires_grad:
         return _solve(stack, vectors)
     shares = stack.tensor_split(threads)
     results: dict[int, tuple[Tensor, ...]] = {}

@@ -32,18 +32,19 @@ from spectral_core.kernels.cpu.memory import (
     as_vectors,
     as_wide,
     claim,
+    narrow,
     pointer_to,
     splat,
     swap_denormal_mode,
-    to_single,
     transpose,
     width,
 )
 from spectral_core.kernels.cpu.vectors import epsilon
 from spectral_core.kernels.problem import FIEDLER_EPSILONS
 
-# Eigenvalues closer than this share of the largest would get vectors that are not orthogonal.
-SMALLEST_GAP = 3e-10
+# Eigenvalues closer than this share of the largest would get vectors that are not orthogonal
+# to float32's precision, or near enough for `polish` to reach float64's.
+SINGLE_GAP, DOUBLE_GAP = 3e-10, 3e-8
 
 
 @kernel()
@@ -102,7 +103,7 @@ def side_by_side(table: int, jobs: int, problem: int, memory: int, like: float) 
 
 @kernel()
 def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) -> None:
-    """Eigenvalues and eigenvectors of float32 matrices, one at a time."""
+    """Eigenvalues and eigenvectors, one matrix at a time."""
     header, scratch = pointer_to(table, table), pointer_to(memory, like)
     mode = swap_denormal_mode(FLUSH_DENORMALS)
     while True:
@@ -127,7 +128,8 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         values = as_doubles(slot(scratch, VALUES, n))
         bisect(diagonal64, off64, n, splat(values, n), values)
 
-        solved, gap = scale > 0, SMALLEST_GAP * (abs(values[0]) + abs(values[n - 1]))
+        share = DOUBLE_GAP if width(matrix) == width(values) else SINGLE_GAP
+        solved, gap = scale > 0, share * (abs(values[0]) + abs(values[n - 1]))
         for i in range(n):
             out[i] = values[i] * scale + shift
             solved &= i == 0 or values[i] - values[i - 1] > gap
@@ -138,10 +140,10 @@ def with_vectors(table: int, jobs: int, problem: int, memory: int, like: float) 
         for left in range(0, n, each):
             norms = twisted_vectors(d, e, n, as_wide(values)[left // each], down, up)
             inverse = 1 / norms
-            panel = as_array_of(up, to_single(norms))
-            panel[n] = to_single(norms)
+            panel = as_array_of(up, narrow(norms, matrix))
+            panel[n] = narrow(norms, matrix)
             for i in range(n):
-                panel[i] = to_single(down[i] * inverse)
+                panel[i] = narrow(down[i] * inverse, matrix)
             reflect_back(matrix, n, panel)
             for i in range(n):
                 row, target = as_numbers(advance(panel, i)), advance(vectors, i * n + left)

@@ -2,8 +2,12 @@
 
 Each vector is found on its own, one in each lane, from a twisted factorisation in float64. Its
 error is float64's epsilon over the gap to the next eigenvalue, so where no gap is tiny, the
-vectors are orthogonal to float32's precision without ever being compared.
+vectors are orthogonal to float32's precision without ever being compared. For float64's,
+they need one more step.
 """
+
+import torch
+from torch import Tensor
 
 from spectral_core.kernels.cpu.compiling import step
 from spectral_core.kernels.cpu.layout import row_start
@@ -60,3 +64,12 @@ def reflect_back(reflections: Pointer, n: int, panel: Pointer) -> None:
             panel[i + 1] = y = panel[i + 1] - u[i + 1] * dot
             even, odd = even + following[i] * x, odd + following[i + 1] * y
         u, dot = following, even + odd
+
+
+def polish(vectors: Tensor) -> Tensor:
+    """One Newton-Schulz step, V (3 I - V^T V) / 2, which squares the loss of orthogonality.
+
+    It mixes two vectors by epsilon over their gap, so residuals grow by no more than epsilon.
+    """
+    stack = vectors.reshape(-1, *vectors.shape[-2:])
+    return torch.baddbmm(stack, stack, stack.mT @ stack, beta=1.5, alpha=-0.5).view_as(vectors)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from spectral_core.kernels.cpu import drivers
+from spectral_core.kernels.cpu.eigenvectors import polish
 from spectral_core.kernels.cpu.jobs import UNSOLVED
 from spectral_core.kernels.cpu.layout import MATRICES
 from spectral_core.kernels.cpu.memory import VECTOR_BYTES, WIDE
@@ -54,6 +55,8 @@ def solve(
     run_together(
         lambda turn: driver(address, jobs, int(problem), start + turn * size, LIKE[item]), threads
     )
+    if batches[0].dtype is torch.float64:
+        vectors = list(map(polish, vectors))
     return values, vectors, not table[UNSOLVED]
 
 

@@ -98,9 +98,12 @@ def widen(site: Site, vector: Value) -> Value:
     return site.shuffle(vector, vector, list(range(vector.type.count)) * WIDE)
 
 
-@instruction(lambda wide: VectorType(types.float32, wide.lanes))
-def to_single(site: Site, wide: Value) -> Value:
-    return site.builder.fptrunc(wide, site.llvm(site.result))
+@instruction(lambda doubles, numbers: VectorType(numbers.dtype, doubles.lanes))
+def narrow(site: Site, doubles: Value, numbers: Value) -> Value:
+    """A vector of float64, in the dtype of ``numbers``."""
+    if site.result == site.arguments[0]:
+        return doubles
+    return site.builder.fptrunc(doubles, site.llvm(site.result))
 
 
 @instruction(lambda pointer, like: types.CPointer(like))
