@@ -1,5 +1,8 @@
 """Short names for well-known models."""
 
+import os
+from pathlib import Path
+
 DEFAULT_MODEL = "gpt2"
 
 SHORT_NAMES = {
@@ -31,3 +34,13 @@ def resolve_model_name(name: str) -> str:
     'openai-community/gpt2'
     """
     return SHORT_NAMES.get(name, name)
+
+
+def model_folder(name: str | os.PathLike[str]) -> Path | None:
+    """The folder called ``name``, if it holds a model or an adapter.
+
+    An output folder that happens to be called "gpt2" holds neither.
+    """
+    folder = Path(name).expanduser()
+    is_model = any((folder / file).is_file() for file in ("config.json", "adapter_config.json"))
+    return folder if is_model else None

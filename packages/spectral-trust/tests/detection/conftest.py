@@ -70,11 +70,12 @@ def made_up_features():
         noise = {name: random.normal(size=(len(labels), 6)) for name in FAMILIES}
         return Features(
             folder=Path("made-up"),
-            model=ModelIdentity("none", "float32", "w", "t", "c"),
+            model=ModelIdentity("none", "float32", "s", "b", "h", "t", "c"),
             layers=[1, 3],
             heads=3,
             ids=np.arange(len(labels)).astype(str),
             groups=np.asarray(groups).astype(str),
+            prompt_digests=np.array([f"{seed}:{row}" for row in range(len(labels))]),
             labels=np.asarray(labels, np.int64),
             families={k: v.astype(np.float32) for k, v in (noise | given).items()},
             skipped=[],

@@ -14,6 +14,7 @@ from spectral_trust.detector.evaluation import evaluate
 from spectral_trust.detector.fitting import fit_detector
 from spectral_trust.detector.folds import grouped_folds
 from spectral_trust.errors import InputError
+from spectral_trust.features.run import extract_features
 from spectral_trust.report.evaluation import write_evaluation_report
 
 ROWS = 1200
@@ -84,7 +85,24 @@ def test_features_that_only_identify_the_group_earn_nothing(made_up_features):
     labels, marks = random.integers(2, size=100)[groups], random.normal(size=(100, 120))[groups]
     leaky = made_up_features(labels, groups, spectral=marks)
     assert evaluate(leaky).results["default"].auroc < 0.62
-    assert evaluate(leaky, test=leaky).warnings[-1].startswith("400 test rows have a group")
+    assert evaluate(leaky, test=leaky).warnings[-2].startswith("400 test rows have a group")
+
+
+def test_it_says_when_groups_do_not_keep_a_prompt_on_one_side(
+    exchanges, features_dir, tiny_config, write_jsonl, tmp_path
+):
+    def features(name, rows):
+        return extract_features(write_jsonl(tmp_path / "a.jsonl", rows), tiny_config, name).path
+
+    def said(folder, **options):
+        return [text for text in evaluate(folder, **options).warnings if "by heart" in text]
+
+    assert said(features(tmp_path / "together", exchanges + exchanges[:6])) == []
+    renamed = [row | {"group": f"copy {row['group']}"} for row in exchanges]
+    [across] = said(features(tmp_path / "apart", exchanges + renamed[:6]))
+    assert across.startswith("12 rows have a prompt that is also in another group")
+    [transfer] = said(features_dir, test=features(tmp_path / "renamed", renamed[:20]))
+    assert transfer.startswith("20 rows have a prompt that was also fitted on")
 
 
 def test_no_label_of_a_fold_reaches_its_own_predictions(planted, evaluation, monkeypatch):
@@ -108,7 +126,7 @@ def test_it_says_when_length_explains_the_labels(made_up_features, tmp_path):
 def test_transfer_fits_on_one_set_and_judges_on_the_other(planted, made_up_features):
     reversed_ = made_up_features(LABELS, GROUPS + 100, lookback=shifted(-1.2, 4))
     assert evaluate(planted, test=reversed_).results["lookback"].auroc < 0.25
-    foreign = replace(reversed_, model=replace(planted.model, weights="other"))
+    foreign = replace(reversed_, model=replace(planted.model, signs="other"))
     with pytest.raises(InputError, match="belongs to another model"):
         evaluate(planted, test=foreign)
 

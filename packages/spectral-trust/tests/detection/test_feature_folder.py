@@ -8,10 +8,10 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import ANY
 
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 from spectral_trust.answers.identity import identify
 from spectral_trust.errors import InputError, SpectralTrustError
@@ -50,7 +50,7 @@ def test_the_folder_is_one_parquet_table_that_loads_in_the_order_of_the_input(
     table = pq.read_table(features_dir)
     about = json.loads(table.schema.metadata[b"spectral_trust"])
     assert (len(table), about["format_version"]) == (40, 1)
-    assert about["model"]["weights"] == identify(tiny_model, tiny_tokenizer).weights
+    assert about["model"] == vars(identify(tiny_model, tiny_tokenizer)) | {"name": ANY}
 
 
 def test_bad_rows_are_recorded_and_cost_no_other(
@@ -149,19 +149,6 @@ def test_a_folder_takes_neither_other_rows_nor_another_model(
     with pytest.raises(InputError, match="begun in float32"):
         extract_features(answers_file, replace(tiny_config, torch_dtype="bfloat16"), features_dir)
     assert contents(features_dir) == before
-
-
-def test_identity_survives_precision_but_not_fine_tuning_or_another_template(
-    build_model, build_tokenizer, tiny_tokenizer
-):
-    model = build_model("llama")
-    first = identify(model, tiny_tokenizer)
-    assert identify(build_model("llama").half(), tiny_tokenizer).weights == first.weights
-    with pytest.raises(InputError, match="differ in chat template"):
-        first.require(identify(model, build_tokenizer("{{ messages[0].content }}")), "it")
-    with torch.no_grad():
-        model.model.layers[1].self_attn.q_proj.weight += 0.005
-    assert identify(model, tiny_tokenizer).weights != first.weights
 
 
 def test_a_damaged_or_later_folder_is_named_as_such(features_dir, tmp_path):

@@ -13,7 +13,7 @@ from spectral_trust.capture.anatomy import Model
 from spectral_trust.capture.encoding import Tokenizer
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError, ModelError, SpectralTrustError, first_line
-from spectral_trust.model_names import resolve_model_name
+from spectral_trust.model_names import model_folder, resolve_model_name
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -58,6 +58,7 @@ def load_model(config: GSPConfig) -> tuple[Model, Tokenizer]:
         )
     if getattr(model, "hf_device_map", None) is None and options["device_map"] is None:
         model.to(device)
+    model.name_or_path = _source(config)  # an adapter would go by the name of its base model
     return model.eval(), tokenizer
 
 
@@ -79,9 +80,7 @@ def load_tokenizer(config: GSPConfig) -> Tokenizer:
 
 def _source(config: GSPConfig) -> str:
     name = os.fspath(config.model_name)
-    path = Path(name).expanduser()
-    # An output folder that happens to be called "gpt2" is not a model.
-    return str(path) if (path / "config.json").is_file() else resolve_model_name(name)
+    return str(model_folder(name) or resolve_model_name(name))
 
 
 def _hub_options(config: GSPConfig) -> dict[str, Any]:

@@ -198,6 +198,22 @@ def _warnings(
             f"{shared} test rows have a group that was also fitted on. Unless only the names are "
             "the same, these figures overstate transfer."
         )
+    if repeated := _repeated_prompts(train, judged):
+        where = "is also in another group" if judged is train else "was also fitted on"
+        yield (
+            f"{repeated} rows have a prompt that {where}. A detector can learn their labels by "
+            "heart, so these figures may be too high."
+        )
     if judged.skipped:
         number, cause = judged.skipped[0]
         yield f"{len(judged.skipped)} rows have no features; the first is row {number}: {cause}"
+
+
+def _repeated_prompts(train: Features, judged: Features) -> int:
+    """How many judged rows have a prompt that their groups do not keep out of the fitting."""
+    seen = train.prompt_digests
+    if judged is train:
+        pairs = np.unique(np.stack([seen, train.groups], 1), axis=0)
+        prompts, groups = np.unique(pairs[:, 0], return_counts=True)
+        seen = prompts[groups > 1]
+    return int(np.isin(judged.prompt_digests, seen).sum())

@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -19,6 +18,7 @@ from spectral_trust.answers.rows import Row
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.features.worker import Worker
+from spectral_trust.model_names import model_folder
 
 # Ray Data retries for ever, even a chunk that kills every worker, so attempts are counted here.
 _ATTEMPTS = 4
@@ -95,8 +95,8 @@ class Cluster:
     def __init__(self, config: GSPConfig, workers: int | None) -> None:
         import ray
 
-        if Path(config.model_name, "config.json").is_file():  # workers start in another folder
-            config = replace(config, model_name=str(Path(config.model_name).resolve()))
+        if folder := model_folder(config.model_name):  # workers start in another folder
+            config = replace(config, model_name=str(folder.resolve()))
         self.workers, self.resources = _share_out(config.device, workers)
         # Ray shows each worker its own GPU as the first.
         self.config = replace(config, device="cuda") if self.resources["num_gpus"] else config

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from spectral_trust.answers.identity import ModelIdentity
-from spectral_trust.answers.rows import Row
+from spectral_trust.answers.rows import Row, digest
 from spectral_trust.errors import NO_MEMORY, InputError, first_line
 from spectral_trust.features.catalogue import FAMILIES
 from spectral_trust.files import write_json
@@ -28,6 +28,7 @@ _ROW_COLUMNS = {
     "row": pa.int64(),
     "id": pa.string(),
     "group": pa.string(),
+    "prompt_digest": pa.string(),
     "label": pa.int8(),
     "error": pa.string(),
 }
@@ -52,6 +53,7 @@ class Features:
     heads: int
     ids: NDArray[np.str_]
     groups: NDArray[np.str_]
+    prompt_digests: NDArray[np.str_]
     labels: NDArray[np.int64]
     families: dict[str, NDArray[np.float32]]
     skipped: list[tuple[int, str]]
@@ -62,6 +64,7 @@ class Features:
             self,
             ids=self.ids[rows],
             groups=self.groups[rows],
+            prompt_digests=self.prompt_digests[rows],
             labels=self.labels[rows],
             families={name: values[rows] for name, values in self.families.items()},
         )
@@ -112,6 +115,7 @@ def encode_part(
         "row": [row.number for row in rows],
         "id": [_valid(row.id) for row in rows],
         "group": [_valid(row.group) for row in rows],
+        "prompt_digest": [digest([row.prompt, row.tools]) for row in rows],
         "label": [row.label for row in rows],
         "error": [_valid(result) if isinstance(result, str) else None for result in results],
     }
@@ -146,11 +150,11 @@ def read_parts(folder: Path, *, families: bool = True) -> tuple[pa.Table, dict[s
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 tables.append(file.read(None if families else list(_ROW_COLUMNS)))
                 metadata |= json.loads(file.metadata.metadata[_METADATA])
+            model = ModelIdentity(**metadata["model"])
         except (pa.ArrowException, OSError, KeyError, TypeError) as error:
             message = f"{path} is damaged; delete it and run `gsp-cli features` again"
             raise InputError(message) from error
-        if metadata["model"]["weights"] != manifest.model.weights:
-            raise InputError(f"{path} is from another model than the rest of {folder}")
+        model.require(manifest.model, str(path))
     return pa.concat_tables(tables), metadata
 
 
@@ -176,6 +180,7 @@ def load_features(folder: str | Path) -> Features:
         heads=metadata["heads"],
         ids=np.array(table["id"].to_pylist())[order],
         groups=np.array(table["group"].to_pylist())[order],
+        prompt_digests=np.array(table["prompt_digest"].to_pylist())[order],
         labels=table["label"].fill_null(-1).to_numpy().astype(np.int64)[order],
         families={
             name: np.stack(table[name].to_numpy()[order])
