@@ -4,10 +4,14 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 from spectral_trust.errors import InputError
+
+# Files by name.
+Contents: TypeAlias = dict[str, str | bytes]
 
 
 def check_replaceable(path: Path) -> None:
@@ -40,16 +44,33 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def write_file(path: Path, content: str | bytes) -> Path:
     """Write ``content`` atomically, text as UTF-8, making the folder if needed."""
-    # A lone surrogate, as in a file name that is not UTF-8, goes out as its JSON escape.
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with atomic_path(path) as partial:
-        partial.write_bytes(data)
+        partial.write_bytes(_encoded(content))
     return path
 
 
-def write_json(path: Path, value: object) -> Path:
-    """Write ``value`` atomically as strict JSON: NaN and infinity are refused."""
-    return write_file(path, json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n")
+def write_together(folder: Path, contents: Contents) -> list[Path]:
+    """Write files that belong together: none is replaced until all are written.
+
+    Writers to one folder take turns, so the last one's files are all its own.
+    """
+    from filelock import FileLock  # brings asyncio, which `--help` should not wait for
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".results.lock"), ExitStack() as pending:
+        for name, content in contents.items():
+            pending.enter_context(atomic_path(folder / name)).write_bytes(_encoded(content))
+    return [folder / name for name in contents]
+
+
+def _encoded(content: str | bytes) -> bytes:
+    # A lone surrogate, as in a file name that is not UTF-8, goes out as its JSON escape.
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def json_text(value: object) -> str:
+    """``value`` as a file of strict JSON: NaN and infinity are refused."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def read_text(path: Path) -> str:

@@ -1,5 +1,6 @@
 """The front door: a model and its settings, and everything that can be asked of them."""
 
+import webbrowser
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,7 +18,7 @@ from spectral_trust.capture import Example, Model, Prompt, Tokenizer
 from spectral_trust.capture.instrumenter import LLMInstrumenter
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
-from spectral_trust.files import write_json
+from spectral_trust.files import Contents, json_text, write_together
 from spectral_trust.graphs import GraphConstructor
 from spectral_trust.metrics.analyzer import SpectralAnalyzer
 from spectral_trust.metrics.definitions import METRIC_FAMILIES
@@ -168,32 +169,41 @@ class GSPDiagnosticsFramework:
 
     def save_results(self, results: Result) -> list[Path]:
         """Write ``analysis.json``, and the figures and LaTeX data that the config asks for."""
-        paths = [write_json(Path(self.config.output_dir, "analysis.json"), to_document(results))]
+        files: Contents = {"analysis.json": json_text(to_document(results))}
         if self.config.save_plots or self.config.display_plots:
-            paths += self.create_visualizations(results)
-        return paths + ([self.save_latex_data(results)] if self.config.latex_export else [])
+            from spectral_trust.report.outputs import analysis_report
+
+            files |= analysis_report(results, self.config)
+        if self.config.latex_export:
+            from spectral_trust.report.outputs import analysis_latex
+
+            files |= analysis_latex(results)
+        return self._write(files)
 
     def save_comparison(self, first: Result, second: Result) -> list[Path]:
         """Write ``comparison.json``, and the figures and LaTeX data that the config asks for."""
-        document = comparison_document(first, second)
-        paths = [write_json(Path(self.config.output_dir, "comparison.json"), document)]
+        files: Contents = {"comparison.json": json_text(comparison_document(first, second))}
         if self.config.save_plots or self.config.display_plots:
-            paths += self.visualize_comparison(first, second)
+            from spectral_trust.report.outputs import comparison_report
+
+            files |= comparison_report(first, second, self.config)
         if self.config.latex_export:
-            paths.append(self.save_comparison_latex_data(first, second))
-        return paths
+            from spectral_trust.report.outputs import comparison_latex
+
+            files |= comparison_latex(first, second)
+        return self._write(files)
 
     def create_visualizations(self, results: Result) -> list[Path]:
         """Write ``report.html`` and its figures into ``config.output_dir``."""
         from spectral_trust.report.outputs import analysis_report
 
-        return analysis_report(results, self.config)
+        return self._write(analysis_report(results, self.config))
 
     def visualize_comparison(self, result1: Result, result2: Result) -> list[Path]:
         """As ``create_visualizations``, with two results laid over each other."""
         from spectral_trust.report.outputs import comparison_report
 
-        return comparison_report(result1, result2, self.config)
+        return self._write(comparison_report(result1, result2, self.config))
 
     def visualize_multi_run(self, run_results_list: Sequence[Result]) -> list[Path]:
         """As ``create_visualizations``, with the mean and spread of several results."""
@@ -204,13 +214,20 @@ class GSPDiagnosticsFramework:
         """Write the layer metrics as a table for PGFPlots."""
         from spectral_trust.report.outputs import analysis_latex
 
-        return analysis_latex(results, self.config)
+        return self._write(analysis_latex(results))[0]
 
     def save_comparison_latex_data(self, res1: Result, res2: Result) -> Path:
         """Write the layer metrics of two results as one table for PGFPlots."""
         from spectral_trust.report.outputs import comparison_latex
 
-        return comparison_latex(res1, res2, self.config)
+        return self._write(comparison_latex(res1, res2))[0]
+
+    def _write(self, files: Contents) -> list[Path]:
+        folder = Path(self.config.output_dir)
+        paths = write_together(folder, files)
+        if self.config.display_plots and "report.html" in files:
+            webbrowser.open((folder / "report.html").resolve().as_uri())
+        return paths
 
 
 def _listed(items: Iterable[Any], name: str) -> list[Any]:

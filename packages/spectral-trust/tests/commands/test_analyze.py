@@ -8,6 +8,8 @@ import shlex
 import subprocess
 import sys
 from importlib import metadata
+from itertools import count
+from threading import Thread
 
 import pytest
 
@@ -176,8 +178,36 @@ def test_a_full_disk_leaves_the_earlier_result_whole(run, tmp_path, monkeypatch)
     monkeypatch.setattr("os.fsync", full)
     done = run("analyze", "--text", "Another text")
     assert "analysis.json: No space left" in done.stderr
-    (saved,) = (tmp_path / "out").iterdir()
-    assert load_analysis(saved)["text"] == TEXT
+    assert load_analysis(tmp_path / "out" / "analysis.json")["text"] == TEXT
+    assert not list((tmp_path / "out").glob("*.partial"))
+
+
+def test_a_file_that_cannot_be_written_keeps_the_others_as_they_were(run, tmp_path):
+    run("analyze", "--text", TEXT)
+    (tmp_path / "out" / "metrics_latex.dat").mkdir()
+    assert run("analyze", "--text", "Another text", "--latex").exit_code == 1
+    assert load_analysis(tmp_path / "out" / "analysis.json")["text"] == TEXT
+
+
+def test_two_saves_at_once_leave_the_files_of_one(
+    tiny_model, tiny_tokenizer, tmp_path, monkeypatch
+):
+    config = GSPConfig(output_dir=tmp_path, save_plots=False, latex_export=True)
+    framework = GSPDiagnosticsFramework(config, tiny_model, tiny_tokenizer)
+    first, second = framework.analyze_batch([TEXT, "Another text"])
+    expected = {path: path.read_bytes() for path in framework.save_results(second)}
+    rival, fsync, synced = Thread(target=framework.save_results, args=[second]), os.fsync, count(1)
+
+    def let_the_rival_in_between_two_files(file):
+        if next(synced) == 2:
+            rival.start()
+            rival.join(1)
+        fsync(file)
+
+    monkeypatch.setattr("os.fsync", let_the_rival_in_between_two_files)
+    framework.save_results(first)
+    rival.join()
+    assert {path: path.read_bytes() for path in expected} == expected
 
 
 def test_compare_takes_two_texts(run, tmp_path):

@@ -15,7 +15,7 @@ from spectral_trust.answers.identity import ModelIdentity
 from spectral_trust.answers.rows import Row, digest
 from spectral_trust.errors import NO_MEMORY, InputError, first_line
 from spectral_trust.features.catalogue import FAMILIES
-from spectral_trust.files import write_json
+from spectral_trust.files import json_text, write_file
 
 if TYPE_CHECKING:
     from spectral_trust.features.extraction import Extracted
@@ -86,7 +86,7 @@ def is_done(folder: Path, index: int) -> bool:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Claim ``folder`` for a run."""
-    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(manifest)})
+    write_file(folder / MANIFEST, json_text({"format_version": FORMAT_VERSION, **asdict(manifest)}))
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -1,14 +1,12 @@
 """Which files an analysis or a comparison is saved as."""
 
-import webbrowser
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from spectral_trust.analysis.results import Result, comparison_labels, layer_numbers
 from spectral_trust.config import GSPConfig
-from spectral_trust.files import write_file
+from spectral_trust.files import Contents
 from spectral_trust.report.heatmaps import head_grid, plot_heads
 from spectral_trust.report.latex import latex_table
 from spectral_trust.report.page import Picture, render_report
@@ -16,8 +14,8 @@ from spectral_trust.report.style import image
 from spectral_trust.report.trajectories import Series, plot_layers
 
 
-def analysis_report(result: Result, config: GSPConfig) -> list[Path]:
-    """Write the figures and ``report.html`` of one result, with bands if it holds runs."""
+def analysis_report(result: Result, config: GSPConfig) -> Contents:
+    """The figures and ``report.html`` of one result, with bands if it holds runs."""
     runs = result.get("runs", ())
     series = [Series.of(result)]
     if len(runs) > 1:
@@ -29,11 +27,11 @@ def analysis_report(result: Result, config: GSPConfig) -> list[Path]:
         subject = ("the first run" if len(series) == 1 else "as given") if len(runs) > 1 else ""
         figure = plot_heads(head_grid(heads), layer_numbers(result), subject)
         pictures.append(Picture("heads", figure, [""]))
-    return _write({"": result}, pictures, config)
+    return _drawn({"": result}, pictures, config)
 
 
-def comparison_report(first: Result, second: Result, config: GSPConfig) -> list[Path]:
-    """Write the overlays and ``report.html`` of two results, called A and B."""
+def comparison_report(first: Result, second: Result, config: GSPConfig) -> Contents:
+    """The overlays and ``report.html`` of two results, called A and B."""
     results = {"A": first, "B": second}
     series = list(map(Series.of, (first, second), comparison_labels(first, second)))
     pictures = [Picture("comparison_layers", plot_layers(series, config.plot_metrics))]
@@ -49,33 +47,28 @@ def comparison_report(first: Result, second: Result, config: GSPConfig) -> list[
             figure = plot_heads(grid, layer_numbers(results[key]), key, scale_of=both)
             shown = [key, *(other for other in results if alike and other != key)]
             pictures.append(Picture(f"comparison_heads_{key.lower()}", figure, shown))
-    return _write(results, pictures, config)
+    return _drawn(results, pictures, config)
 
 
-def analysis_latex(result: Result, config: GSPConfig) -> Path:
-    """Write ``metrics_latex.dat``; several runs add columns for their mean and spread."""
+def analysis_latex(result: Result) -> Contents:
+    """``metrics_latex.dat``; several runs add columns for their mean and spread."""
     series = {"": Series.of(result)}
     if len(result.get("runs", ())) > 1:
         series["Runs"] = Series.of_runs(result["runs"])
-    return write_file(Path(config.output_dir, "metrics_latex.dat"), latex_table(series))
+    return {"metrics_latex.dat": latex_table(series)}
 
 
-def comparison_latex(first: Result, second: Result, config: GSPConfig) -> Path:
-    """Write ``comparison_latex.dat``, whose columns end in 1 and 2."""
-    table = latex_table({"1": Series.of(first), "2": Series.of(second)})
-    return write_file(Path(config.output_dir, "comparison_latex.dat"), table)
+def comparison_latex(first: Result, second: Result) -> Contents:
+    """``comparison_latex.dat``, whose columns end in 1 and 2."""
+    return {"comparison_latex.dat": latex_table({"1": Series.of(first), "2": Series.of(second)})}
 
 
-def _write(
+def _drawn(
     results: Mapping[str, Result], pictures: Sequence[Picture], config: GSPConfig
-) -> list[Path]:
-    # Everything is drawn before anything is written, so that a failure replaces no file.
-    contents: dict[str, str | bytes] = {"report.html": render_report(results, pictures)}
+) -> Contents:
+    contents: Contents = {"report.html": render_report(results, pictures)}
     for picture in pictures:
         contents[f"{picture.name}.svg"] = picture.svg
         for kind in ("png", "pdf") if config.latex_export else ("png",):
             contents[f"{picture.name}.{kind}"] = image(picture.figure, kind)
-    paths = [write_file(Path(config.output_dir, name), data) for name, data in contents.items()]
-    if config.display_plots:
-        webbrowser.open(paths[0].resolve().as_uri())
-    return paths
+    return contents
