@@ -71,7 +71,10 @@ class AttributionGraph:
     activations: Floats
     """NaN where the file has none."""
     weights: csr_array
-    """Signed, indexed ``[target, source]``. Parallel links are summed."""
+    """Indexed ``[target, source]``, and positive where the source strengthens the target.
+
+    That is the file's sign, turned if the target's activation is negative. Parallel links add up.
+    """
     magnitudes: csr_array
     """Absolute weights, entry for entry. Parallel links of opposite sign add up here."""
     tokens: tuple[str, ...] = ()

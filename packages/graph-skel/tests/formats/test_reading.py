@@ -132,6 +132,16 @@ def test_a_damaged_graph_gets_one_line_that_names_the_place(
     assert not isinstance(caught.value, NotAGraphError)
 
 
+def test_a_neurons_sign_convention_changes_no_link(make_graph):
+    # Negating a gated neuron's input and output weights leaves the model the same.
+    def weights(sign):
+        links = [("E", "F", 2 * sign), ("R", "F", -0.5 * sign), ("F", "L", 3)]
+        return make_graph(links, {"F": {"activation": 1.5 * sign}}).weights.toarray().tolist()
+
+    assert weights(-1) == weights(1)
+    assert weights(1)[0] == [0, 2, -0.5, 0]
+
+
 def test_a_weight_too_small_to_divide_by_counts_as_zero(make_graph):
     assert make_graph([("E", "L", 1e-320)]).weights.sum() == 0
 

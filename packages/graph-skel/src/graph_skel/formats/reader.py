@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from scipy.sparse import csr_array
 
 from graph_skel.errors import GraphFormatError, NotAGraphError
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.pins import decode_pins
 from graph_skel.formats.traced import stand_in_nodes
-from graph_skel.graph import AttributionGraph, Kind, Supernode
+from graph_skel.graph import AttributionGraph, Floats, Kind, Supernode
 
 MAX_BYTES = 8 * 10**9
 
@@ -45,6 +46,7 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
     index, notes = _index_ids(table["ids"], errors)
     with _reading("links"):
         weights, magnitudes = decode_links(document["links"], index, len(errors))
+    _face_activations(weights, table["activations"])
     with _reading("qParams"):
         pin_index = index | {table["pin_ids"][node]: node for node in _errors_first(errors)}
         pins, supernodes, unknown = decode_pins(document.get("qParams"), pin_index)
@@ -138,6 +140,15 @@ def _syntax_problem(data: bytes, message: str) -> str:
     else:
         problem = "the JSON is cut off"
     return f"line {line}, column {column}: {problem}" + (f", after `{before}`" if before else "")
+
+
+def _face_activations(weights: csr_array, activations: Floats) -> None:
+    """Turn the links into each negative node, so that a positive link always strengthens.
+
+    Half of a gated MLP's neurons fire below zero, and what makes them fire has a negative weight.
+    """
+    for node in np.flatnonzero(activations < 0):
+        weights.data[weights.indptr[node] : weights.indptr[node + 1]] *= -1
 
 
 def _errors_first(errors: np.ndarray) -> list[int]:
