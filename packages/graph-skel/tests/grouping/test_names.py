@@ -131,3 +131,21 @@ def test_members_that_each_read_their_own_token_are_not_said_to_combine_them(gra
 def test_a_name_that_gives_its_tokens_is_not_qualified_by_one_of_them(graph):
     names = name_groups(graph, [[3], [4, 5]], ["on “capital”, “Dallas”"] * 2)
     assert [name.partition(" (")[2] for name in names] == ["L1)", "L1\N{EN DASH}6)"]
+
+
+def test_members_that_pull_a_logit_both_ways_neither_say_nor_suppress_it(make_graph):
+    def name(weights):
+        links = [x for i, w in enumerate(weights) for x in [("E", f"F{i}", 1), (f"F{i}", "L", w)]]
+        graph = make_graph(links)
+        return name_groups(graph, [graph.is_feature.nonzero()[0]])
+
+    assert name([-10, 5, 4]) == ["read “a”"]
+    assert name([-10, -5, 4]) == ["suppress “L”"]
+
+
+def test_logits_that_differ_by_a_leading_space_show_it(make_graph):
+    tokens = {" euro": 0.5, "euro": 0.3, " Euro": 0.1}
+    nodes = {f"L{p}": {"clerp": f'Output "{t}"', "token_prob": p} for t, p in tokens.items()}
+    graph = make_graph([("E", logit, 1) for logit in nodes], nodes)
+    expected = ["Output “␣euro” (p=0.500)", "Output “euro” (p=0.300)", "Output “Euro” (p=0.100)"]
+    assert name_groups(graph, [[0], [1], [2]]) == expected

@@ -62,8 +62,11 @@ def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Ma
     outgoing = influence @ (1 - abs(wiring.inner[rows][:, rows]).sum(axis=1))
     # The tracer saw the links before they were pruned, and found these neurons to act indirectly.
     indirect = graph.stand_ins.issuperset(group.tolist())
-    if not indirect and direct.any() and abs(direct).sum() >= outgoing / 2:
-        logit, effect = main_logit(graph, direct.sum(axis=0))
+    # Members that pull a logit both ways neither say nor suppress it.
+    net = direct.sum(axis=0)
+    agreed = np.where(abs(net) >= abs(direct).sum(axis=0) / 2, net, 0)
+    if not indirect and agreed.any() and abs(direct).sum() >= outgoing / 2:
+        logit, effect = main_logit(graph, agreed)
         if effect < 0:
             return f"suppress {token_name(graph, logit)}"
         # Pruning leaves early features with little but their link to a logit, which is not why

@@ -9,6 +9,8 @@ import numpy as np
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.labels.text import quoted
 
+_QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -54,16 +56,22 @@ def _solve(matrix: Floats, right: Floats) -> Floats:
 
 def token_name(graph: AttributionGraph, node: int) -> str:
     """The token that a logit predicts or that any other node sits on, quoted."""
-    label = graph.labels[node]
-    in_label = re.search(r'["“](.*)["”]', label, re.DOTALL)
     if graph.is_logit[node]:
-        text = in_label[1] if in_label else re.sub(r"\s*\(p=[^)]*\)", "", label)
+        text = _output(graph, node)
+        # A leading space shows only where it is all that tells two logits apart.
+        if text[:1] == " " and text[1:] in (_output(graph, n) for n in graph.is_logit.nonzero()[0]):
+            text = f"␣{text[1:]}"
         return quoted(text) if text else f"logit {quoted(graph.ids[node])}"
     if token := graph.token(node):
         return quoted(token)
-    if in_label and graph.is_embedding[node]:
+    if graph.is_embedding[node] and (in_label := _QUOTED.search(graph.labels[node])):
         return quoted(in_label[1])
     return f"token {graph.positions[node]}"
+
+
+def _output(graph: AttributionGraph, logit: int) -> str:
+    in_label = _QUOTED.search(label := graph.labels[logit])
+    return in_label[1] if in_label else re.sub(r"\s*\(p=[^)]*\)", "", label)
 
 
 def main_origins(graph: AttributionGraph, origins: Floats) -> list[int]:

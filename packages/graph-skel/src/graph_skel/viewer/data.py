@@ -2,7 +2,6 @@
 
 import base64
 import math
-import re
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +23,6 @@ MAX_EMBEDDED_BYTES = 32_000_000
 MAX_DRAWN_NODES = 300
 
 _KINDS = {Kind.EMBEDDING: "embedding", Kind.LOGIT: "logit", Kind.ERROR: "error"}
-_SPACED = re.compile(r'[^"]*" ')
 
 
 def page_data(
@@ -83,18 +81,9 @@ def _nodes(skeleton: Skeleton, shown: Indices) -> list[dict[str, Any]]:
             "details": {key: x for key, x in details.items() if x and math.isfinite(x)},
         }
         if graph.is_logit[node]:
-            record["output"] = _output(graph, node)
+            record["output"] = token_name(graph, node).removeprefix("“").removesuffix("”")
         records.append(record)
     return records
-
-
-def _output(graph: AttributionGraph, logit: int) -> str:
-    """A logit's token. Its leading space shows only if another logit reads the same."""
-    name = token_name(graph, logit)
-    logits = np.flatnonzero(graph.is_logit).tolist()
-    namesakes = sum(token_name(graph, other) == name for other in logits)
-    space = "␣" if namesakes > 1 and _SPACED.match(graph.labels[logit]) else ""
-    return space + name.removeprefix("“").removesuffix("”")
 
 
 def _links(graph: AttributionGraph, shown: Indices) -> list[tuple[int, int, float]]:
