@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graph_skel.errors import OptionError
-from graph_skel.files import write_atomically
+from graph_skel.files import prepare_folder, write_atomically
 from graph_skel.formats.pins import query_params
 from graph_skel.formats.reader import read_graph, read_pins
 from graph_skel.formats.writer import encode_graph
@@ -36,7 +36,9 @@ def skeletonize_file(
     json_path = Path(output_dir, f"{path.stem}{SUFFIX}.json")
     page_path = json_path.with_suffix(".html")
     _refuse_overwriting([path], [json_path, page_path])
-    skeleton = pipeline.skeletonize(path)
+    graph = read_graph(path)
+    prepare_folder(output_dir)
+    skeleton = pipeline.skeletonize(graph)
     if not html:
         return Written(skeleton, skeleton.save(json_path), None)
     sizes = [] if pipeline.keep_pins else other_sizes(skeleton, pipeline)

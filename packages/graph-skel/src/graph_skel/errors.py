@@ -9,6 +9,10 @@ class OptionError(GraphSkelError, ValueError):
     """An argument is out of range, or does not fit the graph or the other arguments."""
 
 
+class SetupError(GraphSkelError):
+    """A key, model, service or folder is not to be had, so any other graph would fail alike."""
+
+
 class GraphFormatError(GraphSkelError, ValueError):
     """An attribution graph is damaged, inconsistent or past a limit."""
 

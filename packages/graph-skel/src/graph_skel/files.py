@@ -1,9 +1,13 @@
 """Where files go, and writing them so that a crash or a full disk never leaves half of one."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+
+from graph_skel.errors import SetupError
 
 
 def write_atomically(path: str | Path, content: str | bytes | Iterable[bytes | memoryview]) -> Path:
@@ -17,13 +21,27 @@ def write_atomically(path: str | Path, content: str | bytes | Iterable[bytes | m
     try:
         with draft.open("xb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could keep the name and lose the bytes
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
     return path
+
+
+def prepare_folder(folder: str | Path) -> None:
+    """Create ``folder`` and try writing there, so as to fail before the work and not after it."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise SetupError(
+            f"cannot write to {folder}: {cause}; choose another --output_dir"
+        ) from error
 
 
 def cache_folder(name: str) -> Path:

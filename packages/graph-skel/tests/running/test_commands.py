@@ -1,11 +1,14 @@
+import errno
 import json
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
 from graph_skel import LocalModel, OpenAIModel
+from graph_skel.files import write_atomically
 
 
 @pytest.fixture
@@ -61,6 +64,41 @@ def test_a_folder_run_skips_strangers_and_goes_on_past_a_bad_file(cli, path):
 
 
 @pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--grouping llm", "OPENAI_API_KEY is not set"),
+        ("--grouping llm --open_source_grouping --local_model ./absent", "no such folder"),
+        ("--features .", "no feature store"),
+        ("--output_dir b.json", "it is a file"),
+    ],
+)
+def test_a_folder_run_stops_at_a_fault_of_the_set_up(cli, path, monkeypatch, flags, cause):
+    monkeypatch.chdir(path.parent)
+    path.with_name("b.json").write_bytes(path.read_bytes())
+    result = cli("run", "--graph_dir", ".", *flags.split())
+    assert (result.exit_code, result.stderr.count("error: ")) == (1, 1)
+    assert cause in result.stderr.splitlines()[-1]
+    assert "[2/2]" not in result.stderr
+
+
+@pytest.mark.parametrize("command", ["run --sample", "trace --prompt a --model ./absent"])
+def test_a_read_only_folder_is_refused_before_the_work(cli, tmp_path, monkeypatch, command):
+    def refuse(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # permissions do not stop root
+    result = cli(*command.split(), "--output_dir", tmp_path)
+    assert result.stderr.startswith(f"error: cannot write to {tmp_path}: Read-only file system")
+
+
+def test_a_file_is_on_the_disk_before_it_takes_its_name(tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "result"
+    monkeypatch.setattr(os, "fsync", lambda f: synced.append((os.fstat(f).st_size, path.exists())))
+    write_atomically(path, "four")
+    assert synced == [(4, False)]
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("", "exactly one of"),
@@ -90,9 +128,17 @@ def test_an_input_that_links_to_the_output_is_not_overwritten(cli, path, tmp_pat
     assert target.read_bytes() == before
 
 
-def test_a_flag_that_would_do_nothing_is_pointed_out(cli, path, tmp_path):
-    result = cli("run", "--graph", path, "--output_dir", tmp_path, "--open_source_grouping")
-    assert "--open_source_grouping has no effect without --grouping llm" in result.stderr
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        ("--open_source_grouping", "--open_source_grouping has no effect without --grouping llm"),
+        ("--keep_pins --selection flow", "--selection has no effect"),
+        ("--grouping embedding --lens fiedler --embedding_model x", "--lens label"),
+        ("--json --explain", "--explain has no effect"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_pointed_out(cli, tmp_path, flags, note):
+    assert note in cli("run", "--graph", "absent", "--output_dir", tmp_path, *flags.split()).stderr
 
 
 @pytest.mark.parametrize(

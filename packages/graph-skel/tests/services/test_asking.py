@@ -4,6 +4,7 @@ import traceback
 
 import pytest
 
+from graph_skel.errors import SetupError
 from graph_skel.llm import LanguageModelError, OpenAIModel, Question, ask, openai_model
 
 ONE = Question(("Name it.",), ("label",))
@@ -11,8 +12,8 @@ THREE = Question(("Group them.",), ("0", "1", "2"))
 SOON = {"retry-after-ms": 1}
 
 
-def failure(model=None, question=ONE):
-    with pytest.raises(LanguageModelError) as caught:
+def failure(model=None, question=ONE, kind=SetupError):
+    with pytest.raises(kind) as caught:
         ask(model or OpenAIModel(), [question])
     assert "\n" not in str(caught.value)
     assert "5ecret" not in "".join(traceback.format_exception(caught.value))
@@ -78,7 +79,7 @@ def test_what_stays_unusable_is_an_error_and_is_not_cached(
     openai_server, completion, tmp_path, reply
 ):
     openai_server.respond = lambda request: completion(reply)
-    assert "no complete answer in 3 attempts" in failure(question=THREE)
+    assert "no complete answer in 3 attempts" in failure(question=THREE, kind=LanguageModelError)
     assert len(openai_server.requests) == 3
     assert not list(tmp_path.rglob("*.json"))
 
@@ -104,7 +105,7 @@ def test_a_passing_overload_is_waited_out(openai_server, status):
 def test_after_a_lasting_rate_limit_a_rerun_asks_only_what_is_left(openai_server, completion):
     limited = (429, {"error": {"message": "quota"}}, SOON)
     openai_server.script = [completion('{"label": "kept"}'), limited, limited]
-    with pytest.raises(LanguageModelError, match=r"rate limit.*quota"):
+    with pytest.raises(SetupError, match=r"rate limit.*quota"):
         ask(OpenAIModel(concurrency=1, retries=1), [ONE, THREE])
     assert ask(OpenAIModel(), [ONE, THREE])[0] == {"label": "kept"}
     assert len(openai_server.requests) == 4
@@ -135,7 +136,12 @@ def test_a_reply_without_choices_is_asked_for_again(openai_server):
 
 def test_a_refusal_is_named(openai_server, completion):
     openai_server.script = [completion(None, refusal="No.")]
-    assert "declined" in failure()
+    assert "declined" in failure(kind=LanguageModelError)
+
+
+def test_a_question_that_is_too_long_is_no_fault_of_the_set_up(openai_server):
+    openai_server.script = [(400, {"error": {"message": "context length exceeded"}})]
+    assert "context length" in failure(kind=LanguageModelError)
 
 
 def test_an_option_that_the_model_rejects_is_left_out_from_then_on(openai_server):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from graph_skel.errors import SetupError
 from graph_skel.llm import LanguageModelError, LocalModel, OpenAIModel, Question, ask
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -74,7 +75,7 @@ def test_a_question_past_the_context_is_refused(random_model):
 
 
 def test_a_folder_without_a_model_is_one_line(tmp_path):
-    with pytest.raises(LanguageModelError, match=r"^cannot load .*$"):
+    with pytest.raises(SetupError, match=r"^cannot load .*$"):
         ask(LocalModel(str(tmp_path)), QUESTIONS)
 
 

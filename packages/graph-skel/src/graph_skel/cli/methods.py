@@ -121,10 +121,15 @@ class Methods:
         local = self.open_source_labeling or (llm and self.open_source_grouping)
         openai = self.labeling == "openai" or (llm and not self.open_source_grouping)
         for name, used, needs in [
+            ("selection", not self.keep_pins, "pruning, which --keep_pins skips"),
             ("min_importance_for_selection", top_impact, "--selection top_impact"),
             ("n_groups_hint", not mapper, "--grouping circuit or llm"),
             ("lens", mapper, "--grouping embedding"),
-            ("embedding_model", mapper and self.lens == "label", "--grouping embedding"),
+            (
+                "embedding_model",
+                mapper and self.lens == "label",
+                "--grouping embedding --lens label",
+            ),
             ("open_source_grouping", llm, "--grouping llm"),
             ("openai_model", openai, "--labeling openai or --grouping llm"),
             ("local_model", local, "--open_source_labeling or --open_source_grouping"),

@@ -12,7 +12,7 @@ from graph_skel.cli.console import EXPECTED_ERRORS, describe, say, warn, warn_of
 from graph_skel.cli.flags import flags_for
 from graph_skel.cli.methods import Methods
 from graph_skel.cli.trace import traced, with_trace_flags
-from graph_skel.errors import GraphSkelError, NotAGraphError, OptionError
+from graph_skel.errors import GraphSkelError, NotAGraphError, OptionError, SetupError
 from graph_skel.tracing import TraceSettings
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ def run(
         raise OptionError(f"{graph} is a folder; give it as --graph_dir")
     if prompt is None and tracing != TraceSettings():
         warn("note: the tracing flags have no effect without --prompt")
+    if explain and as_json:
+        warn("note: --explain has no effect with --json")
     if prompt is not None and methods.keep_pins:
         raise OptionError("a graph traced from --prompt has no pins for --keep_pins to keep")
 
@@ -85,7 +87,7 @@ def _each(paths: list[Path], folder: Path, process: Callable[[Path], None]) -> N
             done += 1
         except NotAGraphError:
             warn("skipped: not an attribution graph")
-        except BrokenPipeError:
+        except (BrokenPipeError, SetupError):
             raise
         except EXPECTED_ERRORS as error:
             warn(f"error: {describe(error)}")

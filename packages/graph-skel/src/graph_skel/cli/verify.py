@@ -8,6 +8,7 @@ import typer
 
 from graph_skel.cli.console import say, warn, warn_of_notes
 from graph_skel.cli.view import write_page
+from graph_skel.files import prepare_folder
 
 if TYPE_CHECKING:
     from graph_skel.verification import Verification
@@ -35,9 +36,9 @@ def verify(
     graph = read_graph(file)
     warn_of_notes(graph)
     skeleton = pinned_skeleton(graph) if graph.pins else CircuitPipeline().skeletonize(graph)
+    prepare_folder(folder := output_dir or file.parent)
     result = verification.verify(skeleton, model, device=device, seed=seed)
     name = f"{file.stem.removesuffix('_skeleton')}_verification"
-    folder = output_dir or file.parent
     saved = result.save(folder / f"{name}.json")
     page = write_page(skeleton, file, effects=result.effects, output=folder / f"{name}.html")
     for line in [json.dumps(result.to_dict())] if as_json else _table(result):

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from graph_skel.errors import GraphSkelError
+from graph_skel.errors import SetupError
 from graph_skel.files import cache_folder, check_model_folder, write_atomically
 from graph_skel.graph import Floats
 
@@ -84,4 +84,4 @@ def _model(name: str) -> Any:
         return SentenceTransformer(name, device="cpu")
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
-        raise GraphSkelError(f"cannot load the embedding model {name!r}: {cause}") from error
+        raise SetupError(f"cannot load the embedding model {name!r}: {cause}") from error

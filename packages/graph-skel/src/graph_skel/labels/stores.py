@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from graph_skel.errors import GraphSkelError, OptionError
+from graph_skel.errors import GraphSkelError, OptionError, SetupError
 from graph_skel.formats.numbering import Feature
 from graph_skel.graph import AttributionGraph
 from graph_skel.labels.evidence import MAX_EXAMPLES, Evidence, FeatureStore, summarise
@@ -41,7 +41,10 @@ def open_store(source: str | Path) -> FeatureStore:
     if source == "hub":
         return HubStore()
     if (folder := Path(source).expanduser()).is_dir():
-        return FolderStore(folder / "features" if (folder / "features").is_dir() else folder)
+        folder = folder / "features" if (folder / "features").is_dir() else folder
+        if not (folder / INDEX).is_file():
+            raise OptionError(f"--features: {folder} has no {INDEX}, so it is no feature store")
+        return FolderStore(folder)
     if isinstance(source, str) and _REPOSITORY.fullmatch(source):
         return HubStore(source)
     raise OptionError(
@@ -126,9 +129,8 @@ class HubStore:
             raise
         except Exception as error:  # The Hub's network errors have no base class of their own.
             reason = textwrap.shorten(str(error), 200)
-            raise FeatureStoreError(
-                f"cannot read the features of {repository}: {reason}"
-            ) from error
+            kind = SetupError if self.repository else FeatureStoreError
+            raise kind(f"cannot read the features of {repository}: {reason}") from error
 
     def _locate(self, graph: AttributionGraph) -> tuple[str, ...]:
         info = graph.metadata.get("info")

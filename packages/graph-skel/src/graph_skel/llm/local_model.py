@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graph_skel.errors import SetupError
 from graph_skel.files import check_model_folder
 from graph_skel.llm.question import LanguageModelError, Question
 
@@ -56,6 +57,7 @@ class LocalModel:
     @cached_property
     def _decoder(self) -> NameDecoder:
         import torch
+        from safetensors import SafetensorError
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         from graph_skel.llm.decoding import NameDecoder
@@ -68,9 +70,9 @@ class LocalModel:
             model = AutoModelForCausalLM.from_pretrained(
                 self.name, dtype="auto", use_safetensors=True, trust_remote_code=False
             )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             reason = textwrap.shorten(str(error), 200)
-            raise LanguageModelError(f"cannot load {self.name}: {reason}") from error
+            raise SetupError(f"cannot load {self.name}: {reason}") from error
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = torch.device(self._device or accelerator or "cpu")
         if device.type == "cpu" and model.num_parameters() <= MAX_FLOAT32_PARAMETERS:

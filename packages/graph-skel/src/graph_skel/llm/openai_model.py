@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 from urllib.parse import urlsplit
 
+from graph_skel.errors import SetupError
 from graph_skel.llm.question import LanguageModelError, Question
 
 # Cheap, enforces schemas, and does not spend tokens on reasoning unless told to.
@@ -55,8 +56,13 @@ class OpenAIModel:
                 for request in as_completed(sent):
                     yield sent[request], request.result()
             except openai.OpenAIError as error:
+                # A 400 or 422 is about this question: it is too long, say.
+                rejected = isinstance(
+                    error, openai.BadRequestError | openai.UnprocessableEntityError
+                )
+                kind = LanguageModelError if rejected else SetupError
                 # Not chained: servers quote the key in their errors.
-                raise self._failure(self._explain(error, client.api_key)) from None
+                raise kind(self._placed(self._explain(error, client.api_key))) from None
             finally:
                 pool.shutdown(cancel_futures=True)
 
@@ -65,14 +71,14 @@ class OpenAIModel:
 
         key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not key and self._url == OPENAI_URL:
-            raise LanguageModelError(
+            raise SetupError(
                 "OPENAI_API_KEY is not set; set it, point OPENAI_BASE_URL at a server of your own, "
                 "or use a local model (--open_source_labeling, --open_source_grouping)"
             )
         if not (key.isascii() and key.isprintable()):
-            raise LanguageModelError("OPENAI_API_KEY holds a character that no key has")
+            raise SetupError("OPENAI_API_KEY holds a character that no key has")
         if not self._url.startswith(("http://", "https://")):
-            raise LanguageModelError("OPENAI_BASE_URL must start with http:// or https://")
+            raise SetupError("OPENAI_BASE_URL must start with http:// or https://")
         return openai.OpenAI(
             api_key=key or "no-key",  # The client insists on one; vLLM and Ollama do not.
             base_url=self._url,
@@ -105,9 +111,10 @@ class OpenAIModel:
             return self._reply(client, question)
         except (AttributeError, TypeError, ValueError):
             # The client hands over any 200 response unchecked, a web page included.
-            raise self._failure("the reply is no chat completion; check OPENAI_BASE_URL") from None
+            cause = "the reply is no chat completion; check OPENAI_BASE_URL"
+            raise SetupError(self._placed(cause)) from None
         if refused:
-            raise self._failure("the model declined to answer; try another")
+            raise LanguageModelError(self._placed("the model declined to answer; try another"))
         return text if isinstance(text, str) else ""
 
     def _explain(self, error: Exception, key: str) -> str:
@@ -126,9 +133,9 @@ class OpenAIModel:
             return f"over the rate limit or quota (429), and answers so far are cached: {detail}"
         return f"error {getattr(error, 'status_code', 'in the client')}: {detail}"
 
-    def _failure(self, cause: str) -> LanguageModelError:
+    def _placed(self, cause: str) -> str:
         host = urlsplit(self._url).netloc.rpartition("@")[2]
-        return LanguageModelError(f"{self.name} at {host}: {cause}")
+        return f"{self.name} at {host}: {cause}"
 
 
 def _response_format(question: Question) -> dict[str, Any]:

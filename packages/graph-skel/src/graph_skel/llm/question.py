@@ -20,7 +20,7 @@ _PLACEHOLDERS = {"say", "say x", "..."}
 
 
 class LanguageModelError(GraphSkelError):
-    """A language model could not be reached, or gave no usable reply."""
+    """A language model gave no usable reply to a question."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from graph_skel.errors import GraphSkelError
+from graph_skel.errors import SetupError
 
 NEURONPEDIA_URL = "https://www.neuronpedia.org"
 TIMEOUT = httpx.Timeout(120.0, connect=10.0)
@@ -18,7 +18,7 @@ RETRY_WAITS = (0.5, 2.0)
 Reply = TypeVar("Reply")
 
 
-class NeuronpediaError(GraphSkelError):
+class NeuronpediaError(SetupError):
     """Neuronpedia could not be reached, or refused a request."""
 
     def __init__(self, message: str, status: int | None = None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graph_skel.errors import OptionError
-from graph_skel.files import write_atomically
+from graph_skel.files import prepare_folder, write_atomically
 from graph_skel.tracing.settings import DEFAULT_MODEL, Progress, TraceSettings
 
 __all__ = ["TraceSettings", "trace_name", "write_trace"]
@@ -26,7 +26,7 @@ def write_trace(
     if re.search("[\0\ud800-\udfff]", prompt):
         raise OptionError("the prompt holds bytes that are not UTF-8 text")
     name = trace_name(prompt, settings)
-    Path(folder).mkdir(parents=True, exist_ok=True)  # fails now, not after the work
+    prepare_folder(folder)
     if settings.tracer == "circuit-tracer":
         from graph_skel.tracing.circuit_tracer import trace_transcoders
 
