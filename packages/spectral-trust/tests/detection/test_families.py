@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from spectral_trust.answers.batcher import Batcher
 from spectral_trust.answers.rows import Row
 from spectral_trust.capture import encode_exchange
-from spectral_trust.features import extraction
+from spectral_trust.features import baselines, extraction
 from spectral_trust.features.catalogue import FAMILIES
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.words import read_words
@@ -112,6 +112,12 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
     for name, values in expected.items():
         found = extracted[index].features[name]
         np.testing.assert_allclose(found, np.ravel(values), 2e-4, 2e-5, err_msg=name)
+
+
+def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():
+    logits = torch.tensor([[0.25, 0.75, 0.0]]).log() - 100
+    found = baselines._log_and_entropy(logits, torch.tensor([1]))
+    assert found[:, 0].tolist() == pytest.approx([np.log(0.75), entropy([1, 3])], abs=1e-5)
 
 
 def test_an_answer_of_one_token_has_features_and_an_empty_spectrum(extracted):

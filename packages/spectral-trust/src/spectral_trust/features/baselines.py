@@ -12,6 +12,10 @@ from spectral_trust.metrics.formulas import Array
 
 # Logits are as wide as the vocabulary, so only this many rows of them exist at a time.
 _LOGIT_ROWS = 256
+# A CPU reduces this many of them at a time, so that each pass finds them in its cache.
+_CACHED_ROWS = 8
+# Stands in for minus infinity, whose product with a weight of 0 is NaN.
+_LEAST_LOGIT = -1e4
 
 
 def lengths(example: Example) -> Array:
@@ -28,14 +32,23 @@ def confidence(model: Model, final: Tensor, examples: Sequence[Example]) -> list
     for states, tokens in zip(
         torch.cat(choosing).split(_LOGIT_ROWS), chosen.split(_LOGIT_ROWS), strict=True
     ):
-        logs = output_logits(model, states).log_softmax(-1).clamp_(min=-1e4)
-        picked = logs.gather(-1, tokens[:, None].to(logs.device))[:, 0]
-        parts.append(torch.stack([picked, -logs.exp().mul_(logs).sum(-1)]))
+        logits = output_logits(model, states)
+        step = _CACHED_ROWS if logits.is_cpu else _LOGIT_ROWS
+        parts += map(_log_and_entropy, logits.split(step), tokens.to(logits.device).split(step))
     answers = torch.cat(parts, -1).cpu().split([len(e.rows) for e in examples], -1)
     return [
         np.array([log.mean(), log.min(), log[0], entropy.mean(), entropy.max()])
         for log, entropy in (answer.numpy() for answer in answers)
     ]
+
+
+def _log_and_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Each token's log-probability and its row's entropy, ``(2, rows)``; overwrites ``logits``."""
+    shifted = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOGIT)
+    weights = shifted.exp()
+    total = weights.sum(-1)
+    picked, mean = shifted.gather(-1, tokens[:, None])[:, 0], weights.mul_(shifted).sum(-1) / total
+    return torch.stack([picked - total.log(), total.log() - mean])
 
 
 def mean_state(reading: Reading) -> Tensor:
