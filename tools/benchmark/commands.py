@@ -4,7 +4,6 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,18 +16,25 @@ SENTENCES = {
     26: "The lighthouse keeper climbed the stairs at dusk, trimmed the wick and wrote the weather "
     "into a ledger that nobody read.",
 }
+# A child's peak memory starts from its parent's, so a small process does the watching.
+WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def run(*command: object, **variables: str) -> tuple[float, int]:
     """Seconds, and peak memory in bytes."""
-    start, quiet = time.perf_counter(), subprocess.DEVNULL
     arguments = [str(part) for part in command]
-    process = subprocess.Popen(arguments, env=os.environ | variables, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    if status:
+    done = subprocess.run(
+        [sys.executable, "-c", WATCHER, *arguments], env=os.environ | variables, capture_output=True
+    )
+    if done.returncode:
         raise SystemExit(f"failed: {' '.join(arguments)}")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds, peak = done.stdout.split()
+    return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
 def _median(*command: object) -> float:

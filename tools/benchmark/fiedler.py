@@ -23,6 +23,7 @@ def _dense_graphs() -> dict[str, torch.Tensor]:
     uniform = (noise + noise.T) / 2
     return {
         "random": uniform,
+        "random, directed": noise,
         "two clusters": uniform * torch.where(half[:, None] == half, 1, 0.01),
         "heat kernel": (-20 * torch.cdist(points, points).square()).exp(),
     }
@@ -30,7 +31,8 @@ def _dense_graphs() -> dict[str, torch.Tensor]:
 
 def _sparse_graphs() -> dict[str, sparse.csr_array]:
     n, rng = SIDE**2, np.random.default_rng(0)
-    ends = np.arange(n).repeat(5), rng.integers(n, size=5 * n)
+    starts = np.arange(n).repeat(5)
+    ends = starts, (starts + rng.integers(1, n, size=5 * n)) % n  # SciPy would ignore loops.
     line = sparse.eye_array(SIDE, k=1)
     graphs = {
         "random": sparse.csr_array((rng.random(5 * n) + 0.1, ends), shape=(n, n)),
@@ -65,7 +67,7 @@ def _scipy_solvers(weights: sparse.csr_array, name: str) -> dict:
 def fiedler(setup: Setup) -> Iterator[Row]:
     for name, graph in _dense_graphs().items():
         weights = graph.to(setup.device)
-        matrix = spectral_core.laplacian(weights)
+        matrix = spectral_core.laplacian((weights + weights.T) / 2)
         start = time.perf_counter()
         expected = float(torch.linalg.eigvalsh(matrix)[1])
         theirs = time.perf_counter() - start
