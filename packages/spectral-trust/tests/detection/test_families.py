@@ -117,7 +117,9 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
 def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():
     logits = torch.tensor([[0.25, 0.75, 0.0]]).log() - 100
     found = baselines._log_and_entropy(logits, torch.tensor([1]))
-    assert found[:, 0].tolist() == pytest.approx([np.log(0.75), entropy([1, 3])], abs=1e-5)
+    assert found[:, 0].tolist() == pytest.approx(
+        [np.log(0.75), entropy(np.array([1, 3]))], abs=1e-5
+    )
 
 
 def test_an_answer_of_one_token_has_features_and_an_empty_spectrum(extracted):

@@ -33,6 +33,7 @@ def cluster():
 def test_the_private_cluster_is_on_loopback_and_starts_no_api_server(cluster):
     assert [node["NodeManagerAddress"] for node in cluster.nodes()] == ["127.0.0.1"]
     assert "dashboard" not in cluster._private.worker._global_node.all_processes
+    assert not cluster._private.auto_init_hook.enable_auto_connect
 
 
 def test_features_equal_the_local_ones_although_a_worker_is_killed(

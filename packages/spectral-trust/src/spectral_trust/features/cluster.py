@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
@@ -35,42 +35,56 @@ def private_cluster(**options: Any) -> Iterator[None]:
     with patch.dict(os.environ, _PRIVATE):
         import ray
 
+        # A TPU, once detected, is also looked up at a metadata address.
+        settings = {"resources": {"TPU": 0}, "logging_level": logging.ERROR} | options
         try:
-            with (
-                # Ray reads these when it is imported, which may have been earlier. Under
-                # `uv run`, it would copy the working folder and install the project afresh.
-                patch.multiple(
-                    "ray._private.ray_constants",
-                    ENABLE_RAY_CLUSTER=False,
-                    RAY_ENABLE_UV_RUN_RUNTIME_ENV=False,
-                ),
-                # Even with dashboard and statistics off, this server asks the metadata
-                # addresses of three clouds where it runs. Ray Data does not need it.
-                patch("ray._private.node.Node.start_api_server"),
-            ):
-                # A TPU, once detected, is also looked up at a metadata address.
-                settings = {"resources": {"TPU": 0}, "logging_level": logging.ERROR} | options
+            with ExitStack() as guards:
+                try:
+                    _guard(guards)
+                except (AttributeError, ImportError) as error:
+                    raise InputError(
+                        f"Ray {ray.__version__} cannot be kept private here; start a cluster "
+                        "with `ray start --head`, and pass --ray-address auto"
+                    ) from error
                 ray.init("local", include_dashboard=False, log_to_driver=False, **settings)
             yield
         finally:
             ray.shutdown()
 
 
-@contextmanager
-def _connected(address: str | None) -> Iterator[None]:
+def _guard(guards: ExitStack) -> None:
+    """Switch off what Ray has no option for. A name that it no longer has raises."""
+    # Ray reads these when it is imported, which may have been earlier. Under `uv run`, it would
+    # copy the working folder and install the project afresh.
+    for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+        guards.enter_context(patch(f"ray._private.ray_constants.{name}", False))
+    # Even with dashboard and statistics off, this server asks the metadata addresses of three
+    # clouds where it runs. Ray Data does not need it.
+    guards.enter_context(patch("ray._private.node.Node.start_api_server"))
+    # Never undone: Ray Data's threads can outlive an interrupted run, and their next call would
+    # start a new cluster with none of these guards.
+    patch("ray._private.auto_init_hook.enable_auto_connect", False).start()
+
+
+def _connected(address: str | None) -> AbstractContextManager[Any]:
     """The cluster that the program is already on, the one at ``address``, or a private one."""
     if importlib.util.find_spec("ray") is None:
         raise InputError("the engine ray needs Ray: pip install 'ray[data]'")
     import ray
 
     if ray.is_initialized():
-        yield
-    elif address is None:
-        with private_cluster():
-            yield
-    else:
-        with ray.init(address, log_to_driver=False, logging_level=logging.ERROR):
-            yield
+        return nullcontext()
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if not address or address == "local":  # Ray's own word for a new cluster
+        return private_cluster()
+    try:
+        joined: AbstractContextManager[Any] = ray.init(
+            address, log_to_driver=False, logging_level=logging.ERROR
+        )
+    except (ValueError, OSError, RuntimeError) as error:
+        raise InputError(f"cannot join Ray at {address}: {first_line(error)}") from error
+    return joined
 
 
 @contextmanager
