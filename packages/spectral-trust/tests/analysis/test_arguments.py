@@ -99,3 +99,20 @@ def test_velocity_takes_a_column_or_a_reversed_array():
 def test_one_metric_can_be_stacked_by_its_name():
     uniform = per_head_metrics(torch.full((2, 4, 4), 0.25))
     assert stack_feature_vector([uniform], "fiedler_value") == pytest.approx([1, 1])
+
+
+def test_a_chat_that_already_holds_the_response_is_refused(framework):
+    chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because.\n"}]
+    with pytest.raises(InputError, match="ends with the response itself"):
+        framework.analyze_text(prompt=chat, response="Because.")
+
+
+@pytest.mark.parametrize("tools", [{"name": "area"}, [len]])
+def test_tools_must_be_a_list_of_descriptions(tools, framework):
+    with pytest.raises(InputError, match="tools must be a list of objects"):
+        framework.analyze_text(prompt="Why?", response="Because.", tools=tools)
+
+
+def test_a_model_in_the_place_of_the_config_is_named_as_such(tiny_model, tiny_tokenizer):
+    with pytest.raises(InputError, match="pass a loaded model as model="):
+        GSPDiagnosticsFramework(tiny_model, tiny_tokenizer)

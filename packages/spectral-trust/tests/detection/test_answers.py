@@ -146,3 +146,14 @@ def test_a_prefill_can_name_the_rows_tool(tiny_config, write_jsonl, read_jsonl, 
     called, toolless = read_jsonl(out)
     assert called["response"].startswith('{"name": "area"')
     assert "exactly one tool" in toolless["error"]
+
+
+def test_an_answered_row_keeps_nothing_that_belongs_to_an_earlier_exchange(
+    tiny_model_dir, gsp_cli, write_jsonl, read_jsonl, tmp_path
+):
+    row = {"messages": [{"role": "user", "content": "Old?"}], "query": "New?", "probability": 0.9}
+    table, out = write_jsonl(tmp_path / "q.jsonl", [row]), tmp_path / "a.jsonl"
+    flags = "--model", tiny_model_dir, "--prompt-column", "query", "--max-new-tokens", 3
+    assert "none is labelled" in gsp_cli("answer", table, "--out", out, *flags).stderr
+    assert read_rows(out)[0].prompt == [{"role": "user", "content": "New?"}]
+    assert "probability" not in read_jsonl(out)[0]

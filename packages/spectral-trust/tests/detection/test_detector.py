@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,14 +111,24 @@ def test_features_and_a_detector_of_format_version_1_open_and_give_the_same_prob
     assert detector.predict(features) == pytest.approx(recorded, abs=1e-6)
 
 
-def test_a_detector_replaces_a_detector_but_never_a_models_weights(tiny_model_dir, tmp_path):
-    detector = Detector.load(STORED / "detector.safetensors")
-    weights = (tiny_model_dir / "model.safetensors").read_bytes()
-    (path := tmp_path / "model.safetensors").write_bytes(weights)
-    with pytest.raises(InputError, match="no detector's"):
-        detector.save(path)
-    assert path.read_bytes() == weights
-    assert Detector.load(detector.save(detector.save(tmp_path / "d"))).rows == detector.rows
+def test_a_detector_replaces_a_detector_but_no_other_file(tiny_model_dir, tmp_path):
+    detector, path = Detector.load(STORED / "detector.safetensors"), tmp_path / "taken"
+    for content in ((tiny_model_dir / "model.safetensors").read_bytes(), b'[{"prompt": "Why?"}]'):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="exists and is no detector"):
+            detector.save(path)
+        assert path.read_bytes() == content
+    path.write_bytes(b"")
+    assert Detector.load(detector.save(detector.save(path))).rows == detector.rows
+
+
+def test_a_verdict_spells_characters_that_take_several_tokens(
+    features_dir, tiny_model, tiny_tokenizer
+):
+    verdict = fit_detector(features_dir).score(tiny_model, tiny_tokenizer, "Where?", "é東x")
+    assert verdict.tokens == ["", "é", "", "", "東", "x"]
+    scored = replace(verdict, token_scores=[1, 2, 4, 1, -1, -3])
+    assert scored.raised_by() == [("東", 4), ("é", 3)]
 
 
 def test_read_only_features_are_evaluated_without_a_report(features_dir, gsp_cli, monkeypatch):

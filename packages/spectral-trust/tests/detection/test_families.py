@@ -123,7 +123,7 @@ def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():
 
 
 def test_an_answer_of_one_token_has_features_and_an_empty_spectrum(extracted):
-    assert extracted[2].tokens == ["3"]
+    assert len(extracted[2].answer_ids) == 1
     assert not extracted[2].features["spectral"].any()
     assert extracted[2].features["anchored"].any()
 
@@ -174,14 +174,17 @@ def test_the_span_of_a_tool_call_is_its_json(tiny_model, tiny_tokenizer):
     call = '{"name": "f", "arguments": {"x": 1}}'
     row = Row(1, "a", prompt="Go", response=f"Sûre: <call>{call}</call>", tools=[{"name": "f"}])
     [found] = Extractor(tiny_model, tiny_tokenizer, ["lookback"])([row])
-    assert "".join(found.tokens) == call
+    assert tiny_tokenizer.decode(found.answer_ids) == call
 
 
 def test_stored_token_ids_count_only_if_they_spell_the_response(tiny_model, tiny_tokenizer):
     ids = [1, *tiny_tokenizer("ab")["input_ids"]]
     rows = [Row(1, "a", prompt="Go", response=text, response_ids=ids) for text in ("ab", "cd")]
     kept, edited = Extractor(tiny_model, tiny_tokenizer, ["length"])(rows)
-    assert (kept.tokens, edited.tokens) == (["<|start|>", "a", "b"], ["c", "d"])
+    assert [tiny_tokenizer.convert_ids_to_tokens(x.answer_ids) for x in (kept, edited)] == [
+        ["<|start|>", "a", "b"],
+        ["c", "d"],
+    ]
 
 
 def test_the_batch_is_halved_until_it_fits(extracted, tiny_model, tiny_tokenizer, monkeypatch):

@@ -212,3 +212,12 @@ def test_merged_group_cells_are_refused_rather_than_guessed(tmp_path):
     with pytest.raises(InputError, match="row 3: the group is empty"):
         read_rows(path)
     assert len(read_rows(path, labels=False)) == 2
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [Columns(template="{prompt} {Label}"), Columns(prompt=["prompt", "id"], response="id")],
+)
+def test_a_prompt_may_hold_neither_the_response_nor_the_label(columns, tmp_path):
+    with pytest.raises(InputError, match="which is to be judged"):
+        read_rows(saved(tmp_path, "a.csv", delimited()), columns)

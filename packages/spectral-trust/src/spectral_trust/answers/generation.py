@@ -11,6 +11,7 @@ from spectral_trust.answers.identity import identify
 from spectral_trust.answers.jobs import Progress, Summary, check_output, write_resumably
 from spectral_trust.answers.labelling import gold_answers, label_response
 from spectral_trust.answers.rows import Row, read_gold, read_rows
+from spectral_trust.answers.tables import column_key
 from spectral_trust.capture import (
     Model,
     Tokenizer,
@@ -116,9 +117,12 @@ def _added_cells(row: Row, ids: Sequence[int] | str, tokenizer: Tokenizer) -> di
         return {"response": None, "label": None, "error": ids}
     response = tokenizer.decode(ids, skip_special_tokens=True)
     names = {"id": row.id, "group": row.group}
+    asked = row.prompt
+    if isinstance(asked, str) and "messages" in map(column_key, row.cells):
+        asked = [{"role": "user", "content": asked}]  # or the old messages would be read first
     return {
         **{key: name for key, name in names.items() if str(row.cells.get(key)) != name},
-        "prompt" if isinstance(row.prompt, str) else "messages": row.prompt,
+        "prompt" if isinstance(asked, str) else "messages": asked,
         **({"tools": row.tools} if row.tools else {}),
         "response": response,
         "response_ids": list(ids),

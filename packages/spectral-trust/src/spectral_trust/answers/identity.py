@@ -71,4 +71,6 @@ def identify(model: "Model", tokenizer: "Tokenizer") -> ModelIdentity:
 
 
 def _fingerprint(samples: Iterable["Tensor"]) -> str:
-    return hashlib.sha256(b"".join(sample.numpy().tobytes() for sample in samples)).hexdigest()[:16]
+    # An output head that is tied to the embeddings adds nothing, so the model may lack it.
+    distinct = dict.fromkeys(sample.numpy().tobytes() for sample in samples)
+    return hashlib.sha256(b"".join(distinct)).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ class Row:
     prompt: Any = ""  # text, or a list of chat messages
     response: str = ""
     response_ids: list[int] | None = None
-    tools: list[dict[str, Any]] | None = None
+    tools: Sequence[Mapping[str, Any]] | None = None
     label: int | None = None
     answers: Any = None
     error: str | None = None
@@ -50,7 +50,8 @@ class Row:
         """The row as it was written, with ``added`` in place of columns of those names."""
         results = added.keys() & {"response", "probability"}
         was_skipped = any(self.cells.get(name, "") is None for name in results)
-        replaced = {*added, "error"} if was_skipped else added  # that error was an earlier run's
+        # An earlier run's probability was about its own response, and so was its error.
+        replaced = {*added, "probability", *["error"] * was_skipped}
         return {k: v for k, v in self.cells.items() if column_key(k) not in replaced} | added
 
 
@@ -99,6 +100,9 @@ def digest(value: Any) -> str:
 def _check_columns(
     path: Path, present: Mapping[str, str], named: list[str], columns: Columns, responses: bool
 ) -> None:
+    judged = {column_key(columns.response or "response"), column_key(columns.label or "label")}
+    if responses and (given_away := judged.intersection(map(column_key, columns.prompt_columns))):
+        raise InputError(f'the prompt is built from "{min(given_away)}", which is to be judged')
     needed = list(named)
     if not columns.prompt_columns and "messages" not in present:
         is_bfcl = "question" in present and "function" in present

@@ -61,7 +61,7 @@ def encode_prompt(tokenizer: Tokenizer, prompt: Prompt, *, tools: Tools | None =
 
     A template that ignores ``tools`` gets them in a message, so the model always sees them.
     """
-    messages = _messages(prompt)
+    messages = _messages(prompt, tools)
     if not tokenizer.chat_template:
         text = _transcript(messages, tools)
         return list(_tokenize(tokenizer, text, split_special_tokens=True)["input_ids"])
@@ -93,9 +93,13 @@ def encode_exchange(
         response = token_ids(response, "response")
     if not (response.strip() if isinstance(response, str) else response):
         raise InputError("the response is empty")
+    messages = _messages(prompt, tools)
+    last = messages[-1]["role"], messages[-1]["content"].strip()
+    if isinstance(response, str) and last == ("assistant", response.strip()):
+        raise InputError("the prompt ends with the response itself; leave out that last message")
     if isinstance(response, str) and not tokenizer.chat_template:
-        return _encode_joined(tokenizer, _transcript(_messages(prompt), tools), response)
-    before = encode_prompt(tokenizer, prompt, tools=tools)
+        return _encode_joined(tokenizer, _transcript(messages, tools), response)
+    before = encode_prompt(tokenizer, messages, tools=tools)
     answer = _literal(tokenizer, response) if isinstance(response, str) else response
     ids = [*before, *answer]
     return Example(ids, range(len(before), len(ids)))
@@ -146,7 +150,10 @@ def _literal(tokenizer: Tokenizer, text: str) -> list[int]:
     return list(encoded["input_ids"])
 
 
-def _messages(prompt: Prompt) -> Messages:
+def _messages(prompt: Prompt, tools: Tools | None) -> Messages:
+    """The prompt as messages of plain text, once it and its tools are known to be well formed."""
+    if not all(isinstance(tool, Mapping) for tool in tools or ()):
+        raise InputError("tools must be a list of objects that each describe a function")
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(messages, Collection):
         raise InputError(f"the prompt is {reprlib.repr(prompt)}; expected a string or messages")

@@ -28,6 +28,8 @@ class LLMInstrumenter:
     def __init__(
         self, config: GSPConfig | None = None, model: Model = None, tokenizer: Tokenizer = None
     ) -> None:
+        if not isinstance(config, GSPConfig | None):
+            raise InputError("the first argument is a GSPConfig; pass a loaded model as model=")
         self.config = config or GSPConfig()
         self.model, self.tokenizer = model, tokenizer
         self.ablations: set[tuple[int, int]] = set()

@@ -80,6 +80,8 @@ def answer(
             progress=progress,
         )
     report_summary(summary)
+    if not summary.hallucinated + summary.faithful:
+        note("no row has gold answers, so none is labelled; see --answers-column and --gold")
 
 
 def features(

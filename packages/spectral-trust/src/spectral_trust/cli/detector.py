@@ -33,20 +33,12 @@ def fit(
     """Fit a calibrated hallucination detector."""
     from spectral_trust.detector.fitting import fit_detector
 
-    if out.is_dir() or out.suffix in (".parquet", ".jsonl", ".csv", ".tsv") or _is_manifest(out):
-        raise InputError(f"{out} is no name for a detector; try --out detector.safetensors")
     detector = fit_detector(features, family=family, seed=seed)
     detector.save(out)
     if not detector.probes:
         note("warning: no family predicts these labels, so every row gets the same probability")
     used = ", ".join(detector.probes) or "no features"
     typer.echo(f"Wrote {out}: for {detector.model.name}, from {detector.rows} rows, using {used}")
-
-
-def _is_manifest(path: Path) -> bool:
-    from spectral_trust.features.store import MANIFEST
-
-    return path.name == MANIFEST
 
 
 def evaluate(

@@ -45,7 +45,10 @@ class Verdict:
 
     def raised_by(self, count: int = 5) -> list[tuple[str, float]]:
         """The tokens that raised the score most, with what each added to the log-odds."""
-        ranked = sorted(zip(self.tokens, self.token_scores, strict=True), key=lambda pair: -pair[1])
+        # A character of several byte tokens is spelled by the last, and has the score of all.
+        ends = [position for position, token in enumerate(self.tokens) if token]
+        sums = np.diff(np.cumsum(self.token_scores)[ends], prepend=0).tolist()
+        ranked = sorted(zip(filter(None, self.tokens), sums, strict=True), key=lambda x: -x[1])
         return [(token, added) for token, added in ranked[:count] if added > 0]
 
 
@@ -69,17 +72,18 @@ class Detector:
         tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> Verdict:
         """Judge one response with the loaded model that the detector was fitted for."""
+        from spectral_trust.capture.encoding import token_texts
         from spectral_trust.features.extraction import Extractor
 
         self.model.require(identify(model, tokenizer), "this detector")
-        row = Row(1, "", prompt=prompt, response=response, tools=list(map(dict, tools or ())))
+        row = Row(1, "", prompt=prompt, response=response, tools=tools)
         [extracted] = Extractor(model, tokenizer, list(self.probes), by_token=True)([row])
         if isinstance(extracted, str):
             raise InputError(extracted)
         odds, by_token = float(self.log_odds(extracted.features)), self._by_token(extracted)
         return Verdict(
             probability=float(expit(odds)),
-            tokens=extracted.tokens,
+            tokens=token_texts(tokenizer, tokenizer.convert_ids_to_tokens(extracted.answer_ids)),
             token_scores=by_token.tolist(),
             whole_answer=odds - self.intercept - float(by_token.sum()),
             prior=self.intercept,
@@ -100,7 +104,7 @@ class Detector:
         return np.asarray(self.intercept + sum(scores))
 
     def _by_token(self, extracted: "Extracted") -> Array:
-        total = np.zeros(len(extracted.tokens))
+        total = np.zeros(len(extracted.answer_ids))
         for name, (values, shares) in extracted.by_token.items():
             probe, pooled = self.probes[name], extracted.features[name]
             # Each token answers for its own deviation, less its share of what was clipped off.
@@ -111,8 +115,8 @@ class Detector:
 
     def save(self, path: str | Path) -> Path:
         """Write the detector as safetensors: numbers and JSON, nothing that runs."""
-        if _holds_other_weights(Path(path)):
-            raise InputError(f"{path} holds weights that are no detector's; choose another name")
+        if _holds_something_else(Path(path)):
+            raise InputError(f"{path} exists and is no detector; choose another name")
         arrays = {
             f"{name}.{part}": np.ascontiguousarray(getattr(probe, part))
             for name, probe in self.probes.items()
@@ -146,9 +150,10 @@ class Detector:
         raise InputError(f"{path} is from a later release; upgrade spectral-trust to read it")
 
 
-def _holds_other_weights(path: Path) -> bool:
-    """Whether ``path`` is a safetensors file of someone else's, such as a model's."""
-    if path.is_file():
-        with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
-            return _METADATA not in (file.metadata() or {})
-    return False
+def _holds_something_else(path: Path) -> bool:
+    """Whether writing to ``path`` would destroy something, such as a table or a model's weights."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with suppress(SafetensorError), safe_open(path, "numpy") as file:
+        return _METADATA not in (file.metadata() or {})
+    return True

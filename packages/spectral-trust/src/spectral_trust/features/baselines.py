@@ -28,7 +28,7 @@ def confidence(model: Model, final: Tensor, examples: Sequence[Example]) -> list
     """Mean, least and first log-probability of an answer's tokens; mean and greatest entropy."""
     choosing = [final[i, e.rows[0] - 1 : e.rows[-1]] for i, e in enumerate(examples)]
     chosen = torch.tensor([token for e in examples for token in e.ids[e.rows[0] :]])
-    parts = []
+    parts: list[Tensor] = []
     for states, tokens in zip(
         torch.cat(choosing).split(_LOGIT_ROWS), chosen.split(_LOGIT_ROWS), strict=True
     ):

@@ -64,7 +64,7 @@ class Extracted:
     features: dict[str, Array]
     layers: list[int]
     heads: int
-    tokens: list[str]
+    answer_ids: Sequence[int]
     # If asked for: the values and shares, each (features, tokens), of families pooled over tokens.
     by_token: dict[str, tuple[Array, Array]]
 
@@ -132,15 +132,12 @@ class Extractor:
         stop = start + bisect_left(counts, calls[-1].stop, key=characters)
         return Example(example.ids[:stop], range(first, stop))
 
-    def _tokens(self, ids: Sequence[int]) -> list[str]:
-        for token in set(ids).difference(self._decoded):
-            self._decoded[token] = self.tokenizer.decode([token])
-        return [self._decoded[token] for token in ids]
-
     def _spellings(self, ids: Sequence[int]) -> list[str]:
         """Tokens as text; one that is only some bytes of a character is a word of its own."""
-        pairs = zip(ids, self._tokens(ids), strict=True)
-        return [f"bytes{token}" if "\ufffd" in text else text for token, text in pairs]
+        for token in set(ids).difference(self._decoded):
+            text = self.tokenizer.decode([token])
+            self._decoded[token] = f"bytes{token}" if "\ufffd" in text else text
+        return [self._decoded[token] for token in ids]
 
     @torch.no_grad()
     def _extract(self, examples: list[Example]) -> list[Extracted]:
@@ -173,8 +170,8 @@ class Extractor:
             features, by_token = _joined(piece)
             features |= {name: values[index].astype(np.float32) for name, values in whole.items()}
             self._require_finite(all(np.isfinite(values).all() for values in features.values()))
-            tokens = self._tokens(example.ids[example.rows[0] :])
-            results.append(Extracted(features, list(heads), max(heads.values()), tokens, by_token))
+            ids = example.ids[example.rows[0] :]
+            results.append(Extracted(features, list(heads), max(heads.values()), ids, by_token))
         return results
 
     def _reduce(self, readings: list[Reading], pieces: list[dict[str, list[Any]]]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.stats import binomtest
 
 from spectral_trust.detector.evaluation import DEFAULT, Evaluation
 from spectral_trust.detector.measures import reliability, roc
@@ -47,16 +48,22 @@ def _curves(evaluation: Evaluation) -> Figure:
             linewidth=1.6 if leading else 0.9,
             zorder=3 if leading else 2,
         )
-    ranking.set(title="ROC", xlabel="Faithful rows flagged", ylabel="Hallucinations caught")
+    ranking.set(
+        title="ROC, with each method's AUROC",
+        xlabel="False positive rate: faithful rows flagged",
+        ylabel="True positive rate: hallucinations caught",
+    )
     ranking.legend(loc="lower right")
 
     said, seen, rows = reliability(evaluation.labels, evaluation.probabilities[DEFAULT])
     calibration.plot(said, seen, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
-    for x, count in zip(said, rows, strict=True):
+    for x, share, count in zip(said, seen, rows, strict=True):
+        low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
+        calibration.vlines(x, low, high, COLOURS[0], linewidth=2, alpha=0.25)
         middle = (min(int(10 * x), 9) + 0.5) / 10
-        calibration.text(middle, 0.015, str(count), color=MUTED, ha="center", size=6)
+        calibration.text(middle, 0.015, f"n={count}", color=MUTED, ha="center", size=5)
     calibration.set(
-        title="Reliability of the default detector, over the rows in each bin",
+        title="Reliability of the default detector, with 95% Wilson intervals",
         xlabel="Probability given",
         ylabel="Share hallucinated",
     )
