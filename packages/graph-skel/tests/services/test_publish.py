@@ -66,6 +66,19 @@ def test_a_new_graph_is_uploaded_and_then_its_skeleton_saved(publish, document, 
     assert not any("x-api-key" in request.headers for request in site.storage.requests)
 
 
+@pytest.mark.parametrize(
+    ("model", "public"),
+    [("/srv/private/tuned/", "tuned"), (r"C:\private\tuned", "tuned"), ("owner/lm", "owner/lm")],
+)
+def test_an_upload_does_not_give_away_the_traced_models_folder(
+    publish, document, site, model, public
+):
+    document["metadata"]["neuron_trace"] = {"model": model, "token_ids": [1, 2]}
+    publish()
+    (uploaded,) = map(json.loads, site.files.values())
+    assert uploaded["metadata"]["neuron_trace"] == {"model": public, "token_ids": [1, 2]}
+
+
 def test_publishing_again_adds_nothing_and_a_change_overwrites_nothing(publish, document, site):
     assert publish().stdout == publish().stdout
     assert len(site.puts) == len(site.subgraphs) == 1

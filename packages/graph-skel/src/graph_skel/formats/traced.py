@@ -1,7 +1,9 @@
 """The JSON of a graph traced over MLP neurons, and the record that lets it be traced again."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +18,7 @@ from graph_skel.graph import AttributionGraph, Indices
 RECORD_KEY = "neuron_trace"
 VERSION = 1
 NEURON_TYPE = "mlp_neuron"
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 Node = dict[str, Any]
 
@@ -109,7 +112,7 @@ def encode_trace(
     links: Iterable[tuple[str, str, float]],
 ) -> bytes:
     """The file. A link is (source, target, weight), and ``settings`` joins the metadata."""
-    model = record.model.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    model = _last_part(record.model)
     return msgspec.json.encode(
         {
             "metadata": {
@@ -140,6 +143,18 @@ def encode_trace(
             ],
         }
     )
+
+
+def public_metadata(graph: AttributionGraph) -> dict[str, Any]:
+    """The metadata, with the traced model's name in place of its folder, if it had one."""
+    metadata = dict(graph.metadata)
+    if RECORD_KEY in metadata and not _HUB_NAME.fullmatch(model := read_record(graph).model):
+        metadata[RECORD_KEY] = metadata[RECORD_KEY] | {"model": _last_part(model)}
+    return metadata
+
+
+def _last_part(model: str) -> str:
+    return PureWindowsPath(model).name  # which takes either slash
 
 
 def read_record(graph: AttributionGraph) -> TraceRecord:

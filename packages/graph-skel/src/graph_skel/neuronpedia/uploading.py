@@ -8,6 +8,7 @@ import msgspec
 from graph_skel.errors import OptionError
 from graph_skel.formats.nodes import node_records
 from graph_skel.formats.pins import query_params
+from graph_skel.formats.traced import public_metadata
 from graph_skel.formats.writer import encode_graph
 from graph_skel.graph import AttributionGraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
@@ -44,7 +45,7 @@ def _as_uploaded(graph: AttributionGraph, model: str, slug: str) -> bytes:
     if not graph.tokens:
         raise OptionError(f"{graph.name} has no metadata.prompt_tokens, which Neuronpedia needs")
     metadata = {
-        **_without_nulls(dict(graph.metadata)),
+        **_without_nulls(public_metadata(graph)),
         "scan": model,
         "slug": slug,
         "prompt": graph.metadata.get("prompt") or "".join(graph.tokens),
