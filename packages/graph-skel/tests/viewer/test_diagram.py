@@ -36,6 +36,13 @@ def test_tokens_lie_in_order_along_the_bottom_and_the_logit_on_top(show, texas, 
     assert heights == sorted(set(heights), reverse=True)
 
 
+def test_a_late_group_that_feeds_only_the_logit_stands_in_the_last_row(show, texas, skeleton_of):
+    texas["nodes"][3]["layer"] = "9"  # "doubt", one step from its token
+    page = show(render_page(skeleton_of(texas)))
+    doubt, second_hop = (centre(page, "supernode", name)[1] for name in ("doubt", "Texas"))
+    assert doubt == pytest.approx(second_hop, abs=2)
+
+
 def test_edges_show_sign_and_strength(show, texas, skeleton_of):
     page = show(render_page(skeleton_of(texas)))
     # The logit's inputs have a magnitude of 4 + 1 + 5 + 2.

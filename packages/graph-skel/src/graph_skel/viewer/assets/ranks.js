@@ -49,10 +49,14 @@ function assignRanks(cards, edges) {
   const top = 1 + Math.max(0, ...inner.toSorted((a, b) => a.layer - b.layer).map(lowest));
   for (const card of cards) if (card.kind === "logit") put(card, top);
 
-  // A card with more edges above than below shortens them by rising as far as it can.
+  // A card with more edges above than below shortens them by rising as far as it can. So does a
+  // late one that feeds only logits: a reader looks for the last step at the top.
+  const middle = sum(inner.map((card) => card.layer)) / inner.length;
+  const isLast = (card) =>
+    card.layer > middle && above.get(card).every((next) => next.kind === "logit");
   for (const card of inner.toSorted((a, b) => ranks.get(b) - ranks.get(a))) {
-    if (above.get(card).length <= below.get(card).length) continue;
-    let rank = Math.min(...above.get(card).map((next) => ranks.get(next))) - 1;
+    if (above.get(card).length <= below.get(card).length && !isLast(card)) continue;
+    let rank = Math.min(top, ...above.get(card).map((next) => ranks.get(next))) - 1;
     while (rank > ranks.get(card) && !fits(card, rank)) rank--;
     put(card, rank);
   }
