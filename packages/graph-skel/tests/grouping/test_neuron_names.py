@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
-from graph_skel import SAMPLE, CircuitPipeline, read_graph
+from graph_skel import CircuitPipeline
 from graph_skel.formats.stand_ins import StandIn, read_stand_in
+from graph_skel.grouping import circuit
 from graph_skel.labels.names import name_groups
 
 SAY, SUPPRESS = 'say "d"', 'suppress "d"'
@@ -43,11 +45,25 @@ def test_a_like_label_in_another_graph_is_no_stand_in(make_graph):
     assert graph.with_labels({0: "other"}).labels[0] == SAY
 
 
-def test_the_samples_namesakes_are_told_apart_by_the_token_that_feeds_them():
-    graph = read_graph(SAMPLE)
-    assert len(graph.stand_ins) == graph.is_feature.sum()
-    diagram = CircuitPipeline()(graph)
-    node_of = {label: node for node, label in diagram.nodes(data="label")}
-    for day in ("“Monday”", "“Wednesday”"):
-        inputs = diagram.in_edges(node_of[f"say “Thursday” from {day}"], data="weight")
-        assert max(inputs, key=lambda edge: edge[2])[0] == node_of[f"Emb: {day}"]
+def grouped(make_graph, neurons, **options):
+    """Names and sizes of the groups of neurons on the last token: (input, layer, effect)."""
+    nodes, links = {"Ea": {}, "Eb": {"ctx_idx": 1}, "L": {"clerp": '"d"', "ctx_idx": 3}}, []
+    for i, (source, layer, effect) in enumerate(neurons):
+        label = SAY if effect > 0 else SUPPRESS
+        nodes[f"F{i}"] = {"clerp": label, "ctx_idx": 3, "layer": layer, "effect": effect}
+        links += [(source, f"F{i}", 1), (f"F{i}", "L", effect)]
+    graph = make_graph(links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": {}})
+    groups = CircuitPipeline(**options).skeletonize(graph).groups
+    return {label: len(members) for label, members in groups if graph.is_feature[members[0]]}
+
+
+def test_a_suppressor_is_not_hidden_among_neurons_that_say_the_answer(make_graph):
+    neurons = [("Ea", 1, 1)] * 4 + [("Ea", 1, -1)]
+    assert grouped(make_graph, neurons) == {"say “d”": 4, "suppress “d”": 1}
+
+
+def test_namesakes_are_one_group_unless_different_tokens_feed_them(make_graph, monkeypatch):
+    monkeypatch.setattr(circuit, "best_partition", lambda chances, *_: np.arange(len(chances)))
+    neurons = [("Ea", 1, 1), ("Ea", 9, 1), ("Eb", 9, 1)]
+    assert grouped(make_graph, neurons) == {"say “d” from “a”": 2, "say “d” from “b”": 1}
+    assert len(grouped(make_graph, neurons, n_groups_hint=3)) == 3

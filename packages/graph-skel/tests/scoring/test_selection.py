@@ -70,6 +70,12 @@ def test_the_balanced_selection_keeps_a_long_branch_that_most_flow_gives_up(grap
     assert {"E1", "Fa", "Fb", "Fc", "E2"} <= select(document, "balanced", 5)
 
 
+def test_flow_that_needs_no_feature_does_not_shrink_the_default_size(graph_json):
+    links = [link for i in range(24) for link in [("E", f"F{i}", 1), (f"F{i}", "L", 1)]]
+    kept = select(graph_json([*links, ("E", "L", 1000)]), "balanced", None)
+    assert len(kept - {"E", "L"}) == 20  # the fewest of 24 that make 80%
+
+
 def test_a_graph_whose_embeddings_were_pruned_away_still_has_a_skeleton(graph_json):
     document = graph_json([("F1", "F2", 1), ("F2", "L", 3), ("F3", "L", 1)])
     assert select(document, "flow", 2) == {"F1", "F2", "L"}

@@ -1,6 +1,7 @@
 """The linear model against interventions on the Hugging Face model itself."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 import torch
@@ -110,6 +111,19 @@ def test_an_edge_is_the_direct_effect_of_removing_its_source(case):
     for position in (1, 5):
         effects = drop(frozen.activations, position)
         assert_close(attribution.weights[:, position - len(IDS)], effects, rtol=0, atol=1e-4)
+
+
+def test_an_extended_embedding_is_removed_together_with_its_first_mlp(case):
+    frozen, _, plain = case
+    extended, chosen = replace(plain, weights=plain.weights.clone()), plain.neurons.unbind(1)
+    extended.extend_embeddings()
+    held = frozen.activations.clone()
+    held[0, 2] = 0
+    held[chosen] = frozen.activations[chosen]
+    activations, logits = frozen.run(lambda layer, _: held[layer], drop_token=2)
+    effects = plain.values - torch.cat([activations[chosen], logits])
+    assert_close(extended.weights[:, 2 - len(IDS)], effects, rtol=0, atol=1e-4)
+    assert_close(extended.weights.sum(1), plain.weights.sum(1), rtol=0, atol=1e-4)
 
 
 def test_a_prediction_is_the_ablation_of_the_frozen_model(case):

@@ -112,6 +112,12 @@ def test_each_limit_shrinks_the_graph_and_strands_no_neuron(model):
     assert (Flow(sparse).through(sparse.is_feature)[sparse.is_feature] > 0).all()
 
 
+def test_the_first_layer_is_part_of_the_embeddings_unless_its_neurons_are_asked_for(model):
+    assert 0 not in traced(model).layers
+    graph = traced(model, all_neurons=True)
+    assert 0 in graph.layers[graph.is_error]
+
+
 def test_the_batch_size_changes_nothing(model):
     one, many = traced(model, graph_batch_size=1), traced(model)
     assert one.ids == many.ids

@@ -14,6 +14,8 @@ from graph_skel.grouping.method import Group, groups_from_clusters
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.labels.lexical import label_similarity
+from graph_skel.labels.names import join_namesakes
+from graph_skel.labels.neurons import opposes_answer
 from graph_skel.scoring.impact import LabelSimilarity
 from graph_skel.scoring.paths import Flow
 
@@ -51,12 +53,19 @@ class CircuitGrouping:
         if len(features) < 2:
             return groups_from_clusters(nodes, [])
         count = len(features)
-        chances = self.probabilities(graph, _with_company(graph, features))
+        company = _with_company(graph, features)
+        # Among neurons that raise the top logit, one that lowers it would go unseen.
+        opposes = opposes_answer(graph, company)
+        chances = self.probabilities(graph, company) * (opposes[:, None] == opposes)
         if self.n_groups_hint is None:
             group_of = best_partition(chances)[:count]
         else:
             group_of = best_partition(chances[:count, :count], self.n_groups_hint)
-        return groups_from_clusters(nodes, [features[group_of == k] for k in np.unique(group_of)])
+        clusters = [features[group_of == k] for k in np.unique(group_of)]
+        if self.n_groups_hint is None and graph.stand_ins.issuperset(features.tolist()):
+            # Most traced neurons sit on the last token, where small differences split one role.
+            clusters = join_namesakes(graph, clusters)
+        return groups_from_clusters(nodes, clusters)
 
     def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
         """For each pair of ``features``, the chance that a researcher would group them."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.labels.neurons import neuron_name
+from graph_skel.labels.neurons import neuron_name, opposes_answer
 from graph_skel.labels.phrases import common_phrase
 from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
 from graph_skel.labels.text import plain_text
@@ -26,6 +26,20 @@ def name_groups(
     """
     members = [np.asarray(group, dtype=np.intp) for group in groups]
     chosen = [plain_text(name or "") for name in given or [None] * len(groups)]
+    names = _filled_in(graph, members, chosen)
+    return _made_distinct(graph, members, names, [bool(name) for name in chosen])
+
+
+def join_namesakes(graph: AttributionGraph, groups: list[Indices]) -> list[Indices]:
+    """``groups`` of features, with those joined that only their layers would tell apart."""
+    alike = defaultdict(list)
+    for group, name in zip(groups, _filled_in(graph, groups, [""] * len(groups)), strict=True):
+        token, source, *_ = _qualifiers(graph, group, name)
+        alike[name, token, source, opposes_answer(graph, group).any()].append(group)
+    return [np.concatenate(parts) for parts in alike.values()]
+
+
+def _filled_in(graph: AttributionGraph, members: list[Indices], chosen: list[str]) -> list[str]:
     names = [name or _from_labels(graph, m) for name, m in zip(chosen, members, strict=True)]
     if not all(names):
         kept = np.concatenate(members)
@@ -35,7 +49,7 @@ def name_groups(
             name or _from_role(graph, group, wiring, np.isin(features, group))
             for name, group in zip(names, members, strict=True)
         ]
-    return _made_distinct(graph, members, names, [bool(name) for name in chosen])
+    return names
 
 
 def _influence(graph: AttributionGraph) -> Floats:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+import numpy as np
+
 from graph_skel.formats.stand_ins import read_stand_in
 from graph_skel.formats.traced import read_measured
-from graph_skel.graph import AttributionGraph, Indices
+from graph_skel.graph import AttributionGraph, Indices, Mask
 from graph_skel.labels.roles import token_name
 from graph_skel.labels.text import quoted
 
@@ -38,3 +40,9 @@ def neuron_name(graph: AttributionGraph, neurons: Indices) -> str | None:
     in_order = sorted(neurons.tolist(), key=lambda node: graph.positions[node])
     tokens = list(dict.fromkeys(token_name(graph, node) for node in in_order))
     return f"on {', '.join(tokens)}" if len(tokens) <= 2 else f"on {tokens[0]} … {tokens[-1]}"
+
+
+def opposes_answer(graph: AttributionGraph, nodes: Indices) -> Mask:
+    """Which of ``nodes`` the tracer found to lower the top logit. None, in other graphs."""
+    measured = graph.derived(read_measured)
+    return np.array([bool(measured) and measured[node].effect < 0 for node in nodes])

@@ -12,7 +12,8 @@ from graph_skel.scoring.paths import NEGLIGIBLE, Flow
 
 Selection: TypeAlias = Literal["flow", "balanced", "top_impact"]
 
-# With no size given: as few features as keep this share of the flow, within these bounds.
+# With no size given: as few features as keep this share of the flow that needs any, within
+# these bounds.
 ENOUGH_FLOW = 0.8
 READABLE_SIZES = 12, 30
 # A long prompt has a link from every token. Show those that start this share of the kept flow.
@@ -58,7 +59,8 @@ def select_nodes(
     choose = most_flow if selection == "flow" else balanced_flow
     if size is None:
         flows = graph.derived(flow_removals if selection == "flow" else balanced_removals).flows
-        enough = np.searchsorted(flows, ENOUGH_FLOW * graph.derived(Flow).total)
+        direct, total = flows[0], graph.derived(Flow).total
+        enough = np.searchsorted(flows, direct + ENOUGH_FLOW * (total - direct))
         size = int(np.clip(enough, *READABLE_SIZES))
     size = min(size, MAX_PINS)
     while (kept := _with_endpoints(graph, choose(graph, size), scores)).sum() > MAX_PINS:

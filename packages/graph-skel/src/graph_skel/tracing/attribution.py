@@ -28,6 +28,16 @@ class Attribution:
     values: Tensor  # (n + logits,), from the real model
     length: int  # of the prompt
 
+    def extend_embeddings(self) -> None:
+        """Count the first layer's error nodes as part of the embeddings under them.
+
+        The first MLP completes the token embedding, and in some models dwarfs it: without it,
+        next to nothing in the graph would lead back to the prompt.
+        """
+        first_layer = self.weights[:, len(self.neurons) :][:, : self.length]
+        self.weights[:, -self.length :] += first_layer
+        first_layer.zero_()
+
 
 def direct_effects(
     linear: LinearModel,

@@ -40,6 +40,8 @@ def trace_neurons(
     attribution = direct_effects(
         linear, chosen, outputs, batch_size=settings.graph_batch_size, progress=progress
     )
+    if not settings.all_neurons:
+        attribution.extend_embeddings()
     _check_conservation(attribution, model.name)
     graph = prune_links(attribution, probabilities, settings.edge_threshold)
 
