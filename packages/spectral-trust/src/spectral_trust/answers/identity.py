@@ -65,7 +65,7 @@ def identify(model: "Model", tokenizer: "Tokenizer") -> ModelIdentity:
         signs=_fingerprint(sample.signbit() for sample in samples),
         as_bfloat16=_fingerprint(sample.bfloat16().float() for sample in samples),
         as_float16=_fingerprint(sample.half() for sample in samples),
-        tokenizer=digest(tokenizer(_PROBE, add_special_tokens=False)["input_ids"]),
+        tokenizer=digest(tokenizer(_PROBE, add_special_tokens=False, verbose=False)["input_ids"]),
         chat_template=digest(tokenizer.chat_template or None),
     )
 
