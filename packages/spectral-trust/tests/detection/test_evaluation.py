@@ -88,6 +88,15 @@ def test_features_that_only_identify_the_group_earn_nothing(made_up_features):
     assert evaluate(leaky, test=leaky).warnings[-2].startswith("400 test rows have a group")
 
 
+def test_copies_of_a_row_in_other_groups_do_not_leak_its_label(made_up_features):
+    random, original = np.random.default_rng(0), np.arange(400) % 100
+    labels, marks = random.integers(2, size=100), random.normal(size=(100, 120))
+    copies = made_up_features(labels[original], np.arange(400), spectral=marks[original])
+    assert evaluate(copies).results["default"].auroc > 0.9  # as long as the prompts differ
+    known = replace(copies, prompt_digests=original.astype(str))
+    assert evaluate(known).results["default"].auroc < 0.62
+
+
 def test_it_says_when_groups_do_not_keep_a_prompt_on_one_side(
     exchanges, features_dir, tiny_config, write_jsonl, tmp_path
 ):
@@ -99,8 +108,9 @@ def test_it_says_when_groups_do_not_keep_a_prompt_on_one_side(
 
     assert said(features(tmp_path / "together", exchanges + exchanges[:6])) == []
     renamed = [row | {"group": f"copy {row['group']}"} for row in exchanges]
-    [across] = said(features(tmp_path / "apart", exchanges + renamed[:6]))
-    assert across.startswith("12 rows have a prompt that is also in another group")
+    assert said(features(tmp_path / "apart", exchanges + renamed[:6])) == []
+    [across] = said(features(tmp_path / "one", [row | {"prompt": "Go on"} for row in exchanges]))
+    assert across.startswith("40 rows have a prompt that is also in another group")
     [transfer] = said(features_dir, test=features(tmp_path / "renamed", renamed[:20]))
     assert transfer.startswith("20 rows have a prompt that was also fitted on")
 
