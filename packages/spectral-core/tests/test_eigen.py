@@ -203,9 +203,9 @@ def test_the_caller_s_denormals_survive():
 
 
 def test_the_usual_jobs_run_on_our_kernels():
-    assert kernel_name("cpu", 400, 144, torch.float32) == "one_by_one"
-    assert kernel_name("cpu", 400, 12, torch.float32, vectors=True) == "with_vectors"
-    assert kernel_name("cpu", 3, 1, torch.float32) == "torch"
+    assert kernel_name("cpu", 400, 144) == "one_by_one"
+    assert kernel_name("cpu", 400, 12, vectors=True) == "with_vectors"
+    assert kernel_name("cpu", 3, 1) == "torch"
 
 
 ELSEWHERE = """

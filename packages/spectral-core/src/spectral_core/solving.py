@@ -64,7 +64,7 @@ def _is_plain_lapack_job(matrices: object, vectors: bool) -> bool:
     if not isinstance(matrices, Tensor) or inputs.as_batch(matrices) is not matrices:
         return False
     n, count = matrices.shape[-1], math.prod(matrices.shape[:-2])
-    kernel = kernel_name(matrices.device, n, count, matrices.dtype, vectors=vectors)
+    kernel = kernel_name(matrices.device, n, count, vectors=vectors)
     return kernel == "torch" and not (matrices - matrices.mT).any()
 
 
@@ -82,10 +82,10 @@ def _share_out(batches: list[Tensor], vectors: bool) -> Iterator[tuple[Kernel, l
     for position, batch in enumerate(batches):
         band = bisect_left(SIZE_LIMITS, sizes[position])
         alike[batch.device, batch.dtype, band, tracking and batch.requires_grad].append(position)
-    for (device, dtype, _, differentiable), positions in alike.items():
+    for (device, _, _, differentiable), positions in alike.items():
         size = max(sizes[position] for position in positions)
         count = sum(math.prod(batches[position].shape[:-2]) for position in positions)
-        kernel = kernel_name(device, size, count, dtype, vectors=vectors)
+        kernel = kernel_name(device, size, count, vectors=vectors)
         if differentiable:
             kernel = "torch"
         # torch needs equal sizes; Triton pads to a power of two; the CPU kernels take any mix.

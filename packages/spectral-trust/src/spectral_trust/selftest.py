@@ -37,7 +37,7 @@ def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str,
         if where.type == "cuda"
         else f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads",
         "kernels": {
-            f"{count} matrices of {size} rows": kernel_name(where, size, count, torch.float32)
+            f"{count} matrices of {size} rows": kernel_name(where, size, count)
             for count, size in _WORKLOADS
         },
         **({} if config is None else {"model": _model_facts(config)}),

@@ -24,11 +24,11 @@ SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, GPU_ROWS_WHEN_FEW, GPU_ROWS, CPU_ROW
 
 
 def kernel_name(
-    device: torch.device | str, size: int, count: int, dtype: torch.dtype, *, vectors: bool = False
+    device: torch.device | str, size: int, count: int, *, vectors: bool = False
 ) -> Kernel:
     """The kernel that solves ``count`` matrices of ``size`` rows. It depends on nothing else.
 
-    >>> kernel_name("cpu", 32, 144, torch.float32)
+    >>> kernel_name("cpu", 32, 144)
     'side_by_side'
     """
     if str(device).startswith("cuda"):
