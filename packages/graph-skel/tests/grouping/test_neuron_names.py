@@ -19,6 +19,7 @@ THEM = ", promotes them, it"
         ([('on "c"', 2, 1), ('on "a"', 0, 1), ('on "b"', 1, 1)], "on “a” … “c”"),
         ([('on ","' + THEM, 3, 1)] * 2 + [(SAY + THEM, 3, 1)], "promote “them”"),
         ([('on ",", promotes nodd, cryst', 3, 1)], "carry “a” to “,”"),
+        ([('on ","', 3, -1), ('on "b"', 1, -1)], "suppress “d”"),
         ([("background", 1, 1)], "background"),
         ([("weekdays", 1, 1), ('on "b"', 1, 1)], "weekdays"),
     ],

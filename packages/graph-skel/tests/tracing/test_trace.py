@@ -2,12 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from graph_skel.errors import GraphSkelError
 from graph_skel.formats.reader import parse_graph, read_graph
@@ -66,8 +69,20 @@ def document(model):
 
 def test_the_file_has_what_neuronpedia_requires(document):
     jsonschema.validate(document, NEURONPEDIA)
-    assert document["metadata"]["prompt_tokens"] == ["<|endoftext|>", *PROMPT.split()]
+    assert document["metadata"]["prompt_tokens"] == [
+        "<|endoftext|>",
+        *(f" {w}" for w in PROMPT.split()),
+    ]
     assert len({node["node_id"] for node in document["nodes"]}) == len(document["nodes"])
+
+
+def test_a_character_of_several_tokens_stays_readable(model):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    single_bytes = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
+    single_bytes.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    single_bytes.decoder = decoders.ByteLevel()
+    loaded = replace(model, tokenizer=PreTrainedTokenizerFast(tokenizer_object=single_bytes))
+    assert loaded.pieces(single_bytes.encode("東é .").ids) == ["", "", "東", "", "é", " ", "."]
 
 
 def test_labels_hold_no_markup(document):
@@ -125,8 +140,8 @@ def test_the_batch_size_changes_nothing(model):
 
 
 def test_one_token_and_one_layer_still_give_a_graph(model, save_model):
-    assert traced(model, "w3").tokens == ("<|endoftext|>", "w3")
-    assert traced(model, "<|endoftext|> w3").tokens == ("<|endoftext|>", "w3")
+    assert traced(model, "w3").tokens == ("<|endoftext|>", " w3")
+    assert traced(model, "<|endoftext|> w3").tokens == ("<|endoftext|>", " w3")
     shallow = traced(load_model(save_model("llama", num_hidden_layers=1), "cpu"))
     assert shallow.weights.nnz
     assert not shallow.is_feature.any()

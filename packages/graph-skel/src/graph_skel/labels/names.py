@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.labels.neurons import neuron_name, opposes_answer
+from graph_skel.labels.neurons import neuron_name
 from graph_skel.labels.phrases import common_phrase
 from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
 from graph_skel.labels.text import plain_text
@@ -35,7 +35,7 @@ def join_namesakes(graph: AttributionGraph, groups: list[Indices]) -> list[Indic
     alike = defaultdict(list)
     for group, name in zip(groups, _filled_in(graph, groups, [""] * len(groups)), strict=True):
         token, source, *_ = _qualifiers(graph, group, name)
-        alike[name, token, source, opposes_answer(graph, group).any()].append(group)
+        alike[name, token, source].append(group)
     return [np.concatenate(parts) for parts in alike.values()]
 
 
@@ -88,7 +88,8 @@ def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Ma
         if graph.layers[group].mean() >= graph.layers[graph.is_feature].max() / 2:
             return f"say {token_name(graph, logit)}"
     home = _home_token(graph, group)
-    sources = [token_name(graph, s) for s in main_origins(graph, wiring.origins[rows].sum(axis=0))]
+    origins = main_origins(graph, wiring.origins[rows].sum(axis=0))
+    sources = [token_name(graph, s) for s in sorted(origins, key=graph.positions.__getitem__)]
     if len(set(sources)) > 1:
         # Members that each read the token under them combine nothing.
         apart = {token_name(graph, node) for node in group}.issuperset(sources)

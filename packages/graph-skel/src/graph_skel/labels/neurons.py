@@ -17,14 +17,15 @@ MIN_PROMOTERS = 3
 def neuron_name(graph: AttributionGraph, neurons: Indices) -> str | None:
     """What most of these neurons do to the output, or else the tokens that they fire on.
 
-    None if their labels are not the tracer's, or if they act indirectly on the last token: nearly
-    all neurons sit there, so their wiring says more.
+    None if their labels are not the tracer's, or if they help indirectly from the last token:
+    nearly all neurons sit there, so their wiring says more.
     """
     traced = [graph.labels[node] for node in neurons if node in graph.stand_ins]
     labels = list(filter(None, map(read_stand_in, traced)))
     majority = len(neurons) // 2 + 1
     roles = Counter(label.role for label in labels)
-    if roles["say"] + roles["suppress"] >= majority:
+    opposing = labels and opposes_answer(graph, neurons).all()
+    if opposing or roles["say"] + roles["suppress"] >= majority:
         # A few strong members can outweigh many weak ones of the other sign.
         effect = sum(graph.derived(read_measured)[node].effect for node in neurons)
         return f"{'suppress' if effect < 0 else 'say'} {token_name(graph, graph.top_logit)}"

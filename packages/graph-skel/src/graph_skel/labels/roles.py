@@ -59,12 +59,14 @@ def token_name(graph: AttributionGraph, node: int) -> str:
     if graph.is_logit[node]:
         text = _output(graph, node)
         # A leading space shows only where it is all that tells two logits apart.
-        if text[:1] == " " and text[1:] in (_output(graph, n) for n in graph.is_logit.nonzero()[0]):
+        outputs = (_output(graph, int(logit)) for logit in np.flatnonzero(graph.is_logit))
+        if text[:1] == " " and text[1:] in outputs:
             text = f"␣{text[1:]}"
         return quoted(text) if text else f"logit {quoted(graph.ids[node])}"
     if token := graph.token(node):
         return quoted(token)
-    if graph.is_embedding[node] and (in_label := _QUOTED.search(graph.labels[node])):
+    in_label = _QUOTED.search(graph.labels[node])
+    if graph.is_embedding[node] and in_label and in_label[1]:
         return quoted(in_label[1])
     return f"token {graph.positions[node]}"
 

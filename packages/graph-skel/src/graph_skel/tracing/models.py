@@ -59,6 +59,15 @@ class LoadedModel:
         """The text of each token."""
         return [self.tokenizer.decode([token]) for token in token_ids]
 
+    def pieces(self, token_ids: Sequence[int]) -> list[str]:
+        """What each token adds to the text. A character of several tokens goes to the last."""
+        done, pieces = 0, []
+        for end in range(1, len(token_ids) + 1):
+            text = self.tokenizer.decode(list(token_ids[:end]), clean_up_tokenization_spaces=False)
+            pieces.append(text.rstrip("\N{REPLACEMENT CHARACTER}")[done:])
+            done += len(pieces[-1])
+        return pieces
+
     def _start_token(self) -> int:
         # A chat model's own start token opens a turn. Plain text follows the document separator.
         tokenizer = self.tokenizer

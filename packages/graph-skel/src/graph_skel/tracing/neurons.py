@@ -25,7 +25,7 @@ def trace_neurons(
 ) -> bytes:
     """The pruned attribution graph of the prompt's next token, as JSON."""
     token_ids = model.encode(prompt)
-    tokens = model.decode(token_ids)
+    tokens = model.pieces(token_ids)
     linear = linearise(model.network, token_ids)
     probabilities, outputs = _likely_tokens(linear, settings)
 
