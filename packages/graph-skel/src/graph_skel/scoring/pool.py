@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from graph_skel.graph import MAX_PINS, AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.paths import Flow
@@ -29,8 +28,8 @@ class Pool:
     def path_mass(self, rows: Mask | slice = slice(None)) -> Floats:
         """``(I - shares)^-1`` among ``rows``: the mass of all paths from column to row."""
         inner = self.shares[rows][:, rows]
-        inverse: Floats = dtrtri(np.eye(len(inner)) - inner, lower=True)[0]
-        return np.ascontiguousarray(inverse)
+        # Not SciPy's triangular inverse: its own pool of BLAS threads would fight NumPy's.
+        return np.linalg.inv(np.eye(len(inner)) - inner)
 
 
 def pool_features(graph: AttributionGraph) -> Pool:
