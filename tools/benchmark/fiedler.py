@@ -1,6 +1,5 @@
 """`fiedler_value` on large graphs, beside a full spectrum and beside SciPy's sparse solvers."""
 
-import time
 import warnings
 from collections.abc import Iterator
 
@@ -68,13 +67,14 @@ def fiedler(setup: Setup) -> Iterator[Row]:
     for name, graph in _dense_graphs().items():
         weights = graph.to(setup.device)
         matrix = spectral_core.laplacian((weights + weights.T) / 2)
-        start = time.perf_counter()
         expected = float(torch.linalg.eigvalsh(matrix)[1])
-        theirs = time.perf_counter() - start
         require_agreement(
             name, abs(float(spectral_core.fiedler_value(weights)) / expected - 1), 1e-3
         )
-        (ours,) = race(lambda weights=weights: spectral_core.fiedler_value(weights))
+        ours, theirs = race(
+            lambda weights=weights: spectral_core.fiedler_value(weights),
+            lambda matrix=matrix: torch.linalg.eigvalsh(matrix),
+        )
         yield Row("fiedler_value, 4,096 dense", name, ours, "torch eigvalsh", theirs, 10)
     for name, weights in _sparse_graphs().items():
         value, rivals = float(spectral_core.fiedler_value(weights)), _scipy_solvers(weights, name)
