@@ -142,6 +142,10 @@ def test_a_neurons_sign_convention_changes_no_link(make_graph):
     assert weights(1)[0] == [0, 2, -0.5, 0]
 
 
+def test_what_raises_a_negative_logit_still_promotes_it(make_graph):
+    assert make_graph([("E", "L", 3)], {"L": {"activation": -1.5}}).weights.sum() == 3
+
+
 def test_a_weight_too_small_to_divide_by_counts_as_zero(make_graph):
     assert make_graph([("E", "L", 1e-320)]).weights.sum() == 0
 

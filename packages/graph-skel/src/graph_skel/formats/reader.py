@@ -16,7 +16,7 @@ from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.pins import decode_pins
 from graph_skel.formats.traced import stand_in_nodes
-from graph_skel.graph import AttributionGraph, Floats, Kind, Supernode
+from graph_skel.graph import AttributionGraph, Kind, Mask, Supernode
 
 MAX_BYTES = 8 * 10**9
 
@@ -46,7 +46,7 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
     index, notes = _index_ids(table["ids"], errors)
     with _reading("links"):
         weights, magnitudes = decode_links(document["links"], index, len(errors))
-    _face_activations(weights, table["activations"])
+    _face_activations(weights, (table["activations"] < 0) & (table["kinds"] != Kind.LOGIT))
     with _reading("qParams"):
         pin_index = index | {table["pin_ids"][node]: node for node in _errors_first(errors)}
         pins, supernodes, unknown = decode_pins(document.get("qParams"), pin_index)
@@ -142,12 +142,12 @@ def _syntax_problem(data: bytes, message: str) -> str:
     return f"line {line}, column {column}: {problem}" + (f", after `{before}`" if before else "")
 
 
-def _face_activations(weights: csr_array, activations: Floats) -> None:
-    """Turn the links into each negative node, so that a positive link always strengthens.
+def _face_activations(weights: csr_array, negative: Mask) -> None:
+    """Turn the links into each negative neuron, so that a positive link always strengthens.
 
     Half of a gated MLP's neurons fire below zero, and what makes them fire has a negative weight.
     """
-    for node in np.flatnonzero(activations < 0):
+    for node in np.flatnonzero(negative):
         weights.data[weights.indptr[node] : weights.indptr[node + 1]] *= -1
 
 

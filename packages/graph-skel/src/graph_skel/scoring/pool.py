@@ -29,7 +29,7 @@ class Pool:
         """``(I - shares)^-1`` among ``rows``: the mass of all paths from column to row."""
         inner = self.shares[rows][:, rows]
         # Not SciPy's triangular inverse: its own pool of BLAS threads would fight NumPy's.
-        return np.linalg.inv(np.eye(len(inner)) - inner)
+        return np.asarray(np.linalg.inv(np.eye(len(inner)) - inner), np.float64)
 
 
 def pool_features(graph: AttributionGraph) -> Pool:
