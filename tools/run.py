@@ -38,6 +38,8 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     set_lock_filter()
+    if sys.dont_write_bytecode:  # Without any, each start would compile torch and transformers.
+        os.environ.setdefault("UV_COMPILE_BYTECODE", "1")
     uv = find_uv()
     os.environ["PATH"] += os.pathsep + str(Path(uv).parent)
     arguments = [uv, "run", "--project", str(ROOT), "--", *sys.argv[1:]]

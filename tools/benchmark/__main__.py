@@ -63,6 +63,7 @@ def main() -> None:
         published = published_python(published)
     torch.set_num_threads(given.threads)
     os.environ["OMP_NUM_THREADS"] = str(given.threads)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or one tool might have bytecode, and one not
 
     where = "CPU" if given.device == "cpu" else torch.cuda.get_device_name(given.device)
     print(f"{where}, {given.threads} threads, torch {torch.__version__}\n")

@@ -38,6 +38,7 @@ def run(*command: object, **variables: str) -> tuple[float, int]:
 
 
 def _median(*command: object) -> float:
+    run(*command)  # writes the bytecode of what it imports
     return statistics.median(run(*command)[0] for _ in range(3))
 
 
@@ -48,13 +49,15 @@ def start_up(setup: Setup) -> Iterator[Row]:
         job = ["analyze", "--text", text, "--model", MODEL, "--device", setup.device]
         job += ["--output_dir", setup.scratch / "analysis"]
         theirs = _median(setup.published.with_name("gsp-cli"), *job)
+        later = _median(BIN / "gsp-cli", *job)
         caches = (str(setup.scratch / f"cache {tokens} {k}") for k in range(3))
         first = statistics.median(run(BIN / "gsp-cli", *job, NUMBA_CACHE_DIR=c)[0] for c in caches)
-        for case, ours in (("first run", first), ("later", _median(BIN / "gsp-cli", *job))):
+        for case, ours in (("first run", first), ("later", later)):
             yield Row("gsp-cli analyze", f"{tokens} tokens, {case}", ours, "0.3.0", theirs, 1)
     out = ["--output_dir", setup.scratch / "skeletons"]
     prompt = "On Monday we left Paris by train, and on Tuesday we reached"
-    seconds, peak = run(BIN / "graph-skel", "run", "--prompt", prompt, *out)
+    run(*(trace := [BIN / "graph-skel", "run", "--prompt", prompt, *out]))
+    seconds, peak = run(*trace)
     yield Row(
         "graph-skel run --prompt", "12 tokens", seconds, "the goal", 30, 1, f"{peak / 1e9:.1f} GB"
     )

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spectral_core import NonFiniteError, eigh, eigvalsh, kernel_name, spectral_masses
+from spectral_core import NonFiniteError, eigh, eigvalsh, kernel_name, one_off, spectral_masses
 from spectral_core.kernels import reference
 from spectral_core.kernels.cpu import launch
 from spectral_core.kernels.problem import Problem
@@ -206,6 +206,15 @@ def test_the_usual_jobs_run_on_our_kernels():
     assert kernel_name("cpu", 400, 144) == "one_by_one"
     assert kernel_name("cpu", 400, 12, vectors=True) == "with_vectors"
     assert kernel_name("cpu", 3, 1) == "torch"
+
+
+@pytest.mark.parametrize("n", [7, 33, 300])
+def test_a_one_off_job_is_as_accurate_and_leaves_no_setting_behind(hard_matrices, error, n):
+    matrices = hard_matrices(n).float()
+    with one_off():
+        assert kernel_name("cpu", n, len(matrices)) == "torch"
+        assert error(eigvalsh(matrices), matrices) < 1e-5
+    assert kernel_name("cpu", n, len(matrices)) != "torch"
 
 
 ELSEWHERE = """

@@ -3,7 +3,7 @@
 from spectral_core.eigen import eigh, eigvalsh, laplacian_eigvalsh, spectral_masses
 from spectral_core.errors import ConvergenceError, NonFiniteError
 from spectral_core.fiedler import fiedler_value, fiedler_vector, second_eigenvalue
-from spectral_core.kernels import kernel_name
+from spectral_core.kernels import kernel_name, one_off
 from spectral_core.laplacians import Normalization, count_components, laplacian
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "kernel_name",
     "laplacian",
     "laplacian_eigvalsh",
+    "one_off",
     "second_eigenvalue",
     "spectral_masses",
 ]

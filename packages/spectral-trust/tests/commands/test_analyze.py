@@ -274,6 +274,18 @@ def test_help_and_import_load_no_heavy_library():
 
 
 @pytest.mark.slow
+def test_a_sentence_waits_for_no_compiler(tiny_model_dir, tmp_path):
+    program = (
+        "import sys, spectral_trust.cli as cli\n"
+        "cli.app(standalone_mode=False)\n"
+        "sys.exit('numba' in sys.modules)"
+    )
+    flags = ["analyze", "--text", "Paris is the capital of France.", "--model", tiny_model_dir]
+    subprocess.run([sys.executable, "-c", program, *flags], cwd=tmp_path, check=True)
+    assert (tmp_path / "gsp_results" / "analysis.json").exists()
+
+
+@pytest.mark.slow
 def test_offline_analyses_a_cached_model_without_a_connection(real_model, tmp_path):
     real_model("gpt2")
     program = (

@@ -1,5 +1,6 @@
 """The ``graph-skel`` command. Its modules import the library late, so that --help is quick."""
 
+import gc
 import io
 import logging
 import os
@@ -69,4 +70,6 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Full collections walk all that torch and transformers define, again and again as they load.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     app(arguments, prog_name="graph-skel")

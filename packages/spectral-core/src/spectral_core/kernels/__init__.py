@@ -1,5 +1,8 @@
 """The eigensolvers proper, and the one function that picks among them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal
@@ -19,18 +22,40 @@ CPU_ENTRIES = 256
 GPU_ROWS = 512
 GPU_ROWS_WHEN_FEW = 128
 GPU_FEW = 4
+# torch solves this many entries in about a tenth of a second. Compiling a kernel takes seconds,
+# and loading it from the cache a third of one.
+ONE_OFF_ENTRIES = 4_000_000
 
 SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, GPU_ROWS_WHEN_FEW, GPU_ROWS, CPU_ROWS})
+
+_one_off = ContextVar("one_off", default=False)
+
+
+@contextmanager
+def one_off() -> Iterator[None]:
+    """For a program that solves little and ends: small jobs go to torch, and compile nothing.
+
+    >>> with one_off():
+    ...     kernel_name("cpu", 32, 144), kernel_name("cpu", 512, 144)
+    ('torch', 'one_by_one')
+    """
+    token = _one_off.set(True)
+    try:
+        yield
+    finally:
+        _one_off.reset(token)
 
 
 def kernel_name(
     device: torch.device | str, size: int, count: int, *, vectors: bool = False
 ) -> Kernel:
-    """The kernel that solves ``count`` matrices of ``size`` rows. It depends on nothing else.
+    """The kernel that solves ``count`` matrices of ``size`` rows.
 
     >>> kernel_name("cpu", 32, 144)
     'side_by_side'
     """
+    if _one_off.get() and count * size * size < ONE_OFF_ENTRIES:
+        return "torch"
     if str(device).startswith("cuda"):
         fits = size <= (GPU_ROWS if count >= GPU_FEW else GPU_ROWS_WHEN_FEW)
         return "triton" if size and count and fits and not vectors and _has_triton() else "torch"

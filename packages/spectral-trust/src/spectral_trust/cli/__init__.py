@@ -1,5 +1,6 @@
 """``gsp-cli``. Commands import the library only when they run, so ``--help`` is instant."""
 
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -75,4 +76,6 @@ def main() -> None:
     """Run ``gsp-cli``."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Full collections walk all that torch and transformers define, again and again as they load.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     app(prog_name="gsp-cli")

@@ -76,6 +76,7 @@ def analyze(
         text = _read_text_file(text_file, Path(config.output_dir))
     _refuse_empty(text=text, prompt=prompt, response=response)
 
+    from spectral_core import one_off
     from spectral_trust.analysis.results import to_document
     from spectral_trust.cli.layer_tables import print_analysis
     from spectral_trust.framework import GSPDiagnosticsFramework
@@ -83,14 +84,15 @@ def analyze(
     framework = GSPDiagnosticsFramework(config)
     for head in heads:
         framework.ablate_head(*head)
-    result = framework.analyze_text(
-        text,
-        subgraph_indices=config.subgraph_indices,
-        prompt=prompt,
-        response=response,
-        token_span=span,
-        sample=temperature is not None,
-    )
+    with one_off():
+        result = framework.analyze_text(
+            text,
+            subgraph_indices=config.subgraph_indices,
+            prompt=prompt,
+            response=response,
+            token_span=span,
+            sample=temperature is not None,
+        )
     _report_written(framework.save_results(result))
     if emit_text:
         typer.echo(f"Text: {result['text']}", err=as_json)
@@ -118,6 +120,7 @@ def compare(
         raise InputError("there is nothing to compare with; give --text2, --model2 or both")
     _refuse_empty(text1=text1, text2=text2, prompt=prompt)
 
+    from spectral_core import one_off
     from spectral_trust.analysis.results import comparison_document
     from spectral_trust.cli.layer_tables import print_comparison
     from spectral_trust.framework import GSPDiagnosticsFramework
@@ -126,10 +129,11 @@ def compare(
     for name, text in ((config.model_name, text1), (model2 or config.model_name, text2 or text1)):
         if name != framework.config.model_name:  # lets go of the first model before the second
             framework = GSPDiagnosticsFramework(replace(config, model_name=name))
-        if prompt is None:
-            results.append(framework.analyze_text(text))
-        else:
-            results.append(framework.analyze_text(prompt=prompt, response=text))
+        with one_off():
+            if prompt is None:
+                results.append(framework.analyze_text(text))
+            else:
+                results.append(framework.analyze_text(prompt=prompt, response=text))
     _report_written(framework.save_comparison(*results))
     if as_json:
         typer.echo(json.dumps(comparison_document(*results)))
