@@ -88,7 +88,8 @@ def test_a_read_only_folder_is_refused_before_the_work(cli, tmp_path, monkeypatc
 
     monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # permissions do not stop root
     result = cli(*command.split(), "--output_dir", tmp_path)
-    assert result.stderr.startswith(f"error: cannot write to {tmp_path}: Read-only file system")
+    [line] = result.stderr.strip().splitlines()  # older rich ends a progress bar with a blank line
+    assert line.startswith(f"error: cannot write to {tmp_path}: Read-only file system")
 
 
 def test_a_file_is_on_the_disk_before_it_takes_its_name(tmp_path, monkeypatch):
