@@ -25,10 +25,10 @@ def solve(
     matrices: Tensor | Sequence[Tensor], problem: Problem, *, vectors: bool = False
 ) -> list[tuple[Tensor, ...]]:
     """For each batch, its eigenvalues, and then its eigenvectors if ``vectors``."""
-    if problem is Problem.MATRIX and _is_plain_lapack_job(matrices, vectors):
-        return [lapack.solve(matrices, vectors)]  # type: ignore[arg-type]
     given = inputs.as_list(matrices)
     batches = [inputs.as_batch(batch) for batch in given]
+    if problem is Problem.MATRIX and len(batches) == 1 and _is_plain_job(batches[0], vectors):
+        return [lapack.solve(batches[0], vectors)]
     results: list[tuple[Tensor, ...]] = [()] * len(batches)
     unsure = []
     for kernel, positions in _share_out(batches, vectors):
@@ -56,16 +56,14 @@ def solve(
     return results
 
 
-def _is_plain_lapack_job(matrices: object, vectors: bool) -> bool:
-    """One finite, exactly symmetric batch that is torch's to solve.
+def _is_plain_job(batch: Tensor, vectors: bool) -> bool:
+    """Whether ``batch`` is finite, exactly symmetric, and torch's to solve.
 
     Sharing out and the usual checks would take ten times as long as a tiny matrix's solution.
     """
-    if not isinstance(matrices, Tensor) or inputs.as_batch(matrices) is not matrices:
-        return False
-    n, count = matrices.shape[-1], math.prod(matrices.shape[:-2])
-    kernel = kernel_name(matrices.device, n, count, vectors=vectors)
-    return kernel == "torch" and not (matrices - matrices.mT).any()
+    n, count = batch.shape[-1], math.prod(batch.shape[:-2])
+    kernel = kernel_name(batch.device, n, count, vectors=vectors)
+    return kernel == "torch" and not (batch - batch.mT).any()
 
 
 def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def kernel_name(
     """
     if _one_off.get() and count * size * size < ONE_OFF_ENTRIES:
         return "torch"
-    if str(device).startswith("cuda"):
+    if torch.device(device).type == "cuda":
         fits = size <= (GPU_ROWS if count >= GPU_FEW else GPU_ROWS_WHEN_FEW)
         return "triton" if size and count and fits and not vectors and _has_triton() else "torch"
     if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
