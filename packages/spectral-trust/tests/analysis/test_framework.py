@@ -231,7 +231,7 @@ def test_a_saved_analysis_opens_with_the_same_values(framework, tmp_path):
     settings = {"per_head": True, "runs": 2, "max_new_tokens": 3, "calc_velocity": True}
     built = framework(**settings, output_dir=tmp_path, save_plots=False)
     result = built.analyze_text("Déjà 東京", save_results=True)
-    assert [path.name for path in tmp_path.glob("[!.]*")] == ["analysis.json"]
+    assert {path.name for path in tmp_path.iterdir()} - {".results.lock"} == {"analysis.json"}
     assert to_document(load_analysis(tmp_path / "analysis.json")) == to_document(result)
 
 

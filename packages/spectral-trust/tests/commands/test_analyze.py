@@ -178,8 +178,8 @@ def test_a_full_disk_leaves_the_earlier_result_whole(run, tmp_path, monkeypatch)
     monkeypatch.setattr("os.fsync", full)
     done = run("analyze", "--text", "Another text")
     assert "analysis.json: No space left" in done.stderr
-    assert load_analysis(tmp_path / "out" / "analysis.json")["text"] == TEXT
-    assert not list((tmp_path / "out").glob("*.partial"))
+    (saved,) = (path for path in (tmp_path / "out").iterdir() if path.name != ".results.lock")
+    assert load_analysis(saved)["text"] == TEXT
 
 
 def test_a_file_that_cannot_be_written_keeps_the_others_as_they_were(run, tmp_path):
