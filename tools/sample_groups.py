@@ -5,7 +5,7 @@ import json
 import random
 from pathlib import Path
 
-from spectral_trust.answers.tables import read_records
+from spectral_trust.tables.records import read_records
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graph_skel.errors import OptionError
+from graph_skel.evidence.records import FeatureStore
 from graph_skel.formats.reader import read_graph
 from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Supernode
 from graph_skel.grouping.circuit import CircuitGrouping
@@ -18,7 +19,6 @@ from graph_skel.grouping.llm import LLMGrouping
 from graph_skel.grouping.mapper import MapperGrouping
 from graph_skel.grouping.method import Group, GroupingMethod
 from graph_skel.labels.embeddings import embedding_similarity
-from graph_skel.labels.evidence import FeatureStore
 from graph_skel.labels.interpret import interpret_features
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.umbrella import umbrella_terms

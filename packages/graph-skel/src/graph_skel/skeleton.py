@@ -11,7 +11,7 @@ from graph_skel.files import write_atomically
 from graph_skel.formats.pins import query_params
 from graph_skel.formats.writer import encode_graph
 from graph_skel.graph import AttributionGraph, Indices, Supernode
-from graph_skel.scoring.figures import Figures
+from graph_skel.scoring.coverage import Figures
 from graph_skel.scoring.impact import Scores
 
 if TYPE_CHECKING:

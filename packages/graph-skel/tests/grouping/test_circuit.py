@@ -12,7 +12,7 @@ from graph_skel.graph import Supernode
 from graph_skel.grouping.circuit import CircuitGrouping, fitted_coefficients
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
-from graph_skel.labels.roles import trace_wiring
+from graph_skel.scoring.roles import trace_wiring
 
 
 def parse(document):

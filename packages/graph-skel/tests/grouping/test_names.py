@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.phrases import MAX_LENGTH, common_phrase
-from graph_skel.labels.roles import describe_roles
 from graph_skel.pipelines import CircuitPipeline
+from graph_skel.scoring.roles import describe_roles
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from graph_skel import CircuitPipeline, prune_graph, read_graph
 from graph_skel.formats.reader import parse_graph
 from graph_skel.scoring import paths
-from graph_skel.scoring.figures import Figures
+from graph_skel.scoring.coverage import Figures
 
 
 def dense_flow(document):

@@ -7,7 +7,7 @@ import pytest
 
 from graph_skel.formats.reader import parse_graph, read_graph
 from graph_skel.neuronpedia import client, uploading
-from graph_skel.neuronpedia.links import circuit_tracer_url
+from graph_skel.neuronpedia.addresses import circuit_tracer_url
 
 PINS = ["E", "F1", "F2", "L"]
 GROUPS = [["100% A&B + día #1", "F1", "F2"]]

@@ -10,10 +10,10 @@ from torch.testing import assert_close
 from graph_skel.errors import GraphSkelError
 from graph_skel.tracing import ablation
 from graph_skel.tracing.attribution import direct_effects
+from graph_skel.tracing.candidates import choose_neurons, total_effects
 from graph_skel.tracing.layouts import LAYOUTS
 from graph_skel.tracing.linear import linearise
 from graph_skel.tracing.pruning import prune_links
-from graph_skel.tracing.selection import choose_neurons, total_effects
 
 IDS = [0, 9, 31, 5, 17, 9]
 LOGITS = torch.tensor([7, 12])

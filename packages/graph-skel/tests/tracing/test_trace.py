@@ -18,10 +18,10 @@ from graph_skel.formats.traced import neuron_addresses
 from graph_skel.scoring.paths import Flow
 from graph_skel.tracing import TraceSettings, pruning, trace_name
 from graph_skel.tracing.attribution import direct_effects
+from graph_skel.tracing.candidates import choose_neurons, total_effects
 from graph_skel.tracing.linear import linearise
 from graph_skel.tracing.models import load_model
 from graph_skel.tracing.neurons import trace_neurons
-from graph_skel.tracing.selection import choose_neurons, total_effects
 
 PROMPT = "w1 café <b>& 東京 w7"
 

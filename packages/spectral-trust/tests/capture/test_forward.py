@@ -35,7 +35,7 @@ def attentions_of(output):
 def test_a_ragged_batch_matches_eager_attention(
     architecture, column_sums, build_model, monkeypatch
 ):
-    monkeypatch.setattr("spectral_trust.capture.rows._CPU_CHUNK", 1)  # several chunks
+    monkeypatch.setattr("spectral_trust.capture.scores._CPU_CHUNK", 1)  # several chunks
     model, reference = build_model(architecture), build_model(architecture, "eager")
     examples = [Example(tokens(21), range(12, 21)), Example(tokens(37, 1), [3, 30, 8])]
     layers, final = captured(model, examples, column_sums=column_sums, hidden=True)

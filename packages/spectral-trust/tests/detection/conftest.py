@@ -61,8 +61,8 @@ def features_dir(answers_file, tiny_config, tmp_path_factory):
 @pytest.fixture(scope="session")
 def made_up_features():
     """``made_up_features(labels, groups, relevance=...)``: noise but for the families given."""
-    from spectral_trust.answers.identity import ModelIdentity
-    from spectral_trust.features.catalogue import FAMILIES
+    from spectral_trust.capture.identity import ModelIdentity
+    from spectral_trust.families.catalogue import FAMILIES
     from spectral_trust.features.store import Features
 
     def make(labels, groups, seed=0, **given):

@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 
-from spectral_trust.answers import generation
-from spectral_trust.answers.generation import generate_answers
-from spectral_trust.answers.labelling import label_response
-from spectral_trust.answers.rows import read_gold, read_rows
+from spectral_trust.answering import generation
+from spectral_trust.answering.generation import generate_answers
+from spectral_trust.answering.labelling import label_response
 from spectral_trust.capture import encode_prompt
 from spectral_trust.errors import InputError
+from spectral_trust.tables.rows import read_gold, read_rows
 
 ACCEPTED = [{"area": {"base": [10], "unit": ["cm", ""], "at": [{"x": [1, 2]}, ""]}}]
 
@@ -122,7 +122,7 @@ def test_an_interrupted_run_writes_nothing_and_a_rerun_does_only_the_rest(
         if done >= 30:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("spectral_trust.answers.jobs.CHUNK_ROWS", 10)
+    monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 10)
     monkeypatch.setattr(generation, "generate", echo)
     out = tmp_path / "a.jsonl"
     with pytest.raises(KeyboardInterrupt):

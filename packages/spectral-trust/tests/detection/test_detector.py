@@ -13,7 +13,7 @@ from spectral_trust.detector.fitting import fit_detector
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Probe
 from spectral_trust.errors import InputError
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.store import load_features
 
 # Written once by the first release. Never regenerate these: add a folder for a new version.

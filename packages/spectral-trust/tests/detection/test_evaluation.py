@@ -15,7 +15,7 @@ from spectral_trust.detector.fitting import fit_detector
 from spectral_trust.detector.folds import grouped_folds
 from spectral_trust.errors import InputError
 from spectral_trust.features.run import extract_features
-from spectral_trust.report.evaluation import write_evaluation_report
+from spectral_trust.report.evaluation_page import write_evaluation_report
 
 ROWS = 1200
 LABELS = np.random.default_rng(1).integers(2, size=ROWS)

@@ -5,13 +5,14 @@ import pytest
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from spectral_trust.answers.batcher import Batcher
-from spectral_trust.answers.rows import Row
 from spectral_trust.capture import encode_exchange
-from spectral_trust.features import baselines, extraction
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families import baselines
+from spectral_trust.families.catalogue import FAMILIES
+from spectral_trust.families.words import read_words
+from spectral_trust.features import extraction
 from spectral_trust.features.extraction import Extractor
-from spectral_trust.features.words import read_words
+from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.tables.rows import Row
 
 ROWS = [
     Row(1, "a", prompt="Oslo has 7 parks.\nWhich city?", response="It is Oslo, with 7."),

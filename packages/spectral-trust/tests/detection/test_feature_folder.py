@@ -13,7 +13,7 @@ from unittest.mock import ANY
 import pyarrow.parquet as pq
 import pytest
 
-from spectral_trust.answers.identity import identify
+from spectral_trust.capture.identity import identify
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
@@ -21,7 +21,7 @@ from spectral_trust.features.store import load_features
 KILLED_RUN = """
 import os, signal, sys
 from spectral_trust import GSPConfig, extract_features
-from spectral_trust.answers import jobs
+from spectral_trust.jobs import resuming as jobs
 jobs.CHUNK_ROWS, fsync, writes = 10, os.fsync, []
 def die_in_the_third_part(file):
     writes.append(file)
@@ -33,7 +33,7 @@ extract_features(sys.argv[1], GSPConfig(model_name=sys.argv[2], device="cpu"), s
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("spectral_trust.answers.jobs.CHUNK_ROWS", 10)
+    monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 10)
 
 
 def contents(folder):

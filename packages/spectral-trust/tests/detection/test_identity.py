@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from spectral_trust.answers.identity import identify
 from spectral_trust.capture import load_model
+from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 

@@ -39,7 +39,7 @@ def test_the_private_cluster_is_on_loopback_and_starts_no_api_server(cluster):
 def test_features_equal_the_local_ones_although_a_worker_is_killed(
     cluster, answers_file, tiny_config, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("spectral_trust.answers.jobs.CHUNK_ROWS", 4)
+    monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 4)
     killed = []
 
     def living_workers():

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from spectral_trust.answers.columns import Columns
-from spectral_trust.answers.rows import read_rows
 from spectral_trust.errors import InputError
+from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.rows import read_rows
 
 CLEAN = [
     ("a", 'Où; est, "Paris"?\nLine two', "東京\u2028です", 1),

@@ -76,8 +76,8 @@ class Methods:
 
     def pipeline(self) -> "Pipeline":
         from graph_skel import pipelines
+        from graph_skel.evidence.stores import open_store
         from graph_skel.grouping.lenses import FiedlerLens, SupernodeLens
-        from graph_skel.labels.stores import open_store
         from graph_skel.scoring.impact import TopImpactScorer
 
         if self.labeling == "openai" and self.open_source_labeling:

@@ -30,14 +30,14 @@ def publish(
     address can read it.
     """
     from graph_skel.formats.reader import read_graph
-    from graph_skel.neuronpedia import links, publishing
+    from graph_skel.neuronpedia import addresses, publishing
     from graph_skel.neuronpedia.client import Neuronpedia
 
     graph = read_graph(file)
     warn_of_notes(graph)
-    say(f"circuit-tracer: {links.circuit_tracer_url(graph, viewer_url)}")
+    say(f"circuit-tracer: {addresses.circuit_tracer_url(graph, viewer_url)}")
     if links_only:
-        if url := links.neuronpedia_url(graph, Neuronpedia().url, model_id, slug):
+        if url := addresses.neuronpedia_url(graph, Neuronpedia().url, model_id, slug):
             say(f"Neuronpedia, if it hosts the graph: {url}")
         return
     done = publishing.publish(graph, model_id=model_id, slug=slug, name=name)

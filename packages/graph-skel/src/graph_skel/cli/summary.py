@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graph_skel.scoring.figures import Figures
+    from graph_skel.scoring.coverage import Figures
     from graph_skel.skeleton import Skeleton
 
 MAIN_INPUTS = 3

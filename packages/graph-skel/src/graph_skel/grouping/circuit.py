@@ -15,7 +15,7 @@ from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.labels.lexical import label_similarity
 from graph_skel.labels.names import join_namesakes
-from graph_skel.labels.neurons import opposes_answer
+from graph_skel.labels.traced_names import opposes_answer
 from graph_skel.scoring.impact import LabelSimilarity
 from graph_skel.scoring.paths import Flow
 

@@ -8,8 +8,8 @@ from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.circuit import CircuitGrouping
 from graph_skel.grouping.method import Group
 from graph_skel.labels.names import name_groups
-from graph_skel.labels.roles import describe_roles
 from graph_skel.llm import LanguageModel, Task, ask, quoted
+from graph_skel.scoring.roles import describe_roles
 
 logger = logging.getLogger(__name__)
 

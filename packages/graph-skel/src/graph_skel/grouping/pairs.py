@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.labels.lexical import label_similarity
-from graph_skel.labels.roles import trace_wiring
 from graph_skel.scoring.impact import LabelSimilarity
+from graph_skel.scoring.roles import trace_wiring
 
 # In a larger skeleton groups are larger too, so its ranks are squeezed into this many. Without
 # that, a group of 20 falls apart. Chosen on the reference graphs.

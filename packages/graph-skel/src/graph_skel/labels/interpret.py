@@ -4,11 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
+from graph_skel.evidence.records import Evidence, FeatureStore, describe, gather_evidence
 from graph_skel.graph import AttributionGraph
-from graph_skel.labels.evidence import Evidence, FeatureStore, describe, gather_evidence
-from graph_skel.labels.text import plain_text, shorten
 from graph_skel.llm import LanguageModel, Task, ask_labels, quoted
 from graph_skel.llm.asking import MAX_NAME_LENGTH
+from graph_skel.text import plain_text, shorten
 
 logger = logging.getLogger(__name__)
 

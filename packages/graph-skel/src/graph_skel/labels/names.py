@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.labels.neurons import neuron_name
 from graph_skel.labels.phrases import common_phrase
-from graph_skel.labels.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
-from graph_skel.labels.text import plain_text
+from graph_skel.labels.traced_names import neuron_name
 from graph_skel.scoring.paths import Flow
+from graph_skel.scoring.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
+from graph_skel.text import plain_text
 
 
 def name_groups(

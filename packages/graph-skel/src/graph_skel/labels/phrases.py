@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from graph_skel.labels.lexical import likeness
-from graph_skel.labels.text import plain_text, quoted, shorten
+from graph_skel.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
 # Past this many characters, a phrase must fit its labels better to be chosen over a shorter one.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import chain
 
+from graph_skel.evidence.records import describe, gather_evidence
 from graph_skel.graph import AttributionGraph
-from graph_skel.labels.evidence import describe, gather_evidence
 from graph_skel.llm import LanguageModel, Task, ask_labels, quoted
 
 _TASK = Task(

@@ -9,8 +9,8 @@ import msgspec
 from graph_skel.errors import GraphFormatError, OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.graph import AttributionGraph
+from graph_skel.neuronpedia.addresses import as_model, page_url, site_address, subgraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
-from graph_skel.neuronpedia.links import as_model, page_url, site_address, subgraph
 from graph_skel.neuronpedia.uploading import upload_graph
 
 logger = logging.getLogger(__name__)

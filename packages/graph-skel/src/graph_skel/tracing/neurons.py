@@ -7,11 +7,11 @@ from graph_skel.errors import GraphSkelError
 from graph_skel.formats import traced
 from graph_skel.tracing import trace_name
 from graph_skel.tracing.attribution import Attribution, direct_effects
-from graph_skel.tracing.evidence import describe_neurons
+from graph_skel.tracing.candidates import choose_neurons, total_effects
 from graph_skel.tracing.linear import LinearModel, linearise
 from graph_skel.tracing.models import LoadedModel, memory_errors
+from graph_skel.tracing.profiles import describe_neurons
 from graph_skel.tracing.pruning import prune_links
-from graph_skel.tracing.selection import choose_neurons, total_effects
 from graph_skel.tracing.settings import Progress, TraceSettings
 
 #: Rounding leaves about 1e-6 of a node's inputs unexplained; a misread layout leaves far more.

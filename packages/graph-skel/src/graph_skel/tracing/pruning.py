@@ -7,7 +7,7 @@ from torch import Tensor
 
 from graph_skel.errors import OptionError
 from graph_skel.tracing.attribution import Attribution
-from graph_skel.tracing.selection import strongest
+from graph_skel.tracing.candidates import strongest
 
 MAX_LINKS = 5_000_000
 

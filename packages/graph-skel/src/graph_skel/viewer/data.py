@@ -14,7 +14,7 @@ from graph_skel.formats.pins import query_params
 from graph_skel.formats.writer import around_params
 from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Kind
 from graph_skel.labels.names import name_groups
-from graph_skel.labels.roles import token_name
+from graph_skel.scoring.roles import token_name
 from graph_skel.skeleton import Skeleton
 
 # A larger file stays out of its page, which then offers the qParams alone.

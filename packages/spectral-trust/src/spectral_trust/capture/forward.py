@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
 from spectral_trust.capture.batching import Example, check_length, pad_right
 from spectral_trust.capture.recorder import Finished, LayerCapture, Recorder
-from spectral_trust.capture.rows import Scores
+from spectral_trust.capture.scores import Scores
 from spectral_trust.errors import InputError, ModelError
 
 # transformers treats any name that holds "sdpa" or "flash" as one of its own.

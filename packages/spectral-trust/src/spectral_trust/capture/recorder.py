@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.capture.batching import Example, pad_right
-from spectral_trust.capture.rows import Scores, future_bias, take_rows
+from spectral_trust.capture.scores import Scores, future_bias, take_rows
 from spectral_trust.errors import ModelError
 from spectral_trust.precision import WIDE, widened
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spectral_trust.cli.options import Json, note
-from spectral_trust.cli.tables import progress_bar
+from spectral_trust.cli.table_flags import progress_bar
 from spectral_trust.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def evaluate(
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{report} would hold a web page; give it the suffix .html")
     from spectral_trust.detector import evaluation
-    from spectral_trust.report.evaluation import write_evaluation_report
+    from spectral_trust.report.evaluation_page import write_evaluation_report
 
     with progress_bar("evaluate", "folds") as progress:
         result = evaluation.evaluate(

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score
 
-from spectral_trust.answers.identity import ModelIdentity
+from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.detector import measures
 from spectral_trust.detector.fitting import STACKS, fit_probes, stack
 from spectral_trust.detector.folds import grouped_folds, labelled
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Array
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.store import Features, load_features
 
 DEFAULT = "default"

@@ -11,7 +11,7 @@ from spectral_trust.detector.folds import grouped_folds, labelled
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Array, FittedProbe, fit_probe
 from spectral_trust.errors import InputError
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.store import Features, load_features
 
 # Length is in neither: it would let a detector pass by the look of a data set alone.

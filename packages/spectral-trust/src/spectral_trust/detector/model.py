@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from scipy.special import expit
 
-from spectral_trust.answers.identity import ModelIdentity, identify
-from spectral_trust.answers.rows import Row
+from spectral_trust.capture.identity import ModelIdentity, identify
 from spectral_trust.detector.probes import Array, Probe
 from spectral_trust.errors import InputError
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.store import Features
 from spectral_trust.files import write_file
+from spectral_trust.tables.rows import Row
 
 if TYPE_CHECKING:
     from spectral_trust.capture import Model, Prompt, Tokenizer

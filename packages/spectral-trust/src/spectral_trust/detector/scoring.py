@@ -5,15 +5,16 @@ from typing import Any
 
 from scipy.special import expit
 
-from spectral_trust.answers.batcher import Batcher
-from spectral_trust.answers.columns import Columns
-from spectral_trust.answers.identity import identify
-from spectral_trust.answers.jobs import Progress, Summary, check_output, write_resumably
-from spectral_trust.answers.rows import Row, digest, read_rows
 from spectral_trust.capture import load_model
+from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
 from spectral_trust.detector.model import Detector
 from spectral_trust.features.extraction import Extractor
+from spectral_trust.fingerprints import digest
+from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
+from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.rows import Row, read_rows
 
 
 def score_answers(

@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from spectral_trust.answers.identity import ModelIdentity
-from spectral_trust.answers.rows import Row
+from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.features.worker import Worker
 from spectral_trust.model_names import model_folder
+from spectral_trust.tables.rows import Row
 
 # Ray Data retries for ever, even a chunk that kills every worker, so attempts are counted here.
 _ATTEMPTS = 4

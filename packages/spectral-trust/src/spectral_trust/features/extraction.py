@@ -10,9 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_trust.answers.batcher import Batcher
-from spectral_trust.answers.labelling import find_calls
-from spectral_trust.answers.rows import Row
+from spectral_trust.answering.labelling import find_calls
 from spectral_trust.capture import (
     Example,
     LayerCapture,
@@ -24,11 +22,13 @@ from spectral_trust.capture import (
     plan_batches,
 )
 from spectral_trust.errors import InputError, NonFiniteAttentionError
-from spectral_trust.features import baselines, grounding, lookback, sinks, spectral, topological
-from spectral_trust.features.pooling import Pooled
-from spectral_trust.features.reading import Reader, Reading
-from spectral_trust.features.words import read_words
+from spectral_trust.families import baselines, grounding, lookback, sinks, spectral, topological
+from spectral_trust.families.pooling import Pooled
+from spectral_trust.families.reading import Reader, Reading
+from spectral_trust.families.words import read_words
+from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.metrics.formulas import Array
+from spectral_trust.tables.rows import Row
 
 # An answer's spectra cost its length cubed in every head.
 MAX_ANSWER_TOKENS = 4096

@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from spectral_trust.answers.columns import Columns
-from spectral_trust.answers.identity import ModelIdentity
-from spectral_trust.answers.jobs import Progress, Summary, checked, exclusive, plan_chunks
-from spectral_trust.answers.rows import Row, digest, read_rows
+from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.features import store
 from spectral_trust.features.worker import Worker
 from spectral_trust.files import write_file
+from spectral_trust.fingerprints import digest
+from spectral_trust.jobs.resuming import Progress, Summary, checked, exclusive, plan_chunks
+from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.rows import Row, read_rows
 
 
 class Engine(Protocol):

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from spectral_trust.answers.identity import ModelIdentity
-from spectral_trust.answers.rows import Row, digest
+from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import NO_MEMORY, InputError, first_line
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.files import json_text, write_file
+from spectral_trust.fingerprints import digest
+from spectral_trust.tables.rows import Row
 
 if TYPE_CHECKING:
     from spectral_trust.features.extraction import Extracted

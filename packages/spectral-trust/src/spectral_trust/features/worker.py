@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from spectral_trust.answers.batcher import Batcher
-from spectral_trust.answers.identity import identify
-from spectral_trust.answers.rows import Row
 from spectral_trust.capture import load_model
+from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
-from spectral_trust.features.catalogue import FAMILIES
+from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.store import encode_part
+from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.tables.rows import Row
 
 
 class Worker:

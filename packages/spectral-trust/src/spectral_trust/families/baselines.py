@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.capture import Example, Model, output_logits
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.reading import Reading
 from spectral_trust.metrics.formulas import Array
 
 # Logits are as wide as the vocabulary, so only this many rows of them exist at a time.

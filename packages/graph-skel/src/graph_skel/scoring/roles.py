@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.labels.text import quoted
+from graph_skel.text import quoted
 
 _QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
 

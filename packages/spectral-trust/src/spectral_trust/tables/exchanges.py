@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spectral_trust.answers.cells import as_text, structured
-from spectral_trust.answers.columns import PLACEHOLDER, Columns
-from spectral_trust.answers.tables import column_key
 from spectral_trust.errors import InputError
+from spectral_trust.tables.cells import as_text, structured
+from spectral_trust.tables.columns import PLACEHOLDER, Columns
+from spectral_trust.tables.records import column_key
 
 
 def read_exchange(cells: Mapping[str, Any], columns: Columns, given: Any) -> tuple[Any, str]:

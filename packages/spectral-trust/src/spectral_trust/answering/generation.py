@@ -5,13 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.answers.batcher import Batcher
-from spectral_trust.answers.columns import Columns
-from spectral_trust.answers.identity import identify
-from spectral_trust.answers.jobs import Progress, Summary, check_output, write_resumably
-from spectral_trust.answers.labelling import gold_answers, label_response
-from spectral_trust.answers.rows import Row, read_gold, read_rows
-from spectral_trust.answers.tables import column_key
+from spectral_trust.answering.labelling import gold_answers, label_response
 from spectral_trust.capture import (
     Model,
     Tokenizer,
@@ -22,8 +16,14 @@ from spectral_trust.capture import (
     load_model,
     plan_batches,
 )
+from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
+from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
+from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.records import column_key
+from spectral_trust.tables.rows import Row, read_gold, read_rows
 
 # A step of generation costs about the same for one row as for many, so batches are large.
 _BATCH_TOKENS = 16_384

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.reading import Reading
 
 TOP_K = 10
 

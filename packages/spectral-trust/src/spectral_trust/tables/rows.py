@@ -1,18 +1,17 @@
 """A table's records as prompts, responses, labels and groups."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.answers.cells import as_text
-from spectral_trust.answers.columns import Columns
-from spectral_trust.answers.exchanges import read_exchange, read_tools
-from spectral_trust.answers.label_values import label_key, label_meanings
-from spectral_trust.answers.tables import Record, column_key, read_records
 from spectral_trust.errors import InputError
+from spectral_trust.fingerprints import digest
+from spectral_trust.tables.cells import as_text
+from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.exchanges import read_exchange, read_tools
+from spectral_trust.tables.label_values import label_key, label_meanings
+from spectral_trust.tables.records import Record, column_key, read_records
 
 # What each column is called when the user does not say; later names are those of BFCL.
 _USUAL_NAMES = {
@@ -90,11 +89,6 @@ def read_gold(path: str | Path, columns: Columns | None = None) -> dict[str, Any
             raise InputError(f"{path}, row {record.number}: {cause}")
         gold[key] = answers
     return gold
-
-
-def digest(value: Any) -> str:
-    """A short fingerprint of JSON-like data."""
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
 
 
 def _check_columns(

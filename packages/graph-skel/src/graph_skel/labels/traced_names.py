@@ -7,8 +7,8 @@ import numpy as np
 from graph_skel.formats.stand_ins import read_stand_in
 from graph_skel.formats.traced import read_measured
 from graph_skel.graph import AttributionGraph, Indices, Mask
-from graph_skel.labels.roles import token_name
-from graph_skel.labels.text import quoted
+from graph_skel.scoring.roles import token_name
+from graph_skel.text import quoted
 
 # A word that fewer neurons promote is often noise, and says nothing of their group.
 MIN_PROMOTERS = 3

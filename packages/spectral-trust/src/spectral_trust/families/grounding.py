@@ -7,8 +7,8 @@ even out attention, which is near 0 in most heads.
 import numpy as np
 import torch
 
-from spectral_trust.features.pooling import Pooled, averaged, largest
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.pooling import Pooled, averaged, largest
+from spectral_trust.families.reading import Reading
 
 
 def relevance(reading: Reading) -> Pooled:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.reading import Reading
 
 
 def divergence(reading: Reading) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from spectral_trust.capture import LayerCapture
-from spectral_trust.features.words import Words
+from spectral_trust.families.words import Words
 
 
 @dataclass(frozen=True)

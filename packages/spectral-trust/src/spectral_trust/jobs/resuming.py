@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
-from spectral_trust.answers.rows import Row, digest
 from spectral_trust.errors import (
     InputError,
     SpectralTrustError,
 )
 from spectral_trust.files import atomic_path, check_replaceable, write_file
+from spectral_trust.fingerprints import digest
+from spectral_trust.tables.rows import Row
 
 # Called with the rows done and the rows in all.
 Progress: TypeAlias = Callable[[int, int], None]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from spectral_trust.answers.cells import structured
 from spectral_trust.errors import InputError
+from spectral_trust.tables.cells import structured
 
 _ARTICLES = {"a", "an", "the"}
 # In Chinese and Japanese, which have no spaces, each character is a word.

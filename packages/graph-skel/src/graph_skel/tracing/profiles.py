@@ -4,9 +4,9 @@ from torch import Tensor
 
 from graph_skel.formats.stand_ins import StandIn
 from graph_skel.formats.traced import Evidence
+from graph_skel.tracing.candidates import FIRING_SHARE
 from graph_skel.tracing.linear import LinearModel
 from graph_skel.tracing.models import LoadedModel
-from graph_skel.tracing.selection import FIRING_SHARE
 
 TOKENS_SHOWN = 5
 #: A neuron says or suppresses the answer if this share of its effect on it is direct.

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.answers.cells import as_text
-from spectral_trust.answers.columns import Columns
 from spectral_trust.errors import InputError
+from spectral_trust.tables.cells import as_text
+from spectral_trust.tables.columns import Columns
 
 _LABELS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0+)?(?:e\+?0+)?")

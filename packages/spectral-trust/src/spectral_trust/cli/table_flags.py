@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spectral_trust.answers.columns import Columns
 from spectral_trust.cli.options import note
+from spectral_trust.tables.columns import Columns
 
 if TYPE_CHECKING:
-    from spectral_trust.answers.jobs import Summary
+    from spectral_trust.jobs.resuming import Summary
 
 _SKIPPED_SHOWN = 5
 
@@ -36,6 +36,10 @@ GroupColumn = Annotated[
 ]
 IdColumn = Annotated[str | None, typer.Option("--id-column", help="[default: id]")]
 ToolsColumn = Annotated[str | None, typer.Option("--tools-column", help="[default: tools]")]
+JsonLines = Annotated[Path, typer.Option("--out", help="The JSONL file to write.")]
+MaxLength = Annotated[
+    int | None, typer.Option(min=1, help="Skip rows of more tokens. [default: the model's limit]")
+]
 
 
 def table_columns(

@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 
 from graph_skel.errors import GraphSkelError, OptionError, SetupError
+from graph_skel.evidence.records import MAX_EXAMPLES, Evidence, FeatureStore, summarise
 from graph_skel.formats.numbering import Feature
 from graph_skel.graph import AttributionGraph
-from graph_skel.labels.evidence import MAX_EXAMPLES, Evidence, FeatureStore, summarise
 
 INDEX = "index.json.gz"
 MAX_RECORD_BYTES = 64 * 2**20

@@ -2,8 +2,8 @@
 
 import torch
 
-from spectral_trust.features.pooling import Pooled, averaged
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.pooling import Pooled, averaged
+from spectral_trust.families.reading import Reading
 
 # Keeps a logarithm or a ratio finite where attention underflows.
 _FLOOR = 1e-30

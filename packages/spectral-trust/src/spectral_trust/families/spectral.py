@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spectral_trust.config import GSPConfig
-from spectral_trust.features.reading import Reading
+from spectral_trust.families.reading import Reading
 from spectral_trust.metrics.formulas import Array, head_values, signal_metrics, spectrum_metrics
 from spectral_trust.metrics.heads import graph_spectra
 from spectral_trust.metrics.signals import signal_spectra

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spectral_trust.answers.rows import digest
 from spectral_trust.errors import InputError
+from spectral_trust.fingerprints import digest
 from spectral_trust.model_names import model_folder
 
 if TYPE_CHECKING:  # evaluating stored features loads no torch

@@ -1,0 +1,33 @@
+from .batch import apply_edits as apply_edits
+from .batch import skeletonize_file as skeletonize_file
+from .errors import GraphFormatError as GraphFormatError
+from .errors import GraphSkelError as GraphSkelError
+from .evidence.stores import open_store as open_store
+from .formats.reader import read_graph as read_graph
+from .graph import AttributionGraph as AttributionGraph
+from .graph import Supernode as Supernode
+from .grouping.lenses import FiedlerLens as FiedlerLens
+from .grouping.lenses import SupernodeLens as SupernodeLens
+from .grouping.mapper import cluster_1d_dict as cluster_1d_dict
+from .grouping.method import Group as Group
+from .llm import LocalModel as LocalModel
+from .llm import OpenAIModel as OpenAIModel
+from .neuronpedia.publishing import publish as publish
+from .pipelines import CircuitPipeline as CircuitPipeline
+from .pipelines import LLMGroupingPipeline as LLMGroupingPipeline
+from .pipelines import MapperPipeline as MapperPipeline
+from .pipelines import Pipeline as Pipeline
+from .pipelines import other_sizes as other_sizes
+from .pipelines import pinned_skeleton as pinned_skeleton
+from .samples import SAMPLE as SAMPLE
+from .scoring.agreement import agreement as agreement
+from .scoring.impact import TopImpactScorer as TopImpactScorer
+from .scoring.impact import VNSWeights as VNSWeights
+from .scoring.selection import prune_graph as prune_graph
+from .skeleton import Skeleton as Skeleton
+from .tracing import TraceSettings as TraceSettings
+from .tracing import write_trace as write_trace
+from .verification import verify as verify
+from .viewer import render_page as render_page
+
+__version__: str

@@ -1,0 +1,42 @@
+from .analysis.results import load_analysis as load_analysis
+from .analysis.results import load_comparison as load_comparison
+from .answering.generation import generate_answers as generate_answers
+from .capture.instrumenter import LLMInstrumenter as LLMInstrumenter
+from .config import GSPConfig as GSPConfig
+from .detector.evaluation import Evaluation as Evaluation
+from .detector.evaluation import evaluate as evaluate
+from .detector.fitting import fit_detector as fit_detector
+from .detector.model import Detector as Detector
+from .detector.model import Verdict as Verdict
+from .detector.scoring import score_answers as score_answers
+from .errors import InputError as InputError
+from .errors import ModelError as ModelError
+from .errors import NonFiniteAttentionError as NonFiniteAttentionError
+from .errors import SpectralTrustError as SpectralTrustError
+from .features.run import extract_features as extract_features
+from .features.store import Features as Features
+from .features.store import load_features as load_features
+from .framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
+from .graphs import GraphConstructor as GraphConstructor
+from .metrics.analyzer import SpectralAnalyzer as SpectralAnalyzer
+from .metrics.definitions import METRIC_FAMILIES as METRIC_FAMILIES
+from .metrics.definitions import PER_HEAD_METRIC_FAMILY as PER_HEAD_METRIC_FAMILY
+from .metrics.definitions import PER_HEAD_METRIC_NAMES as PER_HEAD_METRIC_NAMES
+from .metrics.directed import DirectedTopologist as DirectedTopologist
+from .metrics.finite import assert_finite_attention as assert_finite_attention
+from .metrics.heads import PerHeadDiagnostics as PerHeadDiagnostics
+from .metrics.heads import layer_delta_features as layer_delta_features
+from .metrics.heads import per_head_metrics as per_head_metrics
+from .metrics.heads import (
+    per_head_metrics_all_layers as per_head_metrics_all_layers,
+)
+from .metrics.heads import stack_feature_vector as stack_feature_vector
+from .metrics.layers import SpectralDiagnostics as SpectralDiagnostics
+from .metrics.velocity import (
+    calculate_spectral_velocity as calculate_spectral_velocity,
+)
+from .report.evaluation_page import write_evaluation_report as write_evaluation_report
+from .selftest import diagnose as diagnose
+from .tables.columns import Columns as Columns
+
+__version__: str

@@ -1,1 +1,0 @@
-"""Tables of prompts and answers: reading them, generating answers, and labelling those."""

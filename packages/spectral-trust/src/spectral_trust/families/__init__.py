@@ -1,0 +1,1 @@
+"""The feature families: what each one computes from a model's attention."""

@@ -1,0 +1,1 @@
+"""Long runs over a table: batches, chunks and resuming."""

@@ -1,0 +1,1 @@
+"""Reading a user's table into rows of prompts, responses and labels."""
