@@ -1,17 +1,20 @@
 """An attribution graph as arrays. A node is its index in the node table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from graph_skel.columns import Evidence, FeatureKey
+from graph_skel.columns import Kind as Kind
 from graph_skel.errors import GraphFormatError
+from graph_skel.files import write_output
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -26,17 +29,6 @@ MAX_PINS = 200
 MAX_DEPTH = 10_000
 
 
-class Kind(IntEnum):
-    """What a node is. ``OTHER`` covers biases and types that this release does not know."""
-
-    EMBEDDING = 0
-    FEATURE = 1
-    UNEXPLORED = 2
-    OTHER = 3
-    ERROR = 4
-    LOGIT = 5
-
-
 class Supernode(NamedTuple):
     """A named group of nodes."""
 
@@ -46,7 +38,11 @@ class Supernode(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AttributionGraph:
-    """A weighted DAG from token embeddings, through features, to logits."""
+    """A weighted DAG from token embeddings, through features, to logits.
+
+    The fields from `ids` to `evidence` are the node table: columns with one entry for each node.
+    `as_graph` makes a graph from a file or from a dictionary of nodes and links.
+    """
 
     name: str
     """The file's stem."""
@@ -64,12 +60,22 @@ class AttributionGraph:
     """Index into `tokens`, if there are any."""
     features: NDArray[np.int64]
     """The file's ``feature`` number, which packs layer and index; -1 where there is none."""
+    indices: NDArray[np.int64]
+    """The number of a feature, neuron or head within its layer; -1 where that is not known."""
     labels: tuple[str, ...]
-    """Without a leading ``[group name]``; empty where there is none."""
+    """A person's own label, or else the node's without a leading ``[group name]``, or empty."""
+    outputs: tuple[str, ...]
+    """The token that a logit predicts; empty elsewhere."""
     probabilities: Floats
-    """Of logits; 0 elsewhere."""
+    """How much each logit counts: its probability, or an equal share if all are 0. 0 elsewhere."""
+    stated_probabilities: Floats
+    """The probability to show for a logit. NaN where the file states none."""
     activations: Floats
     """NaN where the file has none."""
+    effects: Floats
+    """A traced node's effect on the target, along all paths; NaN where the file has none."""
+    evidence: tuple[Evidence, ...]
+    """What each node fires on, promotes, suppresses and attends to, as far as is known."""
     weights: csr_array
     """Indexed ``[target, source]``, and positive where the source strengthens the target.
 
@@ -81,6 +87,8 @@ class AttributionGraph:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     stand_ins: frozenset[int] = frozenset()
     """Neurons that bear the built-in tracer's label, which gives way to an interpretation."""
+    own_labels: frozenset[int] = frozenset()
+    """Nodes whose label a person typed, which the file keeps in ``qParams.clerps``."""
     pins: tuple[int, ...] = ()
     """The nodes that the file pins or groups."""
     supernodes: tuple[Supernode, ...] = ()
@@ -110,12 +118,32 @@ class AttributionGraph:
         return np.equal(self.kinds, Kind.ERROR)
 
     @cached_property
+    def is_head(self) -> Mask:
+        return np.equal(self.kinds, Kind.HEAD)
+
+    @cached_property
     def is_feature(self) -> Mask:
         """What counts towards a skeleton's size: all but embeddings, logits and error nodes."""
         return ~(self.is_embedding | self.is_logit | self.is_error)
 
     @cached_property
+    def heads(self) -> NDArray[np.int64]:
+        """An attention head's number within its layer; -1 for other nodes."""
+        return np.where(self.is_head, self.indices, -1)
+
+    @cached_property
+    def keys(self) -> tuple[FeatureKey | None, ...]:
+        """Which feature each node is, however its file numbers them. None if it is no feature."""
+        numbers = np.where(self.indices >= 0, self.indices, self.features)
+        columns = self.feature_types, self.layers.tolist(), numbers.tolist(), self.is_feature
+        return tuple(
+            FeatureKey(_family(word), layer, number) if is_feature and number >= 0 else None
+            for word, layer, number, is_feature in zip(*columns, strict=True)
+        )
+
+    @cached_property
     def top_logit(self) -> int:
+        """The likeliest logit's node."""
         return int(np.argmax(np.where(self.is_logit, self.probabilities, -1)))
 
     @cached_property
@@ -168,10 +196,34 @@ class AttributionGraph:
         """A copy in which these labels replace empty ones and `stand_ins`. Saving writes them."""
         taken = {node: label for node, label in labels.items() if label and self.lacks_label(node)}
         filled = tuple(taken.get(node, old) for node, old in enumerate(self.labels))
-        relabelled = copy(self)  # unlike `replace`, this keeps what has been computed
-        object.__setattr__(relabelled, "labels", filled)
-        object.__setattr__(relabelled, "stand_ins", self.stand_ins.difference(taken))
-        return relabelled
+        return self._with(labels=filled, stand_ins=self.stand_ins.difference(taken))
+
+    def with_evidence(self, evidence: Mapping[int, Evidence]) -> Self:
+        """A copy in which these nodes have this evidence. A page shows it; saving does not."""
+        column = tuple(evidence.get(node, old) for node, old in enumerate(self.evidence))
+        return self._with(evidence=column)
+
+    def with_pins(self, pins: Iterable[int], supernodes: Iterable[Supernode] = ()) -> Self:
+        """A copy that pins these nodes, in these groups, in place of its own."""
+        return self._with(pins=tuple(map(int, pins)), supernodes=tuple(supernodes))
+
+    def to_json(self) -> bytes:
+        """The graph's file, with its pins, supernodes and added labels."""
+        return b"".join(self._encoded())
+
+    def save(self, path: str | Path) -> Path:
+        """Write `to_json` to ``path``, and return that. Another's file there is kept, renamed."""
+        return write_output(path, self._encoded())
+
+    def _encoded(self) -> list[bytes | memoryview]:
+        from graph_skel.formats.writer import encode_graph  # which imports this module
+
+        return encode_graph(self)
+
+    def _with(self, **fields: object) -> Self:
+        changed = copy(self)  # unlike `replace`, this keeps what has been computed
+        vars(changed).update(fields)
+        return changed
 
     def _cycle_among(self, stuck: Mask) -> str:
         # Every stuck node feeds another, so walking forwards must come round.
@@ -184,3 +236,8 @@ class AttributionGraph:
         names = [self.ids[n] for n in list(step_of)[step_of[node] :]]
         shown = names if len(names) <= 6 else [*names[:5], "..."]
         return " -> ".join([*shown, self.ids[node]])
+
+
+def _family(feature_type: str) -> str:
+    word = feature_type.strip().lower()
+    return "transcoder" if "transcoder" in word or word == "unexplored node" else word

@@ -31,7 +31,7 @@ def assert_follows_the_writing_rules(before, after):
     assert len(set(labels)) == len(labels)
     assert all(label and not set(label) & set("<>") for label in labels)
     assert (params["sg_pos"], params["clickedId"]) == ("", "")
-    assert "clerps" not in params
+    assert params.get("clerps", "[]") == "[]"
 
 
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)

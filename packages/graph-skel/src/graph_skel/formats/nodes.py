@@ -1,18 +1,19 @@
 """The ``nodes`` array, in all its dialects, as the columns of an `AttributionGraph`."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from graph_skel.columns import Evidence, Example, Kind
 from graph_skel.errors import GraphFormatError
-from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph, Kind
+from graph_skel.formats.numbering import HAIKU_SCAN, index_in_layer
+from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph
 
 MAX_NODES = 100_000
-# Graphs of this model are pinned by `jsNodeId`, all others by `node_id`.
-HAIKU_SCAN = "jackl-circuits-runs-1-4-sofa-v3_0"
 
 _KINDS = {
     "embedding": Kind.EMBEDDING,
@@ -20,9 +21,12 @@ _KINDS = {
     "unexplored node": Kind.UNEXPLORED,
     "lorsa": Kind.FEATURE,
     "mlp_neuron": Kind.FEATURE,
+    "attention_head": Kind.HEAD,
 }
 _GROUP_PREFIX = re.compile(r"^\s*(?:\[[^\]]*\](?:\s+|$))+")
-_PRINTED_PROBABILITY = re.compile(r"\(p=(\d+\.?\d*)\)")
+_PRINTED_PROBABILITY = re.compile(r"\s*\(p=(\d+\.?\d*(?:e-\d+)?)\)")
+_QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
+_NO_EVIDENCE = Evidence()
 
 
 class _Node(msgspec.Struct, gc=False):
@@ -36,37 +40,53 @@ class _Node(msgspec.Struct, gc=False):
     label: str | None = None
     token_prob: float | None = None
     activation: float | None = None
+    # The built-in tracer's fields. Another program may use these names for anything.
+    head: Any = None
+    effect: Any = None
+    promotes: Any = None
+    suppresses: Any = None
+    fires_on: Any = None
+    attention: Any = None
 
 
-def decode_nodes(raw: memoryview, scan: object) -> dict[str, Any]:
-    """The node table, by the names of `AttributionGraph`'s fields."""
+def decode_nodes(
+    raw: memoryview, metadata: Mapping[str, Any], tokens: Sequence[str]
+) -> dict[str, Any]:
+    """The node table in the JSON array ``raw``, by the names of `AttributionGraph`'s fields."""
     if (count := len(msgspec.json.decode(raw, type=list[msgspec.Raw]))) > MAX_NODES:
         raise GraphFormatError(f"{count:,} nodes; the limit is {MAX_NODES:,}")
     nodes = msgspec.json.decode(raw, type=list[_Node], strict=False)
     kinds = np.array([_kind(node.feature_type) for node in nodes], np.int8)
-    if Kind.LOGIT not in kinds:
+    is_logit = kinds == Kind.LOGIT
+    if not is_logit.any():
         raise GraphFormatError(
             'no node has "feature_type": "logit", so there is nothing to explain'
         )
     ids = tuple(str(node.node_id) for node in nodes)
     js_ids = tuple(node.js_id or str(node.node_id) for node in nodes)
     layers = np.array([_number(node.layer) for node in nodes], np.intp)
-    layers[(kinds == Kind.LOGIT) & (layers < 0)] = layers.max() + 1
+    layers[is_logit & (layers < 0)] = layers.max() + 1
     layers[kinds == Kind.EMBEDDING] = EMBEDDING_LAYER
-    probabilities = np.array([_probability(node) for node in nodes])
-    if not probabilities.any():
-        probabilities = (kinds == Kind.LOGIT) / np.sum(kinds == Kind.LOGIT)
+    stated = np.full(len(nodes), np.nan)
+    stated[is_logit] = [_probability(nodes[logit]) for logit in np.flatnonzero(is_logit)]
+    weights = np.nan_to_num(stated)
+    rows = list(zip(nodes, kinds.tolist(), strict=True))
     return {
         "ids": ids,
-        "pin_ids": js_ids if scan == HAIKU_SCAN else ids,
+        "pin_ids": js_ids if metadata.get("scan") == HAIKU_SCAN else ids,
         "kinds": kinds,
         "feature_types": tuple(node.feature_type for node in nodes),
         "layers": layers,
         "positions": np.array([_number(node.ctx_idx or 0) for node in nodes], np.intp),
         "features": np.array([_number(node.feature) for node in nodes], np.int64),
-        "labels": tuple(map(_own_label, nodes)),
-        "probabilities": probabilities,
+        "indices": np.array([_index(node, kind, metadata) for node, kind in rows], np.int64),
+        "labels": tuple(map(_bare_label, nodes)),
+        "outputs": tuple(_output(node) if kind == Kind.LOGIT else "" for node, kind in rows),
+        "probabilities": weights if weights.any() else is_logit / is_logit.sum(),
+        "stated_probabilities": stated,
         "activations": np.array([node.activation for node in nodes], np.float64),
+        "effects": np.array([_if_shaped(node.effect, float, None) for node in nodes], np.float64),
+        "evidence": tuple(_evidence(node, tokens) for node in nodes),
     }
 
 
@@ -76,14 +96,16 @@ def node_records(graph: AttributionGraph, nodes: Iterable[int]) -> list[dict[str
     return [msgspec.json.decode(items[node]) for node in nodes]
 
 
-def encode_nodes(raw: memoryview, labels: tuple[str, ...]) -> bytes | memoryview:
-    """``raw`` with ``labels`` written where they are new; the rest byte for byte."""
-    nodes = msgspec.json.decode(raw, type=list[_Node], strict=False)
+def encode_nodes(graph: AttributionGraph) -> bytes | memoryview:
+    """The file's ``nodes`` with the labels that were added since; the rest byte for byte."""
+    raw, labels = graph.document["nodes"], graph.labels
     filled = [
         i
-        for i, node in enumerate(nodes)
+        for i, node in enumerate(msgspec.json.decode(raw, type=list[_Node], strict=False))
+        if labels[i] != _bare_label(node)
+        and i not in graph.own_labels  # these stay in qParams
         # A bare "[group name]" reads as no label, but is someone's text.
-        if labels[i] != _own_label(node) and (_own_label(node) or not _label(node).strip())
+        and (_bare_label(node) or not _label(node).strip())
     ]
     if not filled:
         return raw
@@ -102,25 +124,63 @@ def _kind(feature_type: str) -> Kind:
     return Kind.FEATURE if "transcoder" in word else _KINDS.get(word, Kind.OTHER)
 
 
+def _index(node: _Node, kind: int, metadata: Mapping[str, Any]) -> int:
+    if kind == Kind.HEAD:
+        return _number(node.head)
+    if kind not in (Kind.FEATURE, Kind.UNEXPLORED):
+        return -1
+    return index_in_layer(_number(node.feature), _number(node.layer), str(node.node_id), metadata)
+
+
 def _label(node: _Node) -> str:
     return node.clerp if node.clerp and node.clerp.strip() else node.label or ""
 
 
-def _own_label(node: _Node) -> str:
+def _bare_label(node: _Node) -> str:
     return _GROUP_PREFIX.sub("", _label(node)).strip()
 
 
-def _number(value: str | int | None) -> int:
+def _output(logit: _Node) -> str:
+    quoted = _QUOTED.search(label := _bare_label(logit))
+    return quoted[1] if quoted else _PRINTED_PROBABILITY.sub("", label)
+
+
+def _number(value: object) -> int:
     """A count that fits 64 bits, or -1."""
     text = str(value).strip()
     return int(text) if text.isdecimal() and len(text) <= 18 else -1
 
 
-def _probability(node: _Node) -> float:
-    if _kind(node.feature_type) != Kind.LOGIT:
-        return 0.0
-    printed = _PRINTED_PROBABILITY.search(_label(node))
-    probability = node.token_prob or (float(printed[1]) if printed else 0.0)
+def _probability(logit: _Node) -> float:
+    # Some programs leave `token_prob` at 0, and print the probability in the label.
+    printed = _PRINTED_PROBABILITY.search(_label(logit))
+    probability = logit.token_prob or (float(printed[1]) if printed else logit.token_prob)
+    if probability is None:
+        return math.nan
     if not 0 <= probability <= 1.001:  # half precision rounds past 1
-        raise GraphFormatError(f'logit "{node.node_id}" has probability {probability}')
+        raise GraphFormatError(f'logit "{logit.node_id}" has probability {probability}')
     return probability
+
+
+def _evidence(node: _Node, tokens: Sequence[str]) -> Evidence:
+    if not (node.fires_on or node.promotes or node.suppresses or node.attention):
+        return _NO_EVIDENCE
+    position = _number(node.ctx_idx or 0)
+    here = tokens[position] if 0 <= position < len(tokens) else None
+    examples = (
+        Example.at(tokens, position) if token == here else Example("", token, "")
+        for token, _ in _if_shaped(node.fires_on, list[tuple[str, float]])
+    )
+    return Evidence(
+        examples=tuple(dict.fromkeys(examples)),
+        promotes=_if_shaped(node.promotes, tuple[str, ...]),
+        suppresses=_if_shaped(node.suppresses, tuple[str, ...]),
+        attention=_if_shaped(node.attention, tuple[tuple[int, float], ...]),
+    )
+
+
+def _if_shaped(value: object, shape: Any, otherwise: Any = ()) -> Any:
+    try:
+        return otherwise if value is None else msgspec.convert(value, shape)
+    except msgspec.ValidationError:
+        return otherwise

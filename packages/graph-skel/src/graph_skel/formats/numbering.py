@@ -1,17 +1,20 @@
 """How a node's ``feature`` number packs its layer and its index in that layer."""
 
+from collections.abc import Mapping
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graph_skel.graph import AttributionGraph
 
-# Graphs without a schema version number a feature as layer * this + index, but for two models.
+# Graphs without a schema version number a feature as layer * this + index, but for three models.
 _LAYER_STRIDE = 100_000
 _ALWAYS_PAIRED, _BARE_INDEX = "gemma-3-27b-it", "qwen3-4b"
+# Claude 3.5 Haiku. Its feature numbers pack nothing, and its graphs are pinned by `jsNodeId`.
+HAIKU_SCAN = "jackl-circuits-runs-1-4-sofa-v3_0"
 
 
 class Feature(NamedTuple):
-    """A transcoder feature or a neuron. It is a node at each token where it fires."""
+    """A transcoder feature's place, by which a feature store looks it up."""
 
     layer: int
     number: int
@@ -33,17 +36,29 @@ def unpair(packed: int) -> Feature:
     return Feature(diagonal - number, number)
 
 
-def feature_of(graph: AttributionGraph, node: int) -> Feature | None:
-    """The transcoder feature at ``node``, or None where its number is in doubt."""
-    packed, layer = int(graph.features[node]), int(graph.layers[node])
-    if packed < 0 or "transcoder" not in graph.feature_types[node] or not graph.is_feature[node]:
-        return None
-    scan = graph.metadata.get("scan")
-    if graph.metadata.get("schema_version") == 1 or scan == _ALWAYS_PAIRED:
-        feature = unpair(packed)
-    elif scan == _BARE_INDEX:
+def index_in_layer(packed: int, layer: int, node_id: str, metadata: Mapping[str, Any]) -> int:
+    """The index that the ``feature`` number ``packed`` holds, or -1 where that is in doubt."""
+    scan = metadata.get("scan")
+    if packed < 0 or scan == HAIKU_SCAN:
+        return -1
+    paired = unpair(packed)
+    # An id is `layer_index_position`, which gives away a pairing that the file does not declare.
+    in_id = node_id.startswith(f"{paired.layer}_{paired.number}_")
+    if metadata.get("schema_version") == 1 or scan == _ALWAYS_PAIRED or in_id:
+        feature = paired
+    elif scan == _BARE_INDEX or (
+        packed < _LAYER_STRIDE and node_id.startswith(f"{layer}_{packed}_")
+    ):
         feature = Feature(layer, packed)
     else:
         feature = Feature(*divmod(packed, _LAYER_STRIDE))
+    return feature.number if feature.layer == layer else -1
+
+
+def feature_of(graph: AttributionGraph, node: int) -> Feature | None:
+    """The transcoder feature at ``node``, or None if it is none or its index is in doubt."""
+    key = graph.keys[node]
     # Another feature's evidence would be worse than none.
-    return feature if feature.layer == layer else None
+    if key is None or key.family != "transcoder" or graph.indices[node] < 0:
+        return None
+    return Feature(key.layer, key.number)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from graph_skel.errors import GraphFormatError, OptionError
+from graph_skel.formats.own_labels import label_pairs
 from graph_skel.graph import MAX_PINS, AttributionGraph, Supernode
 
 VERSION_KEY = "skeletonVersion"
@@ -13,10 +14,9 @@ VERSION = 1
 
 
 def decode_pins(
-    raw: memoryview | None, index: Mapping[str, int]
+    params: Mapping[str, Any], index: Mapping[str, int]
 ) -> tuple[tuple[int, ...], tuple[Supernode, ...], int]:
     """Pinned nodes, disjoint supernodes, and how many of the ids name no node."""
-    params = _params(raw)
     if params.get(VERSION_KEY, VERSION) not in range(VERSION + 1):
         raise GraphFormatError(
             "this skeleton was written by a later graph-skel; upgrade to read it"
@@ -34,13 +34,18 @@ def decode_pins(
 
 
 def query_params(
-    graph: AttributionGraph, pins: Sequence[int], supernodes: Iterable[Supernode]
+    graph: AttributionGraph,
+    pins: Sequence[int],
+    supernodes: Iterable[Supernode],
+    limit: int | None = MAX_PINS,
 ) -> dict[str, Any]:
     """The graph's ``qParams`` with these pins and supernodes in place of its own."""
-    if len(pins) > MAX_PINS:
-        raise OptionError(f"{len(pins)} nodes are pinned, and Neuronpedia takes at most {MAX_PINS}")
-    params = _params(graph.document.get("qParams"))
-    params.pop("clerps", None)
+    if limit and len(pins) > limit:
+        raise OptionError(f"{len(pins)} nodes are pinned, and Neuronpedia takes at most {limit}")
+    params = decode_params(graph.document.get("qParams"))
+    if "clerps" in params:
+        # circuit-tracer's viewer calls JSON.parse on this, and fails on an array.
+        params["clerps"] = msgspec.json.encode(label_pairs(params)).decode()
     return {
         "linkType": "both",
         **params,
@@ -54,7 +59,8 @@ def query_params(
     }
 
 
-def _params(raw: memoryview | None) -> dict[str, Any]:
+def decode_params(raw: bytes | memoryview | None) -> dict[str, Any]:
+    """The ``qParams`` object in ``raw``; empty if that is absent or null."""
     params: dict[str, Any] | None = msgspec.json.decode(raw or b"null", type=dict | None)
     return params or {}
 

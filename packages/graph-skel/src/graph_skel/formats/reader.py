@@ -1,47 +1,105 @@
 """From a file to an `AttributionGraph`, or to one line that says what is wrong with the file."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
-from graph_skel.errors import GraphFormatError, NotAGraphError
+from graph_skel.errors import GraphFormatError, NotAGraphError, OptionError
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
-from graph_skel.formats.pins import decode_pins
+from graph_skel.formats.own_labels import label_pairs, labelled_nodes
+from graph_skel.formats.pins import decode_params, decode_pins
 from graph_skel.formats.traced import stand_in_nodes
 from graph_skel.graph import AttributionGraph, Kind, Mask, Supernode
 
 MAX_BYTES = 8 * 10**9
+EXPORT_PT = (
+    "a .pt graph is a pickle, which is not safe to open; export it to JSON in circuit-tracer's "
+    'environment, with circuit_tracer.utils.create_graph_files("graph.pt", "my-slug", "out")'
+)
 
 _NON_FINITE = re.compile(rb"-?(NaN|Infinity)")
 
 
-def read_graph(path: str | Path) -> AttributionGraph:
-    """Read an attribution graph saved by Neuronpedia or circuit-tracer."""
+@runtime_checkable
+class Grouped(Protocol):
+    """A `Skeleton`, as far as this module needs to know one."""
+
+    @property
+    def graph(self) -> AttributionGraph: ...
+
+    @property
+    def groups(self) -> tuple[Supernode, ...]: ...
+
+
+GraphLike: TypeAlias = (
+    AttributionGraph | Grouped | str | os.PathLike[str] | Mapping[str, Any] | bytes
+)
+
+
+def as_graph(source: GraphLike, name: str | None = None) -> AttributionGraph:
+    """``source`` as an `AttributionGraph`.
+
+    Args:
+        source: A graph; a skeleton, which gives its graph with its pins and supernodes; the path
+            of a JSON file; that file's bytes; or its parsed JSON, with ``nodes`` and ``links``.
+        name: What to call a graph that comes from bytes or parsed JSON. By default its slug.
+
+    Raises:
+        OptionError: ``source`` is none of these.
+        GraphFormatError: The JSON is not a sound attribution graph.
+    """
+    if isinstance(source, AttributionGraph):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_graph(source)
+    if isinstance(source, bytes):
+        return parse_graph(source, name)
+    if isinstance(source, Mapping):
+        return parse_graph(_encode(source), name)
+    if isinstance(source, Grouped) and isinstance(source.graph, AttributionGraph):
+        pins = (node for group in source.groups for node in group.members)
+        return source.graph.with_pins(pins, source.groups)
+    raise OptionError(
+        f"expected a graph, a skeleton, a path or parsed JSON, not {type(source).__name__}"
+    )
+
+
+def read_graph(path: GraphLike) -> AttributionGraph:
+    """Read the attribution graph at ``path``, as saved by Neuronpedia, circuit-tracer or us.
+
+    The graph is named after the file. Whatever else `as_graph` takes is passed on to it.
+    """
+    if not isinstance(path, str | os.PathLike):
+        return as_graph(path)
     path = Path(path)
     with _placed_in(path):
+        if path.suffix.lower() == ".pt":
+            raise GraphFormatError(EXPORT_PT)
         if (size := path.stat().st_size) > MAX_BYTES:
             raise GraphFormatError(f"{size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:.0f} GB")
         return parse_graph(path.read_bytes(), path.stem)
 
 
-def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
-    """`read_graph` for JSON that is already in memory."""
+def parse_graph(data: bytes, name: str | None = None) -> AttributionGraph:
+    """The graph in the JSON text ``data``, named ``name`` or else after its slug."""
     with _reading("the file"):
         document = _top_level(_utf8(data))
     with _reading("metadata"):
         metadata = msgspec.json.decode(document.get("metadata", b"null"), type=dict | None) or {}
     with _reading("metadata.prompt_tokens"):
-        tokens = msgspec.convert(metadata.get("prompt_tokens") or [], list[Any])
+        tokens = tuple(map(str, msgspec.convert(metadata.get("prompt_tokens") or [], list[Any])))
     with _reading("nodes"):
-        table = decode_nodes(document["nodes"], metadata.get("scan"))
+        table = decode_nodes(document["nodes"], metadata, tokens)
     errors = table["kinds"] == Kind.ERROR
     index, notes = _index_ids(table["ids"], errors)
     with _reading("links"):
@@ -49,15 +107,18 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
     _face_activations(weights, (table["activations"] < 0) & (table["kinds"] != Kind.LOGIT))
     with _reading("qParams"):
         pin_index = index | {table["pin_ids"][node]: node for node in _errors_first(errors)}
-        pins, supernodes, unknown = decode_pins(document.get("qParams"), pin_index)
+        params = decode_params(document.get("qParams"))
+        pins, supernodes, unknown = decode_pins(params, pin_index)
     if unknown:
         notes.append(f"{unknown} of the pinned ids name no node, and are left out")
     graph = AttributionGraph(
-        name=name,
+        name=name
+        or re.sub(r"[^\w.-]+", "-", str(metadata.get("slug") or "")).strip(".-")
+        or "graph",
         **table,
         weights=weights,
         magnitudes=magnitudes,
-        tokens=tuple(map(str, tokens)),
+        tokens=tokens,
         metadata=metadata,
         stand_ins=stand_in_nodes(metadata, table["labels"]),
         pins=pins,
@@ -66,7 +127,14 @@ def parse_graph(data: bytes, name: str = "graph") -> AttributionGraph:
         document=document,
     )
     _ = graph.waves  # refuses a cycle now, while the file's name is at hand
-    return graph
+    if not (own := labelled_nodes(graph, label_pairs(params))):
+        return graph
+    return replace(
+        graph,
+        labels=tuple(own.get(node, label) for node, label in enumerate(graph.labels)),
+        own_labels=frozenset(own),
+        stand_ins=graph.stand_ins.difference(own),
+    )
 
 
 def read_pins(
@@ -75,12 +143,26 @@ def read_pins(
     """Pins and supernodes of ``graph``, from a file that holds only a ``qParams`` object."""
     index = {graph.pin_ids[node]: node for node in _errors_first(graph.is_error)}
     with _placed_in(path), _reading("qParams"):
-        pins, supernodes, unknown = decode_pins(memoryview(_utf8(Path(path).read_bytes())), index)
+        pins, supernodes, unknown = decode_pins(
+            decode_params(_utf8(Path(path).read_bytes())), index
+        )
         if unknown:
             raise GraphFormatError(f"{unknown} of the pinned ids name no node of {graph.name}")
         if not pins:
             raise GraphFormatError('no "pinnedIds"; expected the qParams that a page downloads')
     return pins, supernodes
+
+
+def _encode(document: Mapping[str, Any]) -> bytes:
+    def plain(value: object) -> object:
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        raise TypeError(f"it holds a {type(value).__name__}")
+
+    try:
+        return msgspec.json.encode(dict(document), enc_hook=plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise GraphFormatError(f"the graph is not JSON: {error}") from None
 
 
 @contextmanager

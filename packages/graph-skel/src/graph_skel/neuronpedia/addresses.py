@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from graph_skel.errors import OptionError
 from graph_skel.formats.markup import without_tags
-from graph_skel.formats.nodes import HAIKU_SCAN
+from graph_skel.formats.numbering import HAIKU_SCAN
 from graph_skel.graph import AttributionGraph
 
 # Where `circuit-tracer start-server` listens by default.
