@@ -1,8 +1,12 @@
 from .batch import apply_edits as apply_edits
 from .batch import skeletonize_file as skeletonize_file
+from .columns import Evidence as Evidence
+from .columns import FeatureKey as FeatureKey
+from .converting import as_skeleton as as_skeleton
 from .errors import GraphFormatError as GraphFormatError
 from .errors import GraphSkelError as GraphSkelError
 from .evidence.stores import open_store as open_store
+from .formats.reader import as_graph as as_graph
 from .formats.reader import read_graph as read_graph
 from .graph import AttributionGraph as AttributionGraph
 from .graph import Supernode as Supernode
