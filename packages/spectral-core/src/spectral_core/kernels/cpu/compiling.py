@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.serialize import loads
 from numba.core.types.misc import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,7 +20,36 @@ _SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "problem.py"]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 
 
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Numba's cache files, with a checksum. A damaged one counts as missing, and is replaced."""
+
+    def save(self, key: Any, data: Any) -> None:
+        content = self._dump(data)
+        super().save(key, (_checksum(key, content), content))
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(Exception):  # Damaged bytes can raise nearly anything.
+            checksum, content = super().load(key)
+            if checksum == _checksum(key, content):
+                return loads(content)
+        return None
+
+    def _load_index(self) -> Any:
+        with contextlib.suppress(Exception):
+            return dict(super()._load_index())
+        return {}
+
+
+def _checksum(key: Any, content: bytes) -> bytes:
+    # With the key, since two processes that compile at once may give two kernels one file name.
+    return hashlib.sha256(repr(key).encode() + content).digest()
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba watches only the kernel's own file, not those of the steps that it calls.
         return (*super()._index_key(signature, codegen), _DIGEST)
