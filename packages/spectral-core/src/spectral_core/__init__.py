@@ -5,6 +5,7 @@ from spectral_core.errors import ConvergenceError, NonFiniteError
 from spectral_core.fiedler import fiedler_value, fiedler_vector, second_eigenvalue
 from spectral_core.kernels import kernel_name, one_off
 from spectral_core.laplacians import Normalization, count_components, laplacian
+from spectral_core.precision import full_matmul
 
 __all__ = [
     "ConvergenceError",
@@ -15,6 +16,7 @@ __all__ = [
     "eigvalsh",
     "fiedler_value",
     "fiedler_vector",
+    "full_matmul",
     "kernel_name",
     "laplacian",
     "laplacian_eigvalsh",

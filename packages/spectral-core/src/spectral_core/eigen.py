@@ -14,6 +14,7 @@ from spectral_core.errors import NonFiniteError
 from spectral_core.inputs import as_list, like_input, place
 from spectral_core.kernels.problem import Problem
 from spectral_core.laplacians import Normalization, require_normalization
+from spectral_core.precision import full_matmul
 from spectral_core.solving import solve
 
 Pair = tuple[Tensor, Tensor]
@@ -24,7 +25,16 @@ def eigvalsh(matrices: Tensor) -> Tensor: ...
 @overload
 def eigvalsh(matrices: Sequence[Tensor]) -> list[Tensor]: ...
 def eigvalsh(matrices: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
-    """Ascending eigenvalues of each symmetric matrix, ``(..., n, n) -> (..., n)``.
+    """The eigenvalues of symmetric matrices.
+
+    Args:
+        matrices: ``(..., n, n)``, or a list of such batches, whose sizes may differ.
+
+    Returns:
+        Each matrix's eigenvalues in ascending order, ``(..., n)``; a list for a list.
+
+    Raises:
+        ValueError: If a matrix is not symmetric, or (as `NonFiniteError`) not finite.
 
     >>> eigvalsh(torch.tensor([[2.0, 1.0], [1.0, 2.0]]))
     tensor([1., 3.])
@@ -37,7 +47,17 @@ def eigh(matrices: Tensor) -> Pair: ...
 @overload
 def eigh(matrices: Sequence[Tensor]) -> list[Pair]: ...
 def eigh(matrices: Tensor | Sequence[Tensor]) -> Pair | list[Pair]:
-    """Ascending eigenvalues ``(..., n)``, and orthonormal eigenvectors in columns ``(..., n, n)``.
+    """The eigenvalues and eigenvectors of symmetric matrices.
+
+    Args:
+        matrices: ``(..., n, n)``, or a list of such batches, whose sizes may differ.
+
+    Returns:
+        Eigenvalues in ascending order, ``(..., n)``, and orthonormal eigenvectors as the columns
+        of ``(..., n, n)``. A list gives a list of such pairs.
+
+    Raises:
+        ValueError: If a matrix is not symmetric, or (as `NonFiniteError`) not finite.
 
     >>> values, vectors = eigh(torch.diag(torch.tensor([2.0, 1.0])))
     >>> values, vectors[:, 0].abs()
@@ -61,10 +81,21 @@ def laplacian_eigvalsh(
     *,
     self_loops: bool = True,
 ) -> Tensor | list[Tensor]:
-    """Ascending spectrum of the Laplacian of (W + W^T) / 2, ``(..., n, n) -> (..., n)``.
+    """The eigenvalues of the Laplacian of (W + W^T) / 2.
 
-    Each piece of the graph gives one exact 0, and no value is negative. ``rw`` has the spectrum
-    of ``sym``. On the CPU the Laplacian is never stored, so hand over attention as it is.
+    The kernels form the Laplacian as they read W, so pass attention as it is.
+
+    Args:
+        weights: Non-negative edge weights W, ``(..., n, n)``, or a list of such batches.
+        normalization: Which Laplacian, as in `laplacian`. ``rw`` has the spectrum of ``sym``.
+        self_loops: Whether the diagonal of W counts towards the degrees.
+
+    Returns:
+        Each graph's eigenvalues in ascending order, ``(..., n)``; a list for a list. None is
+        negative, and each connected component gives one exact 0.
+
+    Raises:
+        ValueError: If a weight is negative, or (as `NonFiniteError`) not finite.
 
     >>> laplacian_eigvalsh(torch.ones(3, 3), self_loops=False)
     tensor([0.0000, 1.5000, 1.5000])
@@ -82,9 +113,18 @@ def spectral_masses(matrices: Sequence[Tensor], signals: Sequence[Tensor]) -> li
 def spectral_masses(
     matrices: Tensor | Sequence[Tensor], signals: Tensor | Sequence[Tensor]
 ) -> Pair | list[Pair]:
-    """Eigenvalues, and how much of X ``(..., n, d)`` lies along each eigenvector, ``(..., n)``.
+    """How much of a signal X lies along each eigenvector of a symmetric matrix.
 
-    The masses are the row sums of (U^T X)^2, and add up to the squared norm of X.
+    The mass of the eigenvector u is |u^T X|^2: the power of X's graph Fourier transform, if the
+    matrix is a Laplacian. The masses add up to the squared norm of X.
+
+    Args:
+        matrices: ``(..., n, n)``, or a list of such batches, whose sizes may differ.
+        signals: X, ``(..., n, d)``, or a list with one for each batch.
+
+    Returns:
+        Eigenvalues in ascending order and their masses, ``(..., n)`` each. Lists give a list of
+        such pairs.
 
     >>> spectral_masses(torch.diag(torch.tensor([2.0, 1.0])), torch.tensor([[3.0], [4.0]]))
     (tensor([1., 2.]), tensor([16.,  9.]))
@@ -92,7 +132,9 @@ def spectral_masses(
     solved = zip(solve(matrices, Problem.MATRIX, vectors=True), as_list(signals), strict=True)
     results = []
     for position, ((values, vectors), signal) in enumerate(solved):
-        masses = torch.linalg.vector_norm(vectors.mT @ signal.to(vectors), dim=-1).square()
+        masses = torch.linalg.vector_norm(
+            full_matmul(vectors.mT, signal.to(vectors)), dim=-1
+        ).square()
         if (faulty := ~masses.sum(-1).isfinite()).any():
             raise NonFiniteError((*place(matrices, position), *faulty.nonzero()[0].tolist()))
         results.append((values, masses))
