@@ -44,6 +44,58 @@ def test_two_clusters_on_a_weak_edge(device, half, target, normalization, layout
     assert close(fiedler_value(weights, normalization=normalization), target, 0.01)
 
 
+def cliques_in_a_row(size, bridges):
+    """To first order, cliques on weak edges act as the nodes of a path."""
+    weights = torch.block_diag(*[1 - torch.eye(size).double()] * (len(bridges) + 1))
+    for k, bridge in enumerate(bridges, 1):
+        weights[k * size - 1, k * size] = weights[k * size, k * size - 1] = bridge
+    return weights
+
+
+def path_s_value(bridges):
+    """1 / the norm of a path's pseudo-inverse, a sum over its edges in which nothing cancels."""
+    sides = np.tri(len(bridges) + 1)[:, 1:]
+    return np.linalg.norm((sides - sides.mean(0)) / np.sqrt(bridges), 2) ** -2
+
+
+@pytest.mark.parametrize("nodes", [60, 513])
+@pytest.mark.parametrize(
+    "bridges",
+    [[1e-9, 1e-9], [1e-40, 3e-40], [1e-7, 1e-200, 1e-30, 2e-200], np.geomspace(1e-9, 1e-14, 18)],
+)
+@pytest.mark.parametrize(
+    ("normalization", "layout"), [("sym", "to_dense"), ("rw", "to_sparse"), ("none", "to_dense")]
+)
+def test_several_clusters_on_weak_edges(device, nodes, bridges, normalization, layout):
+    size = -(-nodes // (len(bridges) + 1))
+    weights = getattr(cliques_in_a_row(size, bridges).to(device), layout)()
+    volume = size if normalization == "none" else size * (size - 1)
+    value = fiedler_value(weights, normalization=normalization)
+    assert close(value, path_s_value(bridges) / volume)
+
+
+@pytest.mark.parametrize("size", [20, 171])
+def test_the_vector_splits_clusters_at_the_weakest_edge(size):
+    vector = fiedler_vector(cliques_in_a_row(size, [1e-20, 1e-30]))
+    expected = torch.tensor([-1.0, -1, 2]).double().repeat_interleave(size) / (6 * size) ** 0.5
+    assert torch.allclose(vector, expected)
+
+
+@pytest.mark.parametrize("n", [30, 700])
+def test_a_path_whose_weights_span_sixty_orders(n):
+    bridges = 10 ** np.random.default_rng(n).uniform(-30, 30, n - 1)
+    weights = sparse.diags_array([bridges] * 2, offsets=[1, -1])
+    assert close(fiedler_value(weights, normalization="none"), path_s_value(bridges))
+
+
+def test_sparse_clusters_too_wide_to_factor(monkeypatch):
+    monkeypatch.setattr("spectral_core.large_graphs.WIDEST_FACTORED", 0)
+    weights = torch.block_diag(*[random_graph(600, 0.04).double()] * 3)
+    weights[0, 600], weights[601, 1200] = 2e-18, 6e-18
+    value = fiedler_value(weights.to_sparse(), normalization="none")
+    assert close(value, path_s_value([1e-18, 3e-18]) / 600)
+
+
 @pytest.mark.parametrize("n", [2, 100, 513, 30_000])
 def test_a_path_has_its_closed_form(n):
     expected = 4 * math.sin(math.pi / 2 / n) ** 2

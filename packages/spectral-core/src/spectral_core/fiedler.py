@@ -33,10 +33,22 @@ def fiedler_value(
 def fiedler_value(
     weights: Any, *, normalization: Normalization = "sym", seed: int = 0
 ) -> Tensor | list[Tensor]:
-    """Second-smallest eigenvalue of the Laplacian of (W + W^T) / 2, ``(..., n, n) -> (...)``.
+    """The second-smallest eigenvalue of the Laplacian of (W + W^T) / 2 (Fiedler, 1973).
 
-    It is 0 for a graph in pieces. Weights may be dense or sparse tensors, or SciPy sparse
-    arrays. The work is done in float64; past 512 nodes, by Lanczos from a start drawn by ``seed``.
+    It keeps its relative accuracy however near zero it is. The work is done in float64: from the
+    whole spectrum up to 512 nodes, and by Lanczos beyond.
+
+    Args:
+        weights: Non-negative edge weights W, ``(..., n, n)``, or a list of such batches. Dense
+            tensors, sparse tensors and SciPy sparse arrays all serve.
+        normalization: Which Laplacian, as in `laplacian`. ``rw`` has the value of ``sym``.
+        seed: Draws the vector that Lanczos starts from.
+
+    Returns:
+        One value for each graph, ``(...)``; a list for a list. A graph in pieces has exactly 0.
+
+    Raises:
+        ConvergenceError: On a large sparse graph that neither converges nor can be factored.
 
     >>> fiedler_value(torch.ones(4, 4), normalization="none")
     tensor(4.)
@@ -55,7 +67,16 @@ def fiedler_vector(
 def fiedler_vector(
     weights: Any, *, normalization: Normalization = "sym", seed: int = 0
 ) -> Tensor | list[Tensor]:
-    """Unit eigenvector of `fiedler_value`, ``(..., n, n) -> (..., n)``, largest entry positive.
+    """The eigenvector of `fiedler_value`, whose signs split a graph at its weakest cut.
+
+    Args:
+        weights: As for `fiedler_value`, ``(..., n, n)``.
+        normalization: Which Laplacian, as in `laplacian`. ``rw`` gives its right eigenvector.
+        seed: Draws the vector that Lanczos starts from.
+
+    Returns:
+        A unit vector for each graph, ``(..., n)``; a list for a list. The entry of largest
+        magnitude is positive.
 
     >>> path = torch.tensor([[0.0, 1.0, 0.0], [1.0, 0.0, 2.0], [0.0, 2.0, 0.0]])
     >>> fiedler_vector(path, normalization="none").sign()
@@ -67,9 +88,18 @@ def fiedler_vector(
 def second_eigenvalue(
     laplacian: Tensor, *, exact_up_to: int = EXACT_NODES, seed: int = 0
 ) -> Tensor:
-    """`fiedler_value` from a symmetric Laplacian that is already formed, ``(..., n, n) -> (...)``.
+    """The Fiedler value of a symmetric Laplacian that is already formed.
 
-    Rounding in the Laplacian hides values under its dtype's epsilon: prefer the weights.
+    Forming a Laplacian rounds away values under its dtype's epsilon times its norm. If you have
+    the weights, `fiedler_value` finds those too.
+
+    Args:
+        laplacian: Symmetric Laplacians, ``(..., n, n)``.
+        exact_up_to: Matrices of more rows than this are solved by Lanczos.
+        seed: Draws the vector that Lanczos starts from.
+
+    Returns:
+        One value for each matrix, ``(...)``. A graph in pieces has exactly 0.
     """
     batch = inputs.as_batch(laplacian).detach()
     n = _nodes(batch)
@@ -82,7 +112,8 @@ def second_eigenvalue(
         with contextlib.suppress(ConvergenceError):
             found = [second_lowest(matrix, seed) for matrix in batch.reshape(-1, n, n)]
             values = batch.new_tensor(found).reshape(batch.shape[:-2])
-    if values is None:
+    # Lanczos cannot tell several eigenvalues near zero apart.
+    if values is None or (values <= TINY * batch.amax((-2, -1))).any():
         values = eigvalsh((batch.double() + batch.mT) / 2)[..., 1].to(batch.dtype)
     return values.clamp(min=0).where(count_components(batch) == 1, 0)
 
@@ -121,7 +152,7 @@ def _solve(
         inputs.require_finite(batch, where, weights=True)
     dtype = torch.float64 if batch.dtype is torch.float64 else torch.float32
     if n <= EXACT_NODES:
-        return _exact(batch.double(), normalization, vector).to(dtype)
+        return _exact(batch.double(), normalization, seed, vector).to(dtype)
 
     from spectral_core.fiedler_iteration import fiedler_pair
     from spectral_core.large_graphs import large_graph
@@ -137,20 +168,24 @@ def _solve(
     return result.to(batch.device, dtype)
 
 
-def _exact(weights: Tensor, normalization: Normalization, vector: bool) -> Tensor:
+def _exact(weights: Tensor, normalization: Normalization, seed: int, vector: bool) -> Tensor:
+    """From the whole spectrum, but a value too small for that is found as for a large graph."""
     mean = (weights + weights.mT) / 2
     matrices = unchecked_laplacian(mean, "none" if normalization == "none" else "sym")
     degrees = mean.sum(-1)
     root = degrees.where((degrees > 0) & (normalization != "none"), 1).sqrt()
-    if vector:
-        return _tidy(_second_vectors(matrices, root), degrees, normalization)
     spectra = eigvalsh(matrices)
-    values = spectra[..., 1].clone()
-    if (tiny := values <= TINY * spectra[..., -1]).any():
-        x = _second_vectors(matrices[tiny], root[tiny]) / root[tiny]
-        roughness = (mean[tiny] * (x[:, :, None] - x[:, None, :]).square()).sum((1, 2)) / 2
-        values[tiny] = roughness.where(count_components(mean[tiny]) == 1, 0)
-    return values
+    result = _second_vectors(matrices, root) if vector else spectra[..., 1].clone()
+    for index in map(tuple, (spectra[..., 1] <= TINY * spectra[..., -1]).nonzero().tolist()):
+        from spectral_core.fiedler_iteration import fiedler_pair
+        from spectral_core.large_graphs import sparse_graph
+
+        graph = sparse_graph(mean[index].cpu().numpy())
+        value, found = fiedler_pair(
+            graph, normalized=normalization != "none", seed=seed, vector=vector
+        )
+        result[index] = torch.as_tensor(found) if vector else value
+    return _tidy(result, degrees, normalization) if vector else result
 
 
 def _second_vectors(matrices: Tensor, root: Tensor) -> Tensor:

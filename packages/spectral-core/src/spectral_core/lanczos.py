@@ -2,7 +2,7 @@
 
 The basis is neither stored nor reorthogonalised. It loses orthogonality only towards Ritz
 vectors that have converged, and the iteration stops when the lowest has. So memory
-stays at three vectors, and a Ritz vector is had by running the same recurrence again.
+stays at three vectors. To build the Ritz vector, the same recurrence runs a second time.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,14 +27,25 @@ FEWEST_STEPS = 16
 
 @dataclass(frozen=True)
 class Ritz:
+    """An approximate eigenvalue, and a function that computes its unit eigenvector."""
+
     value: float
     vector: Callable[[], Array]
 
 
-def lowest(operator: Operator, null: Array, *, tolerance: float, steps: int, seed: int) -> Ritz:
+def lowest(
+    operator: Operator,
+    null: Array,
+    *,
+    tolerance: float,
+    steps: int,
+    seed: int,
+    floor: float = -np.inf,
+) -> Ritz:
     """Lowest eigenvalue on the complement of ``null``, which is a unit vector or all zeros.
 
-    Stops when the residual is under ``tolerance`` times the value; raises after ``steps``.
+    Stops when the residual is under ``tolerance`` times the value, or as soon as the value is
+    known to be under ``floor``. Raises ``ConvergenceError`` after ``steps``.
     """
     alphas, betas, norm = [], [], 0.0
     for step, (_, alpha, beta) in enumerate(islice(_recurrence(operator, null, seed), steps), 1):
@@ -48,7 +59,7 @@ def lowest(operator: Operator, null: Array, *, tolerance: float, steps: int, see
         tridiagonal = np.array(alphas) / scale, np.array(betas[:-1]) / scale
         (value,), weights = eigh_tridiagonal(*tridiagonal, select="i", select_range=(0, 0))
         allowed = tolerance * abs(value) if step >= FEWEST_STEPS else 0
-        if beta * abs(weights[-1, 0]) <= scale * max(allowed, NOISE):
+        if beta * abs(weights[-1, 0]) <= scale * max(allowed, NOISE) or value * scale < floor:
             break
     else:
         raise ConvergenceError(f"Lanczos did not converge in {steps} steps on {len(null)} nodes")

@@ -10,9 +10,9 @@ from spectral_core.inputs import as_batch, as_list, like_input, place, require_f
 
 Normalization = Literal["sym", "rw", "none"]
 
-# In float64, an eigenvalue under this share of the Laplacian's norm has few good digits. Summed
-# along the edges from its eigenvector, where nothing cancels, it has them all.
-TINY = 1e-10
+# Rounding in a float64 Laplacian blurs eigenvalues under this share of its norm, and mixes their
+# eigenvectors. Such values are found from the edges instead.
+TINY = 1e-8
 
 
 def require_normalization(normalization: str) -> None:
@@ -27,10 +27,16 @@ def laplacian(weights: Sequence[Tensor], normalization: Normalization = ...) -> 
 def laplacian(
     weights: Tensor | Sequence[Tensor], normalization: Normalization = "sym"
 ) -> Tensor | list[Tensor]:
-    """Laplacian of each graph, ``(..., n, n) -> (..., n, n)``, with row sums for degrees D.
+    """The Laplacian of each graph, where the degrees D are the row sums of the weights W.
 
-    ``none`` is D - W, ``sym`` is D^-1/2 (D - W) D^-1/2 and ``rw`` is D^-1 (D - W). A node
-    without edges gets a row of zeros, so every piece of a graph has an eigenvalue 0.
+    Args:
+        weights: Non-negative edge weights W, ``(..., n, n)``, or a list of such batches.
+        normalization: ``none`` for D - W, ``sym`` for D^-1/2 (D - W) D^-1/2, or ``rw`` for
+            D^-1 (D - W).
+
+    Returns:
+        ``(..., n, n)``; a list for a list. A node without edges gets a row of zeros, so every
+        connected component has an eigenvalue 0.
 
     >>> laplacian(torch.tensor([[0.0, 2.0], [2.0, 0.0]]), "none")
     tensor([[ 2., -2.],
@@ -46,6 +52,7 @@ def laplacian(
 def unchecked_laplacian(
     weights: Tensor, normalization: Normalization, *, self_loops: bool = True
 ) -> Tensor:
+    """`laplacian` of one batch whose weights are known to be sound."""
     result = 0 - weights
     diagonal = result.diagonal(dim1=-2, dim2=-1)
     # Summed without the self-loop: subtracting that later would cancel a weak edge.
@@ -68,7 +75,14 @@ def count_components(weights: Tensor) -> Tensor: ...
 @overload
 def count_components(weights: Sequence[Tensor]) -> list[Tensor]: ...
 def count_components(weights: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
-    """How many pieces each graph is in, ``(..., n, n) -> (...)``. Any entry but 0 is an edge.
+    """The number of connected components of each graph.
+
+    Args:
+        weights: ``(..., n, n)``, or a list of such batches. Any entry but 0 joins its two nodes,
+            whatever its direction.
+
+    Returns:
+        One integer for each graph, ``(...)``; a list for a list.
 
     >>> count_components(torch.eye(3))
     tensor(3)
