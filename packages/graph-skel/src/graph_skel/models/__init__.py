@@ -1,0 +1,1 @@
+"""Hugging Face models: loading them, reading their weights, and running them with changes."""

@@ -1,0 +1,103 @@
+"""Our own forward pass over a model's weights.
+
+It needs no hooks and no particular attention implementation, so the user's model is never
+changed. It can also skip a prefix that has been run, and run a few heads and neurons by themselves.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias, cast
+
+import torch
+from torch import Tensor
+
+from graph_skel.models.sublayers import MLP, Affine, Attended, Attention, Fired, Norm
+
+#: Given a sublayer's number and its units, returns the units that it is to write.
+Edit: TypeAlias = Callable[[int, Tensor], Tensor]
+#: Sublayers alternate: number ``2 * layer`` is a layer's attention, and the next one its MLP.
+FIRST_MLP = 1
+
+
+class Step(NamedTuple):
+    """One sublayer's part of a forward pass."""
+
+    stream: Tensor  # (batch, positions, width), before the sublayer
+    reading: Attended | Fired
+    units: Tensor  # after any edit
+    projected: Tensor  # the output projection of the units, before any norm on it
+
+
+@dataclass(frozen=True)
+class Run:
+    """A forward pass."""
+
+    steps: list[Step]
+    stream: Tensor  # (batch, positions, width), before the final norm
+
+    def attended(self, sublayer: int) -> Attended:
+        return cast(Attended, self.steps[sublayer].reading)
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """A decoder. Its inputs are token embeddings, ``(batch, positions, width)``."""
+
+    sublayers: list[Attention | MLP]
+    final_norm: Norm
+    unembedding: Affine
+    embed: Callable[[Sequence[int]], Tensor]
+    """The embeddings of token ids, ``(positions, width)``."""
+    position_embeddings: Tensor | None = None
+    soft_cap: float | None = None
+    start: int = 0
+    """The position of the input's first token."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.final_norm.gain.device
+
+    @property
+    def depth(self) -> int:
+        return len(self.sublayers) // 2
+
+    @cached_property
+    def mean_unembedding(self) -> Tensor:
+        """The direction that gives the mean logit, ``(width,)``."""
+        count = len(self.unembedding.weight)
+        return self.unembedding.back(torch.full((count,), 1 / count, device=self.device))
+
+    def run(self, embeddings: Tensor, edit: Edit | None = None, *, keep: bool = True) -> Run:
+        """Run all sublayers. Without ``keep``, the result has no steps."""
+        stream, steps = embeddings, []
+        if self.position_embeddings is not None:
+            stream = stream + self.position_embeddings[self.start : self.start + stream.shape[1]]
+        for number, sublayer in enumerate(self.sublayers):
+            reading = sublayer.read(stream)
+            units = reading.units if edit is None else edit(number, reading.units)
+            projected = sublayer.out(units.flatten(2))
+            if keep:
+                steps.append(Step(stream, reading, units, projected))
+            stream = stream + (sublayer.post_norm(projected) if sublayer.post_norm else projected)
+        return Run(steps, stream)
+
+    def final_state(self, run: Run) -> Tensor:
+        """What the unembedding reads at the last position, ``(batch, width)``."""
+        return self.final_norm(run.stream[:, -1])
+
+    def logits(self, state: Tensor) -> Tensor:
+        """The next token's logits for a `final_state`, ``(batch, vocabulary)``."""
+        return self.capped(self.unembedding(state))
+
+    def capped(self, logits: Tensor) -> Tensor:
+        return torch.tanh(logits / self.soft_cap) * self.soft_cap if self.soft_cap else logits
+
+    def after(self, run: Run, length: int) -> Self:
+        """The transformer that goes on from the first ``length`` tokens of a run's first row."""
+        sublayers = list(self.sublayers)
+        for number, sublayer in enumerate(sublayers):
+            if isinstance(sublayer, Attention):
+                _, _, keys, values = run.attended(number)
+                sublayers[number] = replace(sublayer, past=(keys[:1, :length], values[:1, :length]))
+        return replace(self, sublayers=sublayers, start=length)
