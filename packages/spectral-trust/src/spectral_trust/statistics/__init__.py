@@ -1,0 +1,1 @@
+"""Folds, measures, intervals and thresholds, on plain arrays of scores and labels."""

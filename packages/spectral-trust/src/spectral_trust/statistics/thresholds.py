@@ -1,0 +1,125 @@
+"""From a detector's log-odds to a probability and a flag."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from spectral_trust.errors import InputError
+from spectral_trust.statistics.measures import Array
+
+# The slope stays positive, so calibrating never changes the order of the rows.
+_LEAST_SLOPE = 1e-3
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The probability is ``expit(slope * log_odds + shift)``; at ``threshold`` a row is flagged.
+
+    ``max_false_alarms`` is the share of faithful rows that the threshold was chosen to flag at
+    most, if it was chosen that way.
+    """
+
+    slope: float = 1.0
+    shift: float = 0.0
+    threshold: float = 0.5
+    max_false_alarms: float | None = None
+
+    def probability(self, log_odds: Array | float) -> Array:
+        """The probability for each of a detector's own ``log_odds``."""
+        return np.asarray(expit(self.slope * np.asarray(log_odds, np.float64) + self.shift))
+
+    def flagged(self, probability: Array | float) -> Array:
+        """Whether each ``probability`` reaches the threshold."""
+        return np.asarray(np.asarray(probability) >= self.threshold)
+
+    def then(self, later: "Calibration") -> "Calibration":
+        """One map that does this and then ``later``, with the threshold of ``later``."""
+        shift = later.slope * self.shift + later.shift
+        return replace(later, slope=later.slope * self.slope, shift=shift)
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields as JSON values."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Calibration":
+        """The calibration that ``to_json`` described."""
+        return cls(**stored)
+
+
+def fit_calibration(
+    log_odds: Array, labels: Array, max_false_alarms: float | None = None
+) -> Calibration:
+    """Platt scaling: a logistic regression of the labels on the log-odds, both ``(rows,)``.
+
+    The labels are softened as Platt (1999) does, so that a few rows which the detector separates
+    perfectly do not make it certain. The threshold is 0.5 unless ``max_false_alarms`` is given.
+    """
+    ones, zeros = labels.sum(), (1 - labels).sum()
+    targets = np.where(labels == 1, (ones + 1) / (ones + 2), 1 / (zeros + 2))
+    centre = log_odds.mean()
+    design = np.column_stack([log_odds - centre, np.ones(len(labels))])
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        odds = design @ weights
+        return np.logaddexp(0, odds).sum() - targets @ odds, (expit(odds) - targets) @ design
+
+    bounds = [(_LEAST_SLOPE, None), (None, None)]
+    slope, middle = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds).x
+    fitted = Calibration(float(slope), float(middle - slope * centre))
+    if max_false_alarms is None:
+        return fitted
+    threshold = threshold_at(fitted.probability(log_odds), labels, max_false_alarms)
+    return replace(fitted, threshold=threshold, max_false_alarms=max_false_alarms)
+
+
+def check_false_alarms(rate: float | None) -> None:
+    """Refuse a rate of false alarms that is no share, such as 5 for 5%."""
+    if rate is not None and not 0 < rate < 1:
+        raise InputError(f"max_false_alarms is {rate}; expected a share between 0 and 1, as 0.05")
+
+
+def threshold_at(probabilities: Array, labels: Array, max_false_alarms: float) -> float:
+    """The lowest threshold at which a new faithful row is flagged with at most this chance.
+
+    It lies just above the k-th lowest of the n faithful rows, k = ceil((n + 1)(1 - rate)), as in
+    conformal prediction. With fewer rows than ``faithful_rows_needed`` it lies above them all.
+
+    >>> round(threshold_at(np.arange(19) / 20, np.zeros(19), 0.1), 2)
+    0.85
+    """
+    check_false_alarms(max_false_alarms)
+    faithful = np.sort(probabilities[labels == 0])
+    rank = math.ceil(round((len(faithful) + 1) * (1 - max_false_alarms), 9))
+    # The margin keeps that row below the threshold when it is scored again in another batch.
+    highest = float(faithful[min(rank, len(faithful)) - 1])
+    return highest + max(1e-5 * highest * (1 - highest), 1e-12)
+
+
+def faithful_rows_needed(max_false_alarms: float) -> int:
+    """The fewest faithful rows from which ``threshold_at`` can promise this rate.
+
+    >>> faithful_rows_needed(0.05)
+    19
+    """
+    return math.ceil(round(1 / max_false_alarms, 9)) - 1
+
+
+def flag_rates(flagged: Array, labels: Array) -> tuple[float, float]:
+    """The shares of the hallucinated rows and of the faithful rows that are ``flagged``."""
+    return float(flagged[labels == 1].mean()), float(flagged[labels == 0].mean())
+
+
+def best_f1_threshold(probabilities: Array, labels: Array) -> float:
+    """The threshold with the highest F1 on these rows.
+
+    >>> best_f1_threshold(np.array([0.1, 0.3, 0.4, 0.8]), np.array([0, 1, 0, 1]))
+    0.3
+    """
+    levels, level = np.unique(-probabilities, return_inverse=True)
+    caught, flagged = np.bincount(level, labels).cumsum(), np.bincount(level).cumsum()
+    return float(-levels[np.argmax(caught / (flagged + labels.sum()))])
