@@ -57,15 +57,15 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of a feature apart from its label, strongest first. False if empty."""
+    """What is known of a feature apart from its label. False if empty."""
 
     examples: tuple[Example, ...] = ()
-    """Where it fires."""
+    """Where it fires. These and the tokens below come strongest first."""
     promotes: tuple[str, ...] = ()
     explanation: str = ""
     suppresses: tuple[str, ...] = ()
-    attention: tuple[tuple[int, float], ...] = ()
-    """Where a head looks: positions in the prompt, each with its attention weight."""
+    attention: tuple[float, ...] = ()
+    """Where a head looks: its attention weight on each token of the prompt, up to its own."""
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -11,6 +11,7 @@ import pytest
 
 OPENAI_KEY = "sk-test-5ecret-openai"
 NEURONPEDIA_KEY = "np-test-5ecret"
+HAIKU = "jackl-circuits-runs-1-4-sofa-v3_0"
 
 
 @dataclass
@@ -167,7 +168,7 @@ class Site:
             return 400, {"error": "Invalid graph format.", "details": ["root: invalid"]}
         if re.search(r"[^\w.-]", graph["metadata"]["scan"] + graph["metadata"]["slug"], re.ASCII):
             return 400, {"error": "Invalid scan or slug."}
-        if graph["metadata"]["scan"] != "gemma-2-2b":
+        if graph["metadata"]["scan"] not in ("gemma-2-2b", "gpt2-small"):
             return 400, {"error": "ERR_MODEL_DOES_NOT_EXIST"}
         self.register(path)
         return 200, {"message": "Graph saved to database"}
@@ -181,9 +182,12 @@ class Site:
         valid = (
             all(isinstance(row, list) and all(isinstance(x, str) for x in row) for row in rows)
             and {"pruningThreshold", "densityThreshold"} <= body.keys()
-            and (body["modelId"], body["slug"]) in self.graphs
         )
-        if not valid:
+        place = body["modelId"], body["slug"]
+        if valid and body["modelId"] == HAIKU:
+            # The site serves these graphs from their authors' bucket, and records only a stub.
+            self.graphs[place] = {"url": "", "prompt": ""}
+        if not valid or place not in self.graphs:
             return 500, {"error": "Failed to save subgraph"}
         self.subgraphs.append({**body, "id": f"sub{len(self.subgraphs)}"})
         return 200, {"success": True, "subgraphId": self.subgraphs[-1]["id"]}

@@ -88,13 +88,59 @@ def test_publishing_again_adds_nothing_and_a_change_overwrites_nothing(publish, 
     assert site.subgraphs[0]["supernodes"] == GROUPS
 
 
-def test_a_hosted_graph_is_not_uploaded_and_gets_the_labels_it_lacks(publish, document, site):
+def test_a_hosted_graph_is_not_uploaded_and_gets_our_labels_under_its_own_numbers(
+    publish, document, site
+):
     hosted = copy.deepcopy(document)
-    hosted["nodes"][0]["clerp"] = ""
+    hosted["nodes"][0] |= {"clerp": "the site's label", "feature": 43}
     site.host(hosted)
     assert publish().exit_code == 0
     assert not site.puts
-    assert site.subgraphs[0]["clerps"] == [["1_100007_1", "Texas"]]
+    assert site.subgraphs[0]["clerps"] == [["1_43_1", "Texas"]]
+
+
+def test_a_persons_labels_are_sent_with_an_upload_pinned_or_not(publish, document, site):
+    document["qParams"] = {"pinnedIds": ["F1", "L"], "clerps": [["F2", "mine"]]}
+    publish()
+    assert site.subgraphs[0]["clerps"] == [["1_100007_1", "Texas"], ["1_2_0", "mine"]]
+    links = publish("--links_only").stdout.splitlines()[1]
+    assert json.loads(dict(parse_qsl(links))["clerps"]) == [["1_2_0", "mine"]]
+
+
+def test_a_haiku_graph_is_never_uploaded_and_can_be_published_twice(publish, document, site):
+    document["metadata"]["scan"] = "jackl-circuits-runs-1-4-sofa-v3_0"
+    first, second = publish(), publish()
+    assert (first.exit_code, second.exit_code, first.stdout) == (0, 0, second.stdout)
+    document["qParams"]["supernodes"] = [["renamed", "F1", "F2"]]
+    assert "subgraph=sub1" in publish().stdout
+    assert not site.puts
+
+
+@pytest.mark.parametrize(
+    ("info", "flags"),
+    [
+        ({"neuronpedia_source_set": "clt-hp"}, []),
+        ({"source_urls": ["https://neuronpedia.org/gemma-2-2b/clt-hp"]}, []),
+        ({}, ["--source_set", "clt-hp"]),
+    ],
+)
+def test_an_upload_names_its_source_set_and_numbers_features_as_the_site_then_reads_them(
+    publish, document, site, info, flags
+):
+    document["metadata"]["info"] = info
+    document["nodes"][2]["feature"] = 100_002
+    assert "dashboards" not in publish(*flags).stderr
+    (uploaded,) = map(json.loads, site.files.values())
+    assert uploaded["metadata"]["feature_details"] == {"neuronpedia_source_set": "clt-hp"}
+    # Cantor's pairs of layer 1 with 7 and with 2.
+    assert [uploaded["nodes"][node]["feature"] for node in (0, 2)] == [43, 8]
+    assert site.subgraphs[0]["clerps"] == [["1_43_1", "Texas"]]
+    publish(*flags)
+    assert len(site.subgraphs) == 1
+
+
+def test_an_upload_without_a_source_set_says_so(publish):
+    assert "no dashboards for mine_skeleton: --source_set is needed" in publish().stderr
 
 
 @pytest.mark.parametrize(("old", "new"), [('"ab"', '"cd"'), ("F2", "F9")])

@@ -117,11 +117,26 @@ def hub(serve, monkeypatch, tmp_path):
     return server
 
 
-def test_only_the_needed_bytes_come_from_the_repository_that_a_graph_names(graph_with, hub):
-    found = HubStore(endpoint=hub.url)(graph_with(scan="lab/set//16k@v2"), WANTED)
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"scan": "lab/set//16k@v2"},
+        {"scan": "gemma-2-2b", "info": {"transcoder_set": "lab/set/16k@v2"}},
+    ],
+)
+def test_only_the_needed_bytes_come_from_the_repository_that_a_graph_names(
+    graph_with, hub, metadata
+):
+    found = HubStore(endpoint=hub.url)(graph_with(**metadata), WANTED)
     assert present(found) == {Feature(3, 2): EXPECTED}
     (part,) = [request for request in hub.requests if request.path.endswith(".bin")]
     assert not part.headers["range"].startswith("bytes=0-")
+
+
+def test_circuit_tracers_alias_leads_to_its_repository(graph_with, hub):
+    with pytest.raises(GraphSkelError, match="features of mwhanna/gemma-scope-transcoders"):
+        HubStore(endpoint=hub.url)(graph_with(info={"transcoder_set": "gemma"}), WANTED)
+    assert open_store("gemma") == HubStore("gemma")
 
 
 def test_failures_of_the_hub_are_one_line(graph_with, hub):
@@ -134,7 +149,17 @@ def test_failures_of_the_hub_are_one_line(graph_with, hub):
         HubStore("lab/set//16k@v2", hub.url)(graph_with(), WANTED)
 
 
-def test_neuronpedia_features_are_matched_by_layer_and_index(graph_with, site, monkeypatch):
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"scan": "gemma-2-2b", "info": {"neuronpedia_source_set": "clt-hp"}},
+        {"info": {"source_urls": ["https://neuronpedia.org/gemma-2-2b/clt-hp"]}},
+        {"scan": "mntss/clt-gemma-2-2b-2.5M"},
+    ],
+)
+def test_neuronpedia_features_are_matched_by_layer_and_index(
+    graph_with, site, monkeypatch, metadata
+):
     monkeypatch.delenv("NEURONPEDIA_API_KEY")
     texts = [{"tokens": t["tokens"], "values": t["tokens_acts_list"]} for t in (WEAK, STRONG)]
     feature = {"modelId": "gemma-2-2b", "index": "2", "activations": [], "explanations": []}
@@ -142,7 +167,7 @@ def test_neuronpedia_features_are_matched_by_layer_and_index(graph_with, site, m
         feature | {"layer": "9-clt-hp", "explanations": [{"description": "cities "}]},
         feature | {"layer": "3-clt-hp", "activations": texts, "pos_str": ["▁Texas"]},
     ]
-    graph = graph_with(scan="gemma-2-2b", info={"neuronpedia_source_set": "clt-hp"})
+    graph = graph_with(**metadata)
     wanted = [*WANTED, *(Feature(9, number) for number in range(100))]
     assert open_store("neuronpedia")(graph, wanted) == {
         Feature(3, 2): EXPECTED,

@@ -17,6 +17,10 @@ def publish(
         str | None, typer.Option(help="The graph's name on Neuronpedia. Default: its own slug.")
     ] = None,
     name: Annotated[str, typer.Option(help="The name of the saved subgraph.")] = "graph-skel",
+    source_set: Annotated[
+        str | None,
+        typer.Option(help="Neuronpedia's name for the transcoders. Default: as the graph says."),
+    ] = None,
     viewer_url: Annotated[
         str | None, typer.Option(help="Where circuit-tracer's viewer is. Default: localhost:8041.")
     ] = None,
@@ -40,7 +44,7 @@ def publish(
         if url := addresses.neuronpedia_url(graph, Neuronpedia().url, model_id, slug):
             say(f"Neuronpedia, if it hosts the graph: {url}")
         return
-    done = publishing.publish(graph, model_id=model_id, slug=slug, name=name)
+    done = publishing.publish(graph, model_id=model_id, slug=slug, name=name, source_set=source_set)
     if done.uploaded_graph:
         warn("uploaded the graph")
     warn("saved the skeleton" if done.saved_subgraph else "the skeleton was already saved")

@@ -1,5 +1,6 @@
 """What is known of a feature apart from its label: where it fires and what it promotes."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -7,8 +8,11 @@ from typing import Any, Protocol
 from graph_skel.columns import Evidence as Evidence
 from graph_skel.columns import Example as Example
 from graph_skel.columns import token_text
+from graph_skel.errors import GraphSkelError
 from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.graph import AttributionGraph
+
+logger = logging.getLogger(__name__)
 
 MAX_EXAMPLES = 8
 MAX_LOGITS = 8
@@ -33,9 +37,29 @@ def gather_evidence(
         found[node] = replace(found[node], explanation=graph.labels[node])
     wanted = {n: feature for n in nodes if n not in found and (feature := feature_of(graph, n))}
     if store and wanted:
-        stored = store(graph, sorted(set(wanted.values())))
-        found |= {node: stored[feature] for node, feature in wanted.items() if stored.get(feature)}
+        # Labelling and the page ask for the same features, which are fetched once.
+        _, stored = graph.derived(_fetched).setdefault(id(store), (store, {}))
+        if missing := sorted(set(wanted.values()) - stored.keys()):
+            stored |= {**dict.fromkeys(missing, Evidence()), **store(graph, missing)}
+        found |= {node: stored[feature] for node, feature in wanted.items() if stored[feature]}
     return found
+
+
+def with_stored_evidence(
+    graph: AttributionGraph, nodes: Iterable[int], store: FeatureStore
+) -> AttributionGraph:
+    """``graph`` with what ``store`` has on ``nodes``, or unchanged if that fails."""
+    lacking = [node for node in nodes if not graph.evidence[node]]
+    try:
+        return graph.with_evidence(gather_evidence(graph, lacking, store))
+    except GraphSkelError as error:
+        logger.warning("the page has no evidence from --features: %s", error)
+        return graph
+
+
+def _fetched(_: AttributionGraph) -> dict[int, tuple[FeatureStore, dict[Feature, Evidence]]]:
+    """By the ``id`` of each store that was asked: that store, and what it gave."""
+    return {}
 
 
 def summarise(

@@ -1,7 +1,6 @@
 """Sources of evidence: circuit-tracer's feature files, here or on the Hub, and Neuronpedia."""
 
 import gzip
-import re
 import textwrap
 import zlib
 from collections.abc import Callable, Collection
@@ -14,15 +13,15 @@ import msgspec
 
 from graph_skel.errors import GraphSkelError, OptionError, SetupError
 from graph_skel.evidence.records import MAX_EXAMPLES, Evidence, FeatureStore, summarise
+from graph_skel.files import as_path
 from graph_skel.formats.numbering import Feature
+from graph_skel.formats.provenance import Repository, parse_repository, repository_of, source_set_of
 from graph_skel.graph import AttributionGraph
 
 INDEX = "index.json.gz"
 MAX_RECORD_BYTES = 64 * 2**20
 CONCURRENT_READS = 8
 
-# circuit-tracer's notation: owner/name, then optionally //subfolder and @revision.
-_REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?://([^@]+))?(?:@(.+))?")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -31,21 +30,26 @@ class FeatureStoreError(GraphSkelError):
 
 
 def open_store(source: str | Path) -> FeatureStore:
-    """The store that ``source`` names. Nothing is read until evidence is needed.
+    """A source of evidence about features, to give to a pipeline as its ``feature_store``.
 
-    It is ``"neuronpedia"``, ``"hub"`` for the repository that each graph names, a folder, or a
-    Hugging Face repository.
+    Args:
+        source: A folder of circuit-tracer's feature files; a Hugging Face repository of them, in
+            circuit-tracer's notation (``gemma``, ``owner/repo``, ``owner/repo/folder@revision``);
+            ``"hub"`` for the repository that each graph names; or ``"neuronpedia"``.
+
+    Returns:
+        The store. Nothing is read until evidence is needed.
     """
     if source == "neuronpedia":
         return neuronpedia_store
     if source == "hub":
         return HubStore()
-    if (folder := Path(source).expanduser()).is_dir():
+    if (folder := as_path(source).expanduser()).is_dir():
         folder = folder / "features" if (folder / "features").is_dir() else folder
         if not (folder / INDEX).is_file():
             raise OptionError(f"--features: {folder} has no {INDEX}, so it is no feature store")
         return FolderStore(folder)
-    if isinstance(source, str) and _REPOSITORY.fullmatch(source):
+    if isinstance(source, str) and parse_repository(source):
         return HubStore(source)
     raise OptionError(
         f'--features: "{source}" is not a folder, an owner/repository, "hub" or "neuronpedia"'
@@ -57,20 +61,20 @@ def neuronpedia_store(
 ) -> dict[Feature, Evidence]:
     """Dashboards of the source set that the graph names."""
     from graph_skel.neuronpedia.client import Neuronpedia
-    from graph_skel.neuronpedia.features import fetch_dashboards, source_set
+    from graph_skel.neuronpedia.features import fetch_dashboards
 
-    model, source = graph.metadata.get("scan"), source_set(graph)
-    if not (model and source):
+    if not ((source := source_set_of(graph)) and source.model):
         raise OptionError(
             f"{graph.name} does not name its features on Neuronpedia (metadata.scan and "
             "metadata.feature_details.neuronpedia_source_set); try --features hub"
         )
-    dashboards = fetch_dashboards(Neuronpedia(), str(model), source, features, MAX_EXAMPLES)
+    dashboards = fetch_dashboards(Neuronpedia(), *source, features, MAX_EXAMPLES)
     return {
         Feature(*feature): summarise(
             [(text.tokens, text.values) for text in found.activations],
             found.pos_str,
             next((item.description for item in found.explanations if item.description), ""),
+            found.neg_str,
         )
         for feature, found in dashboards.items()
     }
@@ -132,12 +136,9 @@ class HubStore:
             kind = SetupError if self.repository else FeatureStoreError
             raise kind(f"cannot read the features of {repository}: {reason}") from error
 
-    def _locate(self, graph: AttributionGraph) -> tuple[str, ...]:
-        info = graph.metadata.get("info")
-        named = info.get("transcoder_set") if isinstance(info, dict) else None
-        for name in (self.repository,) if self.repository else (named, graph.metadata.get("scan")):
-            if match := _REPOSITORY.fullmatch(str(name)):
-                return match.groups()
+    def _locate(self, graph: AttributionGraph) -> Repository:
+        if found := parse_repository(self.repository) if self.repository else repository_of(graph):
+            return found
         raise OptionError(f"{graph.name} names no repository; give --features OWNER/REPOSITORY")
 
 
@@ -158,6 +159,7 @@ class _Quantile(msgspec.Struct):
 class _Record(msgspec.Struct):
     examples_quantiles: list[_Quantile] = []
     top_logits: list[str] = []
+    bottom_logits: list[str] = []
 
 
 def _read_store(
@@ -196,4 +198,5 @@ def _decode(record: bytes) -> Evidence:
     text = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(packed, MAX_RECORD_BYTES)
     fields = msgspec.json.decode(text, type=_Record)
     texts = [text for quantile in fields.examples_quantiles for text in quantile.examples]
-    return summarise([(text.tokens, text.tokens_acts_list) for text in texts], fields.top_logits)
+    firing = [(text.tokens, text.tokens_acts_list) for text in texts]
+    return summarise(firing, fields.top_logits, suppresses=fields.bottom_logits)

@@ -175,7 +175,7 @@ def _evidence(node: _Node, tokens: Sequence[str]) -> Evidence:
         examples=tuple(dict.fromkeys(examples)),
         promotes=_if_shaped(node.promotes, tuple[str, ...]),
         suppresses=_if_shaped(node.suppresses, tuple[str, ...]),
-        attention=_if_shaped(node.attention, tuple[tuple[int, float], ...]),
+        attention=_if_shaped(node.attention, tuple[float, ...]),
     )
 
 

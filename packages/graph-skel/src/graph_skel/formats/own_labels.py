@@ -11,7 +11,7 @@ from graph_skel.errors import GraphFormatError
 from graph_skel.graph import AttributionGraph
 
 
-def label_pairs(params: Mapping[str, Any]) -> list[list[str]]:
+def label_pairs(params: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The pairs in ``params``, which may hold them as an array or as JSON in a string."""
     value = params.get("clerps")
     try:
@@ -20,7 +20,7 @@ def label_pairs(params: Mapping[str, Any]) -> list[list[str]]:
         pairs = msgspec.convert(listed, list[tuple[str | int, str | None]])
     except msgspec.DecodeError as error:
         raise GraphFormatError(f"qParams.clerps: {error}") from None
-    return [[str(key), label or ""] for key, label in pairs]
+    return [(str(key), label or "") for key, label in pairs]
 
 
 def neuronpedia_key(graph: AttributionGraph, node: int) -> str:
@@ -28,7 +28,7 @@ def neuronpedia_key(graph: AttributionGraph, node: int) -> str:
     return f"{graph.layers[node]}_{graph.features[node]}_{graph.positions[node]}"
 
 
-def labelled_nodes(graph: AttributionGraph, pairs: list[list[str]]) -> dict[int, str]:
+def labelled_nodes(graph: AttributionGraph, pairs: list[tuple[str, str]]) -> dict[int, str]:
     """The label of each feature that one of ``pairs`` names.
 
     A key is Neuronpedia's, or else a node's id, or else ``layer_feature`` or the bare ``feature``

@@ -37,15 +37,21 @@ def query_params(
     graph: AttributionGraph,
     pins: Sequence[int],
     supernodes: Iterable[Supernode],
+    *,
+    labels: Sequence[tuple[str, str]] = (),
     limit: int | None = MAX_PINS,
 ) -> dict[str, Any]:
-    """The graph's ``qParams`` with these pins and supernodes in place of its own."""
+    """The graph's ``qParams`` with these pins and supernodes in place of its own.
+
+    ``labels`` join a person's own labels, and more than ``limit`` pins are refused.
+    """
     if limit and len(pins) > limit:
         raise OptionError(f"{len(pins)} nodes are pinned, and Neuronpedia takes at most {limit}")
     params = decode_params(graph.document.get("qParams"))
-    if "clerps" in params:
+    if "clerps" in params or labels:
+        pairs = dict([*label_pairs(params), *labels])
         # circuit-tracer's viewer calls JSON.parse on this, and fails on an array.
-        params["clerps"] = msgspec.json.encode(label_pairs(params)).decode()
+        params["clerps"] = msgspec.json.encode(list(pairs.items())).decode()
     return {
         "linkType": "both",
         **params,

@@ -14,10 +14,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from graph_skel.errors import GraphFormatError, NotAGraphError, OptionError
+from graph_skel.files import as_path
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.own_labels import label_pairs, labelled_nodes
-from graph_skel.formats.pins import decode_params, decode_pins
+from graph_skel.formats.pins import decode_params, decode_pins, query_params
 from graph_skel.formats.traced import stand_in_nodes
 from graph_skel.graph import AttributionGraph, Kind, Mask, Supernode
 
@@ -137,20 +138,22 @@ def parse_graph(data: bytes, name: str | None = None) -> AttributionGraph:
     )
 
 
-def read_pins(
-    path: str | Path, graph: AttributionGraph
-) -> tuple[tuple[int, ...], tuple[Supernode, ...]]:
-    """Pins and supernodes of ``graph``, from a file that holds only a ``qParams`` object."""
+def edited_params(graph: AttributionGraph, edits: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    """The graph's ``qParams`` with the pins, supernodes and labels in ``edits``.
+
+    ``edits`` is a ``qParams`` object, or the path of a file that holds only that.
+    """
+    place = "the edits" if isinstance(edits, Mapping) else as_path(edits)
     index = {graph.pin_ids[node]: node for node in _errors_first(graph.is_error)}
-    with _placed_in(path), _reading("qParams"):
-        pins, supernodes, unknown = decode_pins(
-            decode_params(_utf8(Path(path).read_bytes())), index
-        )
+    with _placed_in(place), _reading("qParams"):
+        text = _encode(edits) if isinstance(edits, Mapping) else _utf8(Path(edits).read_bytes())
+        edited = decode_params(text)
+        pins, supernodes, unknown = decode_pins(edited, index)
         if unknown:
             raise GraphFormatError(f"{unknown} of the pinned ids name no node of {graph.name}")
         if not pins:
             raise GraphFormatError('no "pinnedIds"; expected the qParams that a page downloads')
-    return pins, supernodes
+        return query_params(graph, pins, supernodes, labels=label_pairs(edited))
 
 
 def _encode(document: Mapping[str, Any]) -> bytes:

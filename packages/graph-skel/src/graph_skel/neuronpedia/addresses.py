@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from urllib.parse import quote, urlencode
 
 from graph_skel.errors import OptionError
 from graph_skel.formats.markup import without_tags
-from graph_skel.formats.numbering import HAIKU_SCAN
+from graph_skel.formats.numbering import HAIKU_SCAN, feature_of
+from graph_skel.formats.own_labels import neuronpedia_key
+from graph_skel.formats.provenance import source_set_of
 from graph_skel.graph import AttributionGraph
 
+NEURONPEDIA_URL = "https://www.neuronpedia.org"
 # Where `circuit-tracer start-server` listens by default.
 CIRCUIT_TRACER_URL = "http://localhost:8041"
 
@@ -71,10 +74,26 @@ def neuronpedia_url(
         model, slug = site_address(graph, model_id, slug)
     except OptionError:
         return None
-    return page_url(site, model, _query(slug, *subgraph(as_model(graph, model))))
+    query = _query(slug, *subgraph(as_model(graph, model)))
+    if own := [[neuronpedia_key(graph, n), graph.labels[n]] for n in sorted(graph.own_labels)]:
+        query["clerps"] = json.dumps(own, ensure_ascii=False, separators=(",", ":"))
+    return page_url(site, model, query)
+
+
+def dashboard_urls(graph: AttributionGraph, nodes: Iterable[int]) -> dict[int, str]:
+    """The address of each node's dashboard on Neuronpedia, where the graph tells that."""
+    source = source_set_of(graph)
+    if not (source and all(map(_IDENTIFIER.fullmatch, source))):
+        return {}
+    return {
+        node: f"{NEURONPEDIA_URL}/{source.model}/{feature.layer}-{source.name}/{feature.number}"
+        for node in nodes
+        if (feature := feature_of(graph, node))
+    }
 
 
 def page_url(site: str, model: str, query: Mapping[str, str]) -> str:
+    """The address of the site's graph viewer for ``model``, with this query."""
     return f"{site}/{quote(model, safe='')}/graph?{urlencode(query, quote_via=quote)}"
 
 

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 
 from graph_skel.errors import SetupError
+from graph_skel.neuronpedia.addresses import NEURONPEDIA_URL
 
-NEURONPEDIA_URL = "https://www.neuronpedia.org"
 TIMEOUT = httpx.Timeout(120.0, connect=10.0)
 # Seconds before each further try. A 429 is not tried again: its window is an hour or a day.
 RETRY_WAITS = (0.5, 2.0)

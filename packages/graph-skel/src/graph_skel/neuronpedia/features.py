@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import msgspec
 
-from graph_skel.graph import AttributionGraph
 from graph_skel.neuronpedia.client import Neuronpedia
 
 # Far below what the route takes, since each feature comes back with whole documents.
@@ -26,16 +25,9 @@ class Dashboard(msgspec.Struct):
     layer: str
     index: int
     pos_str: list[str] = []
+    neg_str: list[str] = []
     activations: list[Activation] = []
     explanations: list[Explanation] = []
-
-
-def source_set(graph: AttributionGraph) -> str | None:
-    """Neuronpedia's name for the graph's transcoders, if the graph gives it."""
-    for part in map(graph.metadata.get, ("feature_details", "info")):
-        if isinstance(part, dict) and (name := part.get("neuronpedia_source_set")):
-            return str(name).rpartition("/")[2]
-    return None
 
 
 def fetch_dashboards(

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from graph_skel.errors import GraphFormatError, OptionError
-from graph_skel.formats.reader import parse_graph
+from graph_skel.formats.numbering import HAIKU_SCAN
+from graph_skel.formats.own_labels import neuronpedia_key
+from graph_skel.formats.reader import GraphLike, as_graph, parse_graph
 from graph_skel.graph import AttributionGraph
 from graph_skel.neuronpedia.addresses import as_model, page_url, site_address, subgraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
@@ -39,19 +42,31 @@ class _Saved(msgspec.Struct, rename="camel"):
 
 
 def publish(
-    graph: AttributionGraph,
+    graph: GraphLike,
     *,
     model_id: str | None = None,
     slug: str | None = None,
     name: str = "graph-skel",
+    source_set: str | None = None,
     site: Neuronpedia | None = None,
 ) -> Publication:
-    """Save the graph's pins and supernodes, after uploading the graph if the site lacks it.
+    """Save a skeleton's pins, supernodes and labels, uploading its graph if need be.
 
-    ``model_id`` and ``slug`` default to the graph's own. Nothing on the site is overwritten, and
-    a skeleton that you have already saved there is not saved twice.
+    Nothing on the site is overwritten, and what you have already saved is not saved twice.
+
+    Args:
+        graph: A skeleton or a graph with pins, in any form that `as_graph` takes.
+        model_id: Neuronpedia's id of the model. By default the graph's ``scan``.
+        slug: The graph's name on the site. By default its own.
+        name: The name of the saved subgraph.
+        source_set: Neuronpedia's name for the transcoders, whose dashboards an uploaded graph
+            shows. By default the one that the graph names.
+        site: The site and key. By default those in the environment.
+
+    Returns:
+        The address that opens the skeleton, and what had to be sent.
     """
-    site = site or Neuronpedia()
+    graph, site = as_graph(graph), site or Neuronpedia()
     model, slug = site_address(graph, model_id, slug)
     graph = as_model(graph, model)
     pins, supernodes = subgraph(graph)
@@ -63,10 +78,14 @@ def publish(
     place = {"modelId": model, "slug": slug}
     # First, since it is the one route that checks the key without changing anything.
     earlier = site.call("graph/subgraph/list", place, reply=_Listed).subgraphs
-    hosted = _find_graph(site, model, slug)
-    if hosted is None:
-        upload_graph(site, graph, model, slug)
-    clerps = _labels_to_add(site, graph, hosted, slug) if hosted else []
+    # The site fetches the Haiku graphs from their authors. Its own record of one is an empty stub.
+    served = model == HAIKU_SCAN
+    hosted = None if served else _find_graph(site, model, slug)
+    if uploads := not (served or hosted):
+        copy = upload_graph(site, graph, model, slug, source_set)
+    else:
+        copy = _hosted_copy(site, graph, hosted, slug) if hosted else graph
+    clerps = _labels(graph, copy)
     content = {"displayName": name, "pinnedIds": pins, "supernodes": supernodes, "clerps": clerps}
     found = next((old.get("id") for old in earlier if content.items() <= old.items()), None)
     body = {**place, **content, "pruningThreshold": None, "densityThreshold": None}
@@ -74,7 +93,7 @@ def publish(
         found or site.call("graph/subgraph/save", body, reply=_Saved, repeatable=False).subgraph_id
     )
     url = page_url(site.url, model, {"slug": slug, "subgraph": saved})
-    return Publication(url, uploaded_graph=hosted is None, saved_subgraph=not found)
+    return Publication(url, uploaded_graph=uploads, saved_subgraph=not found)
 
 
 def _find_graph(site: Neuronpedia, model: str, slug: str) -> _Hosted | None:
@@ -86,13 +105,10 @@ def _find_graph(site: Neuronpedia, model: str, slug: str) -> _Hosted | None:
         return None
 
 
-def _labels_to_add(
+def _hosted_copy(
     site: Neuronpedia, graph: AttributionGraph, hosted: _Hosted, slug: str
-) -> list[list[str]]:
-    """``clerps`` for pinned features that the hosted copy leaves unlabelled.
-
-    Slugs are first come, first served, so this also makes sure that it is a copy of ``graph``.
-    """
+) -> AttributionGraph:
+    """The site's copy of ``graph``. Slugs are first come, first served, so it may be another."""
     taken = f'Neuronpedia has another graph named "{slug}" ({{}}); choose a new name with --slug'
     if hosted.prompt != (graph.metadata.get("prompt") or "".join(graph.tokens)):
         raise OptionError(taken.format("its prompt differs"))
@@ -100,12 +116,20 @@ def _labels_to_add(
         copy = parse_graph(site.get_file(hosted.url))
     except (NeuronpediaError, GraphFormatError) as error:
         logger.warning("only the prompt was compared with Neuronpedia's copy: %s", error)
-        return []
+        return graph
     if missing := {graph.pin_ids[node] for node in graph.pins} - set(copy.pin_ids):
         raise OptionError(taken.format(f"it lacks {len(missing)} of the pinned nodes"))
-    labelled = {pin for pin, label in zip(copy.pin_ids, copy.labels, strict=True) if label}
+    return copy
+
+
+def _labels(graph: AttributionGraph, copy: AttributionGraph) -> list[list[str]]:
+    """``clerps`` for pinned features and a person's own labels, keyed as in the site's ``copy``.
+
+    Without them the site shows its own explanations, whatever labels the file has.
+    """
+    node_in_copy = {copy.ids[node]: node for node in np.flatnonzero(copy.is_feature).tolist()}
     return [
-        [f"{graph.layers[n]}_{graph.features[n]}_{graph.positions[n]}", graph.labels[n]]
-        for n in graph.pins
-        if graph.is_feature[n] and graph.labels[n] and graph.pin_ids[n] not in labelled
+        [neuronpedia_key(copy, node_in_copy[graph.ids[node]]), graph.labels[node]]
+        for node in dict.fromkeys([*graph.pins, *sorted(graph.own_labels)])
+        if graph.is_feature[node] and graph.labels[node] and graph.ids[node] in node_in_copy
     ]
