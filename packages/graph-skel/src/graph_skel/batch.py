@@ -1,12 +1,14 @@
-"""From graph files to skeleton files, each with its page."""
+"""From a graph file to its skeleton file and page."""
 
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graph_skel.errors import OptionError
-from graph_skel.files import prepare_folder, write_atomically
-from graph_skel.formats.pins import query_params
-from graph_skel.formats.reader import read_graph, read_pins
+from graph_skel.files import as_path, prepare_folder, retire_output, write_output
+from graph_skel.formats.reader import GraphLike, as_graph, edited_params
 from graph_skel.formats.writer import encode_graph
 from graph_skel.pipelines import CircuitPipeline, Pipeline, other_sizes
 from graph_skel.skeleton import Skeleton
@@ -25,50 +27,70 @@ class Written:
 
 
 def skeletonize_file(
-    path: str | Path,
+    path: GraphLike,
     output_dir: str | Path = ".",
     pipeline: Pipeline | None = None,
     *,
     html: bool = True,
+    like: GraphLike | None = None,
 ) -> Written:
-    """Write ``<name>_skeleton.json`` and ``<name>_skeleton.html`` for the graph at ``path``."""
-    path, pipeline = Path(path), pipeline or CircuitPipeline()
-    json_path = Path(output_dir, f"{path.stem}{SUFFIX}.json")
+    """Write ``<name>_skeleton.json`` and ``<name>_skeleton.html``, as ``graph-skel run`` does.
+
+    Args:
+        path: The graph's file, or anything else that `as_graph` takes.
+        output_dir: The folder to write into.
+        pipeline: How to select, group and name. By default `CircuitPipeline`.
+        html: Whether to write the page. If not, an earlier page is cleared away.
+        like: A skeleton of another prompt, whose supernodes and names are carried over.
+
+    Returns:
+        The skeleton and the paths of its files.
+    """
+    graph, pipeline = as_graph(path), pipeline or CircuitPipeline()
+    if not isinstance(pipeline, Pipeline):
+        raise OptionError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    json_path = as_path(output_dir) / f"{graph.name}{SUFFIX}.json"
     page_path = json_path.with_suffix(".html")
-    _refuse_overwriting([path], [json_path, page_path])
-    graph = read_graph(path)
+    refuse_overwriting([path, like], [json_path, page_path])
     prepare_folder(output_dir)
     skeleton = pipeline.skeletonize(graph)
     if not html:
-        return Written(skeleton, skeleton.save(json_path), None)
+        as_graph(skeleton).save(json_path)
+        retire_output(page_path)
+        return Written(skeleton, json_path, None)
     sizes = [] if pipeline.keep_pins else other_sizes(skeleton, pipeline)
-    page = render_page(skeleton, sizes=sizes)
-    return Written(skeleton, skeleton.save(json_path), write_atomically(page_path, page))
+    page = render_page(skeleton, sizes=sizes, feature_store=pipeline.feature_store)
+    return Written(skeleton, as_graph(skeleton).save(json_path), write_output(page_path, page))
 
 
-def apply_edits(path: str | Path, params: str | Path, output_dir: str | Path | None = None) -> Path:
-    """Write ``<name>_edited_skeleton.json``: the graph with the ``qParams`` that its page saved."""
-    path = Path(path)
-    output = Path(
-        output_dir or path.parent, f"{path.stem.removesuffix(SUFFIX)}_edited{SUFFIX}.json"
+def apply_edits(
+    path: GraphLike,
+    params: str | Path | Mapping[str, Any],
+    output_dir: str | Path | None = None,
+) -> Path:
+    """Write ``<name>_edited_skeleton.json``: a graph with the ``qParams`` that its page saved.
+
+    Args:
+        path: The skeleton's file, or anything else that `as_graph` takes.
+        params: The page's download, ``<name>_qParams.json``, or its parsed JSON.
+        output_dir: The folder to write into. By default that of ``path``, or the current one.
+
+    Returns:
+        The new file's path. An earlier file of that name is kept under a numbered one.
+    """
+    graph = as_graph(path)
+    beside = Path(path).parent if isinstance(path, str | os.PathLike) else "."
+    output = (
+        as_path(output_dir or beside) / f"{graph.name.removesuffix(SUFFIX)}_edited{SUFFIX}.json"
     )
-    _refuse_overwriting([path, Path(params)], [output])
-    graph = read_graph(path)
-    pins, supernodes = read_pins(params, graph)
-    return write_atomically(output, encode_graph(graph, query_params(graph, pins, supernodes)))
+    refuse_overwriting([path, params], [output])
+    content = encode_graph(graph, edited_params(graph, params))
+    return write_output(output, content, replaceable=False)
 
 
-def graph_files(folder: str | Path) -> list[Path]:
-    """The JSON files in ``folder``, by name, but for hidden ones and ``*_skeleton.json``."""
-    return sorted(
-        path
-        for path in Path(folder).iterdir()
-        if path.suffix.lower() == ".json"
-        and not (path.name.startswith(".") or path.stem.endswith(SUFFIX) or path.is_dir())
-    )
-
-
-def _refuse_overwriting(inputs: list[Path], outputs: list[Path]) -> None:
+def refuse_overwriting(inputs: Iterable[object], outputs: Iterable[Path]) -> None:
+    """Raise an `OptionError` if one of ``inputs`` is a path that leads to one of ``outputs``."""
+    taken = set(map(Path.resolve, outputs))
     for path in inputs:
-        if path.resolve() in map(Path.resolve, outputs):
+        if isinstance(path, str | os.PathLike) and Path(path).resolve() in taken:
             raise OptionError(f"the output would replace {path}; choose another --output_dir")

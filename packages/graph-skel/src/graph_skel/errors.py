@@ -19,3 +19,7 @@ class GraphFormatError(GraphSkelError, ValueError):
 
 class NotAGraphError(GraphFormatError):
     """Valid JSON that is something else: it has neither nodes nor links."""
+
+
+# What a user can cause and cure, as opposed to a fault in this package.
+EXPECTED_ERRORS = GraphSkelError, OSError, MemoryError

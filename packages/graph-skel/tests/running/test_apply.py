@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from graph_skel import read_graph
+
 EDITS = {"pinnedIds": ["F1", "F2", "L"], "supernodes": [["mine é", "F1", "F2"], ["out", "L"]]}
 
 
@@ -23,6 +25,16 @@ def test_apply_changes_only_the_params_and_keeps_its_input(cli, skeleton, encodi
     assert written["qParams"].items() >= (EDITS | {"own": 1}).items()
     assert written | {"qParams": {"own": 1}} == json.loads(before)
     assert skeleton.read_bytes() == before
+
+
+def test_a_second_apply_keeps_the_first_edits(cli, skeleton):
+    params = skeleton.with_name("q.json")
+    for edits in (EDITS, {"pinnedIds": ["F1"], "clerps": [["F1", "mine"]]}):
+        params.write_text(json.dumps(edits))
+        result = cli("apply", skeleton, params)
+    assert "kept as a b_edited_skeleton.1.json" in result.stderr
+    first, second = (read_graph(path) for path in sorted(skeleton.parent.glob("*edited*")))
+    assert (first.supernodes[0].label, second.labels[1]) == ("mine é", "mine")
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_a_download_keeps_every_other_field_and_can_be_scored(
     del before["qParams"]
     assert after == before
     assert (params["seed"], params["cut"], params["sg_pos"]) == (2**63 + 1, "1.0", "")
-    assert "clerps" not in params
+    assert json.loads(params["clerps"]) == [["F0", "x"]]
     (tmp_path / name).write_bytes(content)
     figures = json.loads(cli("score", tmp_path / name, "--json").stdout)
     assert (figures["groups"], figures["flow"]) == (3, pytest.approx(0.5))

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from graph_skel.errors import GraphSkelError
+from graph_skel.errors import EXPECTED_ERRORS as EXPECTED_ERRORS
 
 if TYPE_CHECKING:
     from graph_skel.graph import AttributionGraph
-
-EXPECTED_ERRORS = GraphSkelError, OSError, MemoryError
 
 # Labels and tokens come from files, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -1,22 +1,36 @@
 """``graph-skel run``."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from graph_skel.cli import summary
-from graph_skel.cli.console import EXPECTED_ERRORS, describe, say, warn, warn_of_notes
+from graph_skel.cli.console import describe, say, warn
 from graph_skel.cli.flags import flags_for
 from graph_skel.cli.methods import Methods
 from graph_skel.cli.trace import traced, with_trace_flags
-from graph_skel.errors import GraphSkelError, NotAGraphError, OptionError, SetupError
+from graph_skel.errors import GraphSkelError, NotAGraphError, OptionError
 from graph_skel.tracing import TraceSettings
 
 if TYPE_CHECKING:
     from graph_skel.batch import Written
+
+
+class _Report(NamedTuple):
+    """What is said of one graph. It is only text, so that a worker process can send it back."""
+
+    notes: list[str]
+    lines: list[str]
+
+    def show(self) -> None:
+        for note in self.notes:
+            warn(f"note: {note}")
+        for line in self.lines:
+            say(line)
 
 
 @with_trace_flags
@@ -36,6 +50,10 @@ def run(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one line of JSON for each graph.")
     ] = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, help="Processes for --graph_dir.  [default: one for each core]"),
+    ] = None,
     *,
     methods: Methods,
     tracing: TraceSettings,
@@ -44,10 +62,8 @@ def run(
 
     Writes <name>_skeleton.json and <name>_skeleton.html. Flags take - as well as _.
     """
-    sources = [
-        source for source in (graph, graph_dir, prompt, sample or None) if source is not None
-    ]
-    if len(sources) != 1:
+    sources = [graph, graph_dir, prompt, sample or None]
+    if sum(source is not None for source in sources) != 1:
         raise OptionError("give exactly one of --graph, --graph_dir, --prompt and --sample")
     if graph is not None and graph.is_dir():
         raise OptionError(f"{graph} is a folder; give it as --graph_dir")
@@ -58,59 +74,66 @@ def run(
     if prompt is not None and methods.keep_pins:
         raise OptionError("a graph traced from --prompt has no pins for --keep_pins to keep")
 
-    from graph_skel.batch import graph_files, skeletonize_file
+    from graph_skel.batch import skeletonize_file
+    from graph_skel.folders import is_offline
+    from graph_skel.samples import SAMPLE
 
     pipeline = methods.pipeline()
-
-    def process(path: Path) -> None:
-        _report(skeletonize_file(path, output_dir, pipeline, html=html), explain, as_json)
-
+    write = partial(skeletonize_file, output_dir=output_dir, pipeline=pipeline, html=html)
+    process = partial(_report, write=write, explain=explain, as_json=as_json)
     if graph_dir is not None:
-        _each(graph_files(graph_dir), graph_dir, process)
-    elif graph is not None:
-        process(graph)
+        if workers and not is_offline(pipeline):
+            warn("note: --workers has no effect with a model or --features")
+        _run_folder(graph_dir, process, workers if is_offline(pipeline) else 1)
     elif prompt is not None:
-        process(traced(prompt, output_dir, tracing))
+        process(traced(prompt, output_dir, tracing)).show()
     else:
-        from graph_skel.samples import SAMPLE
-
-        process(SAMPLE)
+        process(graph or SAMPLE).show()
 
 
-def _each(paths: list[Path], folder: Path, process: Callable[[Path], None]) -> None:
+def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int | None) -> None:
     """Go on past a bad file, and fail at the end with the list."""
-    failed, done = [], 0
+    from graph_skel.folders import each_file, graph_files
+    from graph_skel.formats.reader import EXPORT_PT
+
+    paths = graph_files(folder)
+    outcomes, failed, done = each_file(process, paths, workers), [], 0
     for number, path in enumerate(paths, 1):
         warn(f"[{number}/{len(paths)}] {path.name}")
-        try:
-            process(path)
+        outcome = next(outcomes)
+        for note in outcome.notes:
+            warn(f"note: {note}")
+        if outcome.result:
+            outcome.result.show()
             done += 1
-        except NotAGraphError:
+        elif isinstance(outcome.error, NotAGraphError):
             warn("skipped: not an attribution graph")
-        except (BrokenPipeError, SetupError):
-            raise
-        except EXPECTED_ERRORS as error:
-            warn(f"error: {describe(error)}")
+        elif outcome.error:
+            warn(f"error: {describe(outcome.error)}")
             failed.append(path.name)
+    next(outcomes, None)  # lets the pool of workers finish
     if failed:
         raise GraphSkelError(f"{len(failed)} of {len(failed) + done} failed: {', '.join(failed)}")
     if not done:
-        raise OptionError(f"{folder} holds no attribution graphs (*_skeleton.json is skipped)")
+        hint = EXPORT_PT if any(folder.glob("*.pt")) else "*_skeleton.json is skipped"
+        raise OptionError(f"{folder} holds no attribution graphs ({hint})")
 
 
-def _report(written: "Written", explain: bool, as_json: bool) -> None:
+def _report(
+    path: Path, write: Callable[[Path], "Written"], explain: bool, as_json: bool
+) -> _Report:
+    written = write(path)
     skeleton = written.skeleton
-    warn_of_notes(skeleton.graph)
-    for omission in summary.omissions(skeleton):
-        warn(f"note: {skeleton.graph.name}: {omission}")
+    notes = [*skeleton.graph.notes, *summary.omissions(skeleton)]
     paths = [str(path) for path in (written.json_path, written.page_path) if path]
-    if as_json:
-        say(json.dumps({**summary.record(skeleton), "files": paths}))
-        return
-    say(f"{skeleton.graph.name}: {summary.headline(skeleton.figures)}")
-    for section in [summary.outline, *([summary.reasons] if explain else [])]:
-        say()
-        for line in section(skeleton):
-            say(line)
-    say()
-    say(f"wrote {' and '.join(paths)}")
+
+    def lines() -> Iterator[str]:
+        if as_json:
+            yield json.dumps({**summary.record(skeleton), "files": paths})
+            return
+        yield f"{skeleton.graph.name}: {summary.headline(skeleton.figures)}"
+        for section in [summary.outline, *([summary.reasons] if explain else [])]:
+            yield from ["", *section(skeleton)]
+        yield from ["", f"wrote {' and '.join(paths)}"]
+
+    return _Report([f"{skeleton.graph.name}: {note}" for note in notes], list(lines()))

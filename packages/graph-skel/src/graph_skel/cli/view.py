@@ -1,8 +1,7 @@
 """``graph-skel view``."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +11,11 @@ from graph_skel.errors import OptionError
 if TYPE_CHECKING:
     from graph_skel.skeleton import Skeleton
 
+Features = Annotated[
+    str | None,
+    typer.Option(metavar="SOURCE", help="Evidence to show for the features, as for `run`."),
+]
+
 
 def view(
     file: Annotated[Path, typer.Argument(help="A skeleton, or any graph with pins.")],
@@ -19,31 +23,33 @@ def view(
         Path | None,
         typer.Option(help="Where to write the page.  [default: <name>_skeleton.html beside FILE]"),
     ] = None,
+    features: Features = None,
 ) -> None:
-    """Draw a graph's pins and supernodes as a page in which they can be edited."""
+    """Draw a graph's pins and supernodes as a page in which they can be checked and edited."""
+    from graph_skel.evidence.stores import open_store
     from graph_skel.formats.reader import read_graph
     from graph_skel.pipelines import other_sizes, pinned_skeleton
 
+    store = open_store(features) if features else None
     graph = read_graph(file)
     warn_of_notes(graph)
     skeleton = pinned_skeleton(graph)
-    say(str(write_page(skeleton, file, sizes=other_sizes(skeleton), output=output)))
+    sizes = other_sizes(skeleton)
+    say(str(write_page(skeleton, file, output=output, sizes=sizes, feature_store=store)))
 
 
 def write_page(
-    skeleton: "Skeleton",
-    source: Path,
-    *,
-    sizes: Sequence["Skeleton"] = (),
-    effects: Mapping[str, tuple[float, float]] | None = None,
-    output: Path | None = None,
+    skeleton: "Skeleton", source: Path, *, output: Path | None = None, **content: Any
 ) -> Path:
-    """Write the page to ``output``, or beside ``source``, the graph's or the skeleton's JSON."""
+    """Write the page to ``output``, or beside ``source``, the graph's or the skeleton's JSON.
+
+    ``content`` goes to `render_page`.
+    """
     from graph_skel.batch import SUFFIX
-    from graph_skel.files import write_atomically
+    from graph_skel.files import write_output
     from graph_skel.viewer import render_page
 
     path = output or source.with_name(f"{source.stem.removesuffix(SUFFIX)}{SUFFIX}.html")
     if path.suffix.lower() not in {".html", ".htm"} or path.resolve() == source.resolve():
         raise OptionError(f"{path}: the page needs a name of its own that ends in .html")
-    return write_atomically(path, render_page(skeleton, sizes=sizes, effects=effects))
+    return write_output(path, render_page(skeleton, **content))

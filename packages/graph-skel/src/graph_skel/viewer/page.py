@@ -5,6 +5,9 @@ from functools import cache
 
 import jinja2
 
+from graph_skel.converting import as_skeleton
+from graph_skel.evidence.records import FeatureStore
+from graph_skel.findings import Findings
 from graph_skel.skeleton import Skeleton
 from graph_skel.viewer.data import page_data
 
@@ -31,13 +34,17 @@ def render_page(
     *,
     sizes: Sequence[Skeleton] = (),
     effects: Mapping[str, tuple[float, float]] | None = None,
+    findings: Findings | None = None,
+    feature_store: FeatureStore | None = None,
 ) -> str:
     """HTML that draws ``skeleton``, and lets its groups be edited and downloaded.
 
     ``sizes`` are other skeletons of the same graph, for the slider. ``effects`` gives, by a
     supernode's label, the predicted and the measured change in the top logit when it is ablated.
     """
-    return _template().render(data=page_data(skeleton, sizes, effects or {}), scripts=SCRIPTS)
+    return _template().render(
+        data=page_data(as_skeleton(skeleton), sizes, effects or {}), scripts=SCRIPTS
+    )
 
 
 @cache
