@@ -12,7 +12,8 @@ from typer.core import TyperCommand
 
 from graph_skel import __version__
 from graph_skel.cli import apply, publish, run, score, trace, verify, view
-from graph_skel.cli.console import EXPECTED_ERRORS, Notes, describe, say, warn
+from graph_skel.cli.console import Notes, describe, say, warn
+from graph_skel.errors import EXPECTED_ERRORS
 
 
 class Command(TyperCommand):
