@@ -1,9 +1,12 @@
-"""Short names for well-known models."""
+"""What models are called: short names, folders, and the name that an output may show."""
 
 import os
+import re
 from pathlib import Path
 
 DEFAULT_MODEL = "gpt2"
+# What outputs call a model from a folder, whose path is nobody else's business.
+LOCAL_MODEL = "local model"
 
 SHORT_NAMES = {
     "gpt2": "openai-community/gpt2",
@@ -44,3 +47,16 @@ def model_folder(name: str | os.PathLike[str]) -> Path | None:
     folder = Path(name).expanduser()
     is_model = any((folder / file).is_file() for file in ("config.json", "adapter_config.json"))
     return folder if is_model else None
+
+
+def shown_name(name: str | os.PathLike[str]) -> str:
+    """``name`` if it is a hub's name for a model, and otherwise ``local model``.
+
+    >>> shown_name("openai-community/gpt2"), shown_name("/home/me/tuned")
+    ('openai-community/gpt2', 'local model')
+    """
+    name = os.fspath(name)
+    if re.fullmatch(rf"{LOCAL_MODEL}( [0-9a-f]+)?", name):
+        return name
+    on_hub = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) and not model_folder(name)
+    return name if on_hub else LOCAL_MODEL

@@ -97,7 +97,9 @@ def test_an_adapter_goes_by_its_own_folder(tiny_model_dir, tiny_tokenizer, tmp_p
     peft.get_peft_model(base, peft.LoraConfig()).save_pretrained(tmp_path / "tuned")
     tiny_tokenizer.save_pretrained(tmp_path / "tuned")
     monkeypatch.chdir(tmp_path)
-    assert identify(*load_model(GSPConfig(model_name="tuned"))).name == str(tmp_path / "tuned")
+    identity = identify(*load_model(GSPConfig(model_name="tuned")))
+    assert "tuned" not in str(identity)
+    assert identity.location() == str(tmp_path / "tuned")
 
 
 def test_a_model_without_its_tied_head_is_the_same_model(build_model, tiny_tokenizer):

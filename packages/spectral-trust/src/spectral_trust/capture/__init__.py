@@ -1,38 +1,6 @@
 """Everything that knows Hugging Face models: loading, encoding, and reading attention."""
 
-from spectral_trust.capture.ablation import ablated
-from spectral_trust.capture.anatomy import Model, context_limit, inference, output_logits
-from spectral_trust.capture.batching import Example, check_length, plan_batches, unpad
-from spectral_trust.capture.encoding import (
-    Prompt,
-    Tokenizer,
-    encode_exchange,
-    encode_prompt,
-    encode_text,
-)
-from spectral_trust.capture.forward import capture
-from spectral_trust.capture.loading import load_model, load_tokenizer
-from spectral_trust.capture.recorder import LayerCapture
-from spectral_trust.capture.sampling import generate
+import lazy_loader
 
-__all__ = [
-    "Example",
-    "LayerCapture",
-    "Model",
-    "Prompt",
-    "Tokenizer",
-    "ablated",
-    "capture",
-    "check_length",
-    "context_limit",
-    "encode_exchange",
-    "encode_prompt",
-    "encode_text",
-    "generate",
-    "inference",
-    "load_model",
-    "load_tokenizer",
-    "output_logits",
-    "plan_batches",
-    "unpad",
-]
+# __init__.pyi lists the names. They load on first use, so that reading an identity needs no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,114 +1,179 @@
 """Loading a causal model and its tokenizer, with errors that say what to do."""
 
-import importlib.util
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from spectral_trust.capture.anatomy import Model
 from spectral_trust.capture.encoding import Tokenizer
+from spectral_trust.capture.folders import find_folder, is_local_name
 from spectral_trust.config import GSPConfig
-from spectral_trust.errors import InputError, ModelError, SpectralTrustError, first_line
+from spectral_trust.errors import (
+    InputError,
+    ModelError,
+    SpectralTrustError,
+    first_line,
+    is_out_of_memory,
+)
 from spectral_trust.model_names import model_folder, resolve_model_name
+from spectral_trust.model_settings import ModelSettings
+
+# The ways to say which model to load.
+ModelSource: TypeAlias = ModelSettings | GSPConfig | str | os.PathLike[str]
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """The device called ``name``; ``auto`` is CUDA where there is one, otherwise the CPU."""
+    """The device called ``name``, once it has run a kernel. ``auto`` prefers CUDA to the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        probe = torch.zeros(1, device=name)
-        probe.item()  # "meta" makes tensors too, but holds no numbers
+        probe = torch.ones(1, device=name)
+        (probe + probe).item()  # "meta" makes tensors too, but holds no numbers
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"device {name!r} is not available here; try auto or cpu") from error
+        raise InputError(
+            f"device {str(name)!r} is not available to this build of torch "
+            f"({first_line(error).rstrip('.')}); pass --device cpu, or install a build that fits"
+        ) from error
     return probe.device
 
 
-def load_model(config: GSPConfig) -> tuple[Model, Tokenizer]:
-    """Load the model that ``config`` names, in evaluation mode, and its tokenizer."""
-    options = {"device_map": config.device_map, **_hub_options(config), **config.model_kwargs}
+def as_settings(source: ModelSource) -> ModelSettings:
+    """The settings of ``source``, named by the full path of a folder or by the hub's full name."""
+    if isinstance(source, GSPConfig):
+        c = source
+        source = ModelSettings(
+            c.model_name,
+            c.device,
+            c.torch_dtype,
+            c.device_map,
+            c.local_files_only,
+            c.trust_remote_code,
+            c.model_kwargs,
+        )
+    elif isinstance(source, str | os.PathLike):
+        source = ModelSettings(os.fspath(source))
+    elif not isinstance(source, ModelSettings):
+        raise InputError(f"expected a model's name or a GSPConfig, not {type(source).__name__}")
+    name = os.fspath(source.name)
+    folder = find_folder(name) if is_local_name(name) else model_folder(name)
+    return replace(source, name=str(folder.resolve()) if folder else resolve_model_name(name))
+
+
+def load_model(source: ModelSource) -> tuple[Model, Tokenizer]:
+    """Load a causal model, in evaluation mode, and its tokenizer.
+
+    ``source`` is a name, a folder, ``ModelSettings`` or a ``GSPConfig``. The weights go straight
+    to the device, one at a time, so host memory never holds the whole model.
+    """
+    settings = as_settings(source)
+    options = {"device_map": settings.device_map, **_hub_options(settings), **settings.options}
     # transformers has two names for this, and would drop the older one without a word.
-    asked = options.pop("dtype", options.pop("torch_dtype", config.torch_dtype))
-    dtype = str(asked or "auto").removeprefix("torch.")
-    dtype = _SHORT_DTYPES.get(dtype, dtype)
-    if dtype not in _DTYPES:
-        raise InputError(f"dtype is {dtype!r}; expected one of {', '.join(_DTYPES)}")
-    if options["device_map"] is not None and importlib.util.find_spec("accelerate") is None:
-        raise InputError("device_map needs the accelerate package; install it, or give a device")
-    device = resolve_device(config.device)
-    tokenizer = load_tokenizer(config)
-
-    from transformers import AutoModelForCausalLM
-
-    with _explained(config):
-        model, report = AutoModelForCausalLM.from_pretrained(
-            _source(config), **options, dtype=dtype, output_loading_info=True
+    dtype = _dtype(options.pop("dtype", options.pop("torch_dtype", settings.dtype)))
+    device = resolve_device(settings.device)
+    if options["device_map"] is None and device.type != "cpu":
+        options["device_map"] = {"": device}
+    tokenizer = load_tokenizer(settings)
+    with _explained(settings):
+        model, report = _model_class(settings).from_pretrained(
+            settings.name, **options, dtype=dtype, output_loading_info=True
         )
     if missing := report["missing_keys"]:  # transformers would carry on with random ones
         raise ModelError(
-            f"{_source(config)} is not a whole causal model: "
+            f"{settings.name} is not a whole causal model: "
             f"it lacks {len(missing)} weights, such as {min(missing)}"
         )
-    if getattr(model, "hf_device_map", None) is None and options["device_map"] is None:
-        model.to(device)
-    model.name_or_path = _source(config)  # an adapter would go by the name of its base model
+    model.name_or_path = settings.name  # an adapter would go by the name of its base model
+    model.hub_name = None if Path(settings.name).is_dir() else settings.name
     return model.eval(), tokenizer
 
 
-def load_tokenizer(config: GSPConfig) -> Tokenizer:
-    """Load only the tokenizer of the model that ``config`` names."""
-    from transformers import AutoConfig, AutoTokenizer
+def load_tokenizer(source: ModelSource) -> Tokenizer:
+    """Load only the tokenizer of the model that ``source`` names."""
+    from transformers import AutoTokenizer
 
-    source, options = _source(config), _hub_options(config)
-    with _explained(config):
+    settings = as_settings(source)
+    with _explained(settings):
         # The tokenizer's loader hides why a model could not be found; the config's does not.
-        known = {}
-        if not (Path(source) / "adapter_config.json").exists():
-            known["config"] = AutoConfig.from_pretrained(source, **options)
-        tokenizer = AutoTokenizer.from_pretrained(source, **known, **options)
+        known = {} if _adapter_base(settings) else {"config": _config(settings)}
+        tokenizer = AutoTokenizer.from_pretrained(settings.name, **known, **_hub_options(settings))
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what transformers makes of no files
-        raise ModelError(f"{source} has no tokenizer; save the model's tokenizer into it")
+        raise ModelError(f"{settings.name} has no tokenizer; save the model's tokenizer into it")
     return tokenizer
 
 
-def _source(config: GSPConfig) -> str:
-    name = os.fspath(config.model_name)
-    return str(model_folder(name) or resolve_model_name(name))
+def _dtype(asked: Any) -> str:
+    name = str(asked or "auto").removeprefix("torch.")
+    name = _SHORT_DTYPES.get(name, name)
+    if name not in _DTYPES:
+        raise InputError(f"dtype is {name!r}; expected one of {', '.join(_DTYPES)}")
+    return name
 
 
-def _hub_options(config: GSPConfig) -> dict[str, Any]:
+def _model_class(settings: ModelSettings) -> Any:
+    """The causal class, or the image-and-text one for a wrapper that has no other, as Mistral 3."""
+    import transformers
+
+    kind = type(_config(settings))
+    is_wrapper = kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if is_wrapper and kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def _config(settings: ModelSettings) -> Any:
+    from transformers import AutoConfig
+
+    name = _adapter_base(settings) or settings.name
+    return AutoConfig.from_pretrained(name, **_hub_options(settings))
+
+
+def _adapter_base(settings: ModelSettings) -> str | None:
+    """The model that a PEFT adapter's folder builds on."""
+    described = Path(settings.name) / "adapter_config.json"
+    if not described.exists() or described.with_name("config.json").exists():
+        return None
+    return str(json.loads(described.read_bytes())["base_model_name_or_path"])
+
+
+def _hub_options(settings: ModelSettings) -> dict[str, Any]:
     shared = ("revision", "token", "cache_dir", "subfolder", "gguf_file")
     return {
-        "trust_remote_code": config.trust_remote_code,
-        "local_files_only": config.local_files_only,
-        **{key: config.model_kwargs[key] for key in shared if key in config.model_kwargs},
+        "trust_remote_code": settings.trust_remote_code,
+        "local_files_only": settings.offline,
+        **{key: settings.options[key] for key in shared if key in settings.options},
     }
 
 
 @contextmanager
-def _explained(config: GSPConfig) -> Iterator[None]:
+def _explained(settings: ModelSettings) -> Iterator[None]:
     try:
         yield
-    except (SpectralTrustError, MemoryError, torch.OutOfMemoryError):
+    except SpectralTrustError:
         raise
     except Exception as error:  # the hub, safetensors and tokenizers each have their own types
-        raise ModelError(f"cannot load {_source(config)}: {_advice(error, config)}") from error
+        raise ModelError(f"cannot load {settings.name}: {_advice(error, settings)}") from error
 
 
-def _advice(error: BaseException, config: GSPConfig) -> str:
+def _advice(error: BaseException, settings: ModelSettings) -> str:
     from huggingface_hub import errors, is_offline_mode
 
+    if is_out_of_memory(error):
+        return "out of memory; try --dtype bfloat16, or --device_map auto to spread it out"
+    if isinstance(error, ImportError):  # a quantised checkpoint's error names what to install
+        return f"it needs a library that is not installed ({' '.join(str(error).split())})"
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, errors.GatedRepoError):
-            page = f"https://huggingface.co/{_source(config)}"
+            page = f"https://huggingface.co/{settings.name}"
             return f"it is gated; accept its terms at {page}, then run `hf auth login`"
         if isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
             return (
@@ -116,7 +181,7 @@ def _advice(error: BaseException, config: GSPConfig) -> str:
                 "(`gsp-cli list-models`), or run `hf auth login` if it is private"
             )
         if isinstance(cause, errors.LocalEntryNotFoundError):
-            if config.local_files_only or is_offline_mode():
+            if settings.offline or is_offline_mode():
                 return "it is not in the local cache; load it once while online, or give a folder"
             return "it is not cached and the hub did not serve it; check the name and the network"
         cause = cause.__cause__

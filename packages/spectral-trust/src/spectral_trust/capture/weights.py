@@ -1,6 +1,8 @@
-"""A small, fixed sample of the weights that a loaded model computes with."""
+"""Fingerprints of the weights that a loaded model computes with."""
 
-from collections.abc import Iterator
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,13 +11,96 @@ from torch import Tensor, nn
 from spectral_trust.capture.anatomy import Model
 
 _SAMPLES_PER_MATRIX = 1024
+# Entries converted at once: within a CPU's cache, and enough to keep a GPU busy.
+_CPU_PIECE = 1 << 18
+_GPU_PIECE = 1 << 25
+# A checksum lays 64-bit words out in a table this wide, and sums its rows and its columns.
+_TABLE_WIDTH = 256
+_SIZE_BUCKETS = 64
+# Rounding does not average out over a row shorter than this, nor does float16 hold less than that.
+_SHORTEST_ROW = 32
+_LEAST_SIZE = 1e-4
+# The sign bits of the four bfloat16 numbers in a 64-bit word, as a signed integer.
+_SIGN_BITS = 0x8000_8000_8000_8000 - (1 << 64)
 
 
-def sample_weights(model: Model) -> Iterator[Tensor]:
-    """Biases and norms whole, and evenly spaced entries of each matrix; float32, on the CPU."""
+def sampled_fingerprints(model: Model) -> tuple[str, str, str]:
+    """Version 1's fingerprints of signs, bfloat16 values and float16 values.
+
+    They read biases and norms whole, and about a thousand evenly spaced entries of each matrix.
+    """
+    samples = []
     for weight in _in_use(model):
         step = weight.numel() // _SAMPLES_PER_MATRIX if weight.ndim > 1 else 1
-        yield weight.detach().flatten()[:: step | 1].cpu().float()  # odd, to meet every column
+        samples.append(weight.detach().flatten()[:: step | 1].cpu().float())  # odd: every column
+    return (
+        _fingerprint(sample.signbit() for sample in samples),
+        _fingerprint(sample.bfloat16().float() for sample in samples),
+        _fingerprint(sample.half() for sample in samples),
+    )
+
+
+def whole_fingerprints(model: Model) -> tuple[str, str, str]:
+    """Fingerprints of every weight's sign, bfloat16 value and float16 value.
+
+    The weights are summed where they lie, as integers, so every device gives the same result.
+    """
+    sums: list[list[Tensor]] = [[], [], []]
+    for weight in _distinct(model):
+        pieces = []
+        for piece in weight.detach().flatten().split(_CPU_PIECE if weight.is_cpu else _GPU_PIECE):
+            piece = piece.float() if piece.dtype == torch.float64 else piece
+            brain, half = _as_table(piece.bfloat16()), _as_table(piece.half())
+            tables = (brain & _SIGN_BITS).bitwise_right_shift_(15), brain, half
+            pieces.append([(table.sum(0), table.sum(1)) for table in tables])
+        for found, margins in zip(sums, zip(*pieces, strict=True), strict=True):
+            columns, rows = zip(*margins, strict=True)
+            found.append(torch.cat([torch.stack(columns).sum(0), *rows]).cpu())
+    signs, as_bfloat16, as_float16 = map(_fingerprint, sums)
+    return signs, as_bfloat16, as_float16
+
+
+def row_sizes(model: Model) -> list[float]:
+    """The logarithms of all rows' mean magnitudes, summed in buckets.
+
+    Rounding barely moves these, so they can be compared between bfloat16 and float16.
+    """
+    by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    for weight in _distinct(model):
+        is_wide = weight.ndim > 1 and weight.shape[-1] >= _SHORTEST_ROW
+        rows = weight.detach().flatten(0, -2) if is_wide else weight.detach().reshape(1, -1)
+        parts = rows.split(max(1, _GPU_PIECE // rows.shape[1]))
+        sizes = torch.cat([part.float().abs().mean(1) for part in parts]).cpu().double()
+        known = by_shape[tuple(weight.shape)]
+        if not any(torch.equal(sizes, other) for other in known):  # a tied head, offloaded
+            known.append(sizes)
+    logs = torch.cat([sizes for known in by_shape.values() for sizes in known])
+    logs = nn.functional.pad((logs + _LEAST_SIZE).log(), (0, -len(logs) % _SIZE_BUCKETS))
+    return [round(total, 3) for total in logs.view(-1, _SIZE_BUCKETS).sum(0).tolist()]
+
+
+def _as_table(halves: Tensor) -> Tensor:
+    """Half-precision numbers as a table of 64-bit words, filled up with zeros."""
+    missing = -len(halves) % (4 * _TABLE_WIDTH)
+    if missing or halves.storage_offset() % 4:
+        halves = torch.cat([halves, halves.new_zeros(missing)])
+    return halves.view(torch.int64).view(-1, _TABLE_WIDTH)
+
+
+def _fingerprint(parts: Iterable[Tensor]) -> str:
+    # An output head that is tied to the embeddings adds nothing, so the model may lack it.
+    distinct = dict.fromkeys(part.numpy().tobytes() for part in parts)
+    return hashlib.sha256(b"".join(distinct)).hexdigest()[:16]
+
+
+def _distinct(model: Model) -> Iterator[Tensor]:
+    """The weights in use, without reading a tied parameter twice."""
+    seen: set[nn.Parameter] = set()
+    for weight in _in_use(model):
+        if weight.numel() and weight not in seen:
+            if isinstance(weight, nn.Parameter):
+                seen.add(weight)
+            yield weight
 
 
 def _in_use(module: Any) -> Iterator[Tensor]:

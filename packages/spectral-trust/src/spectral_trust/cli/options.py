@@ -12,6 +12,12 @@ ModelName = Annotated[
     str, typer.Option("--model", help="A Hugging Face name, a folder, or a name from list-models.")
 ]
 Device = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:1, ...")]
+DeviceMap = Annotated[
+    str | None,
+    typer.Option(
+        "--device-map", help="auto, balanced or sequential: spread a model over GPUs and memory."
+    ),
+]
 Dtype = Annotated[
     str, typer.Option("--dtype", help="float32, bfloat16, float16, or auto for the checkpoint's.")
 ]
