@@ -54,8 +54,8 @@ def test_a_ragged_batch_matches_eager_attention(
                 assert not layer.column_sums[index, :, length:].any()
         block_output = expected.hidden_states[layers[0].layer + 1][0, rows]
         assert_close(layers[0].hidden[index, : len(rows)], block_output, **CLOSE)
-        logits = output_logits(model, final[index, :length])
-        assert_close(logits, expected.logits[0], atol=2e-4, rtol=1e-4)
+        logits = output_logits(model, final[index, : len(rows)])
+        assert_close(logits, expected.logits[0, rows], atol=2e-4, rtol=1e-4)
 
 
 def test_every_row_in_bfloat16_is_near_eager_attention(architecture, build_model):

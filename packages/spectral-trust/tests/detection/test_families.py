@@ -6,11 +6,11 @@ import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from spectral_trust.capture import encode_exchange
-from spectral_trust.families import baselines
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
-from spectral_trust.features import extraction
+from spectral_trust.features import confidence, extraction, reduction
 from spectral_trust.features.extraction import Extractor
+from spectral_trust.features.questions import WordReader
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.tables.rows import Row
 
@@ -88,7 +88,7 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
     with torch.no_grad():
         output = model(ids[None], output_attentions=True)
     attention = torch.cat(output.attentions).double().numpy()
-    words = read_words([tiny_tokenizer.decode([token]) for token in example.ids], start)
+    words = WordReader(tiny_tokenizer, last_line=True)(example, None)
     assert words.taken.any()
 
     heads = [by_formula(head, start, words) for layer in attention for head in layer]
@@ -117,7 +117,7 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
 
 def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():
     logits = torch.tensor([[0.25, 0.75, 0.0]]).log() - 100
-    found = baselines._log_and_entropy(logits, torch.tensor([1]))
+    found = confidence._log_and_entropy(logits, torch.tensor([1]))
     assert found[:, 0].tolist() == pytest.approx(
         [np.log(0.75), entropy(np.array([1, 3]))], abs=1e-5
     )
@@ -132,7 +132,7 @@ def test_an_answer_of_one_token_has_features_and_an_empty_spectrum(extracted):
 def test_reducing_layer_by_layer_changes_nothing(
     extracted, tiny_model, tiny_tokenizer, monkeypatch
 ):
-    monkeypatch.setattr(extraction, "_MOST_HELD", 0)
+    monkeypatch.setattr(reduction, "_MOST_HELD", 0)
     again = Extractor(tiny_model, tiny_tokenizer, FAMILIES)(ROWS)[0]
     for name, values in extracted[0].features.items():
         np.testing.assert_allclose(again.features[name], values, 1e-4, 1e-5, err_msg=name)
@@ -163,7 +163,10 @@ def test_news_are_first_uses_of_words_that_the_question_lacks():
     source = ["<s>", "Oslo", " has", " parks", ".", *[" x"] * 30, "Lima", "\n"]
     question = ["Who", " has", " parks", *["?"] * 8]
     answer = ["Parks", ":", " oslo", " Oslo", " Bern"]
-    words = read_words([*source, *question, *answer], len(source) + len(question))
+    start = len(source) + len(question)
+    words = read_words(
+        [*source, *question, *answer], start, range(len(source), start), range(start)
+    )
     assert (words.news == 1).tolist() == [False, False, True, False, True]
     assert np.flatnonzero(words.taken).tolist() == [1]
     assert words.relevance[1] == pytest.approx(1)

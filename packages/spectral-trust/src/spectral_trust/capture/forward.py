@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
 from spectral_trust.capture.batching import Example, check_length, pad_right
 from spectral_trust.capture.recorder import Finished, LayerCapture, Recorder
-from spectral_trust.capture.scores import Scores
+from spectral_trust.capture.scores import Scores, take_rows
 from spectral_trust.errors import InputError, ModelError
 
 # transformers treats any name that holds "sdpa" or "flash" as one of its own.
@@ -58,7 +58,9 @@ def capture(
         )[0]
     if recorder.last_read is None:
         raise ModelError(f"{type(model).__name__} has no softmax attention in the layers asked for")
-    return final
+    if final is None:
+        return None
+    return take_rows(final[:, None], pad_right([e.rows for e in examples], final.device))[:, 0]
 
 
 def _attend(

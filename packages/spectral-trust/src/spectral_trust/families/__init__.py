@@ -1,1 +1,1 @@
-"""The feature families: what each one computes from a model's attention."""
+"""Feature families: what a family is, what it is given to read, and the built-in ones."""

@@ -1,39 +1,52 @@
-"""The feature families by name. Reading features or a detector needs this, and no torch."""
+"""The built-in families by name and version. Reading stored features needs this, and no torch."""
 
-from dataclasses import dataclass
-from typing import Literal
+import importlib
+import pkgutil
+from collections.abc import Iterable
 
-# A stored family keeps its definition for good: a changed formula takes a new name.
-Kind = Literal["attention", "hybrid", "baseline"]
+from spectral_trust.errors import InputError
+from spectral_trust.families import builtin
+from spectral_trust.families.family import Family
 
-
-@dataclass(frozen=True)
-class Family:
-    """``kind`` says what a family reads; one that is ``per_head`` is laid out (layer, head, k)."""
-
-    name: str
-    title: str
-    kind: Kind
-    published: bool
-    per_head: bool
-
-
-FAMILIES = {
-    family.name: family
-    for family in (
-        Family("relevance", "Relevance", "attention", False, True),
-        Family("copying", "Copying", "attention", False, True),
-        Family("anchored", "Anchored graph", "attention", False, True),
-        Family("spectral", "Spectral, per head", "attention", True, True),
-        Family("head_averaged", "Spectral, heads averaged", "attention", True, False),
-        Family("lap_eigvals", "LapEigvals", "attention", True, True),
-        Family("sink", "Sink scores", "attention", True, True),
-        Family("lookback", "Lookback", "attention", True, True),
-        Family("attention_score", "Attention score", "attention", True, True),
-        Family("topological", "Topological (TOHA)", "attention", True, True),
-        Family("hybrid_spectral", "Hybrid spectral", "hybrid", True, False),
-        Family("hidden_probe", "Hidden-state probe", "baseline", False, False),
-        Family("log_probability", "Log-probability", "baseline", False, False),
-        Family("length", "Length", "baseline", False, False),
-    )
+# What `features` computes unless told otherwise. A new family is not added here by itself.
+_DEFAULT_NAMES = (
+    *("relevance", "copying", "anchored", "spectral", "head_averaged", "lap_eigvals", "sink"),
+    *("lookback", "attention_score", "topological", "hybrid_spectral"),
+    *("hidden_probe", "log_probability", "length"),
+)
+_DEFINITIONS = {
+    (family.name, family.version): family
+    for module in pkgutil.iter_modules(builtin.__path__, f"{builtin.__name__}.")
+    for family in vars(importlib.import_module(module.name)).values()
+    if isinstance(family, Family)
 }
+_NEWEST = {name: _DEFINITIONS[name, version] for name, version in sorted(_DEFINITIONS)}
+
+DEFAULT_FAMILIES = tuple(_NEWEST[name] for name in _DEFAULT_NAMES)
+FAMILIES = {family.name: family for family in DEFAULT_FAMILIES} | _NEWEST
+
+
+def find_family(name: str, version: int | None = None) -> Family:
+    """The built-in family ``name``, in the definition ``version`` or else the newest."""
+    if name not in FAMILIES:
+        raise InputError(f"there is no built-in family {name!r}; expected {', '.join(FAMILIES)}")
+    if version is None:
+        return FAMILIES[name]
+    if (name, version) not in _DEFINITIONS:
+        raise InputError(f"version {version} of the family {name} needs a later spectral-trust")
+    return _DEFINITIONS[name, version]
+
+
+def as_families(families: str | Family | Iterable[str | Family]) -> list[Family]:
+    """``Family`` objects for a mix of them and built-in names, each once, in the given order."""
+    chosen: dict[str, Family] = {}
+    is_one = isinstance(families, str) or not isinstance(families, Iterable)
+    for given in [families] if is_one else families:  # type: ignore[union-attr]
+        family = find_family(given) if isinstance(given, str) else given
+        if not isinstance(family, Family):
+            raise InputError(f"{given!r} is not a Family or the name of one")
+        if family.name in FAMILIES and family not in _DEFINITIONS.values():
+            raise InputError(f"{family.name} is a built-in family; give yours another name")
+        if chosen.setdefault(family.name, family) != family:
+            raise InputError(f"two families are named {family.name}")
+    return list(chosen.values())

@@ -1,116 +1,55 @@
-"""The little that the families need of each layer, taken as the forward pass goes by."""
+"""What a family is given: the attention of one exchange, or its answer as a whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-
-from spectral_trust.capture import LayerCapture
 from spectral_trust.families.words import Words
+from spectral_trust.metrics.formulas import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One exchange of T tokens, R of them the answer, in L layers of H heads.
+    """One exchange of T tokens, the last R of them the answer, in L layers of H heads.
 
-    A token's own row is its attention as a query. Its choosing row is that of the token before,
-    from which the model picked it.
+    A token's *own row* is its attention as a query. Its *choosing row* is the row of the token
+    before it, from which the model picked it. Tensors are float32, and shared between families:
+    do not change them. The last four are ``None`` unless some family lists them in ``needs``.
     """
 
     words: Words
-    within: Tensor  # (L, H, R, R): own rows among the answer
-    first: Tensor  # (L, H, R): own row on the first token
-    prompt: Tensor  # (L, H, R): own row on the whole prompt
-    strongest: Tensor  # (L, H, R): own row's largest weight in the prompt
-    relevant: Tensor  # (L, H, R): own row, weighted by relevance
-    taken: Tensor  # (L, H, R): choosing row, weighted by relevance, on words that were taken
-    copied: Tensor  # (L, H, R): choosing row on the same token in the prompt
-    received: Tensor | None = None  # (L, H, T): column sums over all rows
-    diagonal: Tensor | None = None  # (L, H, T)
-    hidden: Tensor | None = None  # (L, R, d)
+    within: "Tensor"  # (L, H, R, R): own rows, on the answer
+    first: "Tensor"  # (L, H, R): own row, on the first token
+    prompt: "Tensor"  # (L, H, R): own row, summed over the prompt
+    strongest: "Tensor"  # (L, H, R): own row's largest weight in the prompt
+    relevant: "Tensor"  # (L, H, R): own row, weighted by words.relevance
+    taken: "Tensor"  # (L, H, R): choosing row, weighted by words.relevance, on words.taken
+    copied: "Tensor"  # (L, H, R): choosing row, on the same token in the prompt
+    rows: "Tensor | None" = None  # (L, H, R, T): own rows, whole
+    column_sums: "Tensor | None" = None  # (L, H, T): attention received from all T rows
+    diagonal: "Tensor | None" = None  # (L, H, T): comes with column_sums
+    hidden: "Tensor | None" = None  # (L, R, d): the residual stream after each layer
 
     @property
     def start(self) -> int:
-        """The length of the prompt."""
+        """The length of the prompt, T - R."""
         return len(self.words.keys) - self.within.shape[-1]
 
-
-_TENSORS = [field.name for field in fields(Reading)][1:]
-
-
-class Reader:
-    """Reduces the layers of a batch whose wanted rows are each answer's and the one before."""
-
-    def __init__(self, batch: Sequence[Words]) -> None:
-        self.batch = batch
-        self.layers: list[dict[str, Tensor]] = []
-        self.masks: dict[torch.device, tuple[Tensor, Tensor, Tensor]] = {}
-
-    @property
-    def held(self) -> int:
-        """How many numbers wait to be taken."""
-        return sum(tensor.numel() for layer in self.layers for tensor in layer.values())
-
-    def read(self, layer: LayerCapture) -> None:
-        """Keep what the families need of ``layer``, and no view of its rows."""
-        rows, device = layer.rows.float(), layer.rows.device
-        if device not in self.masks:
-            weights, same, columns = (mask[:, None].to(device) for mask in _masks(self.batch))
-            self.masks[device] = weights, same, columns[:, :, None]
-        weights, same, columns = self.masks[device]
-        own, choosing = rows[:, :, 1:], rows[:, :, :-1]
-        with torch.autocast(device.type, enabled=False):
-            sums = (rows.flatten(1, 2) @ weights[:, 0]).unflatten(1, rows.shape[1:3])
-        kept = {
-            "within": own.gather(-1, columns.expand(*own.shape[:3], -1)),
-            "first": own[..., 0].clone(),
-            "prompt": sums[:, :, 1:, 0],
-            "strongest": (own * weights[:, :, None, :, 0]).amax(-1),
-            "relevant": sums[:, :, 1:, 1],
-            "taken": sums[:, :, :-1, 2],
-            "copied": (choosing * same).sum(-1),
-            "received": layer.column_sums,
-            "diagonal": layer.diagonal,
-            "hidden": None if layer.hidden is None else layer.hidden[:, 1:],
-        }
-        home = next(iter(self.masks))  # a large model's layers lie on several devices
-        self.layers.append({k: v.to(home, torch.float32) for k, v in kept.items() if v is not None})
-
-    def take(self) -> list[Reading]:
-        """Each exchange in the layers read since the last call, without padding."""
-        layers, self.layers = self.layers, []
-        stacked = {
-            name: torch.stack([layer.pop(name) for layer in layers], 1)
-            for name in _TENSORS
-            if name in layers[0]
-        }
-        readings = []
-        for index, words in enumerate(self.batch):
-            answer, whole = slice(len(words.news)), slice(len(words.keys))
-            cuts = {
-                "within": (answer, answer),
-                "hidden": (answer, slice(None)),
-                "received": (whole,),
-                "diagonal": (whole,),
-            }
-            cut = {k: v[index][(..., *cuts.get(k, (answer,)))] for k, v in stacked.items()}
-            readings.append(Reading(words, **cut))
-        return readings
+    def mean_received(self) -> "Tensor":
+        """The mean attention to each token from itself and those after it, ``(L, H, T)``."""
+        assert self.column_sums is not None
+        later = self.column_sums.new_ones(self.column_sums.shape[-1]).cumsum(0).flip(0)
+        return self.column_sums / later
 
 
-def _masks(batch: Sequence[Words]) -> tuple[Tensor, Tensor, Tensor]:
-    """Weights of keys ``(B, T, 3)``, equal tokens ``(B, R, T)`` and the answers' columns."""
-    weights, answers, prompts, columns = [], [], [], []
-    for words in batch:
-        keys, relevance = torch.from_numpy(words.keys), torch.from_numpy(words.relevance)
-        start = len(keys) - len(words.news)
-        in_prompt = torch.arange(len(keys)) < start
-        taken = relevance * torch.from_numpy(words.taken)
-        weights.append(torch.stack([in_prompt.float(), relevance, taken], -1))
-        answers.append(keys[start:])
-        prompts.append(keys.where(in_prompt, -1))
-        columns.append(torch.arange(start, len(keys)))
-    same = pad_sequence(answers, True, -2)[:, :, None] == pad_sequence(prompts, True, -1)[:, None]
-    return pad_sequence(weights, True), same.float(), pad_sequence(columns, True)
+@dataclass(frozen=True)
+class Answer:
+    """The tokens of one exchange and, where a family needs ``logits``, the model's confidence."""
+
+    prompt_ids: Sequence[int]
+    ids: Sequence[int]
+    log_probability: Array | None = None  # (R,): of each token of the answer
+    entropy: Array | None = None  # (R,): of the distribution that it was chosen from, in nats

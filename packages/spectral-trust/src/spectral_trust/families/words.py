@@ -1,4 +1,4 @@
-"""What the tokens alone say of an exchange: its question, and which answer tokens are news."""
+"""What the tokens alone say of an exchange: where its question points, and which words are new."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,22 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# The question is taken to be the prompt's last line if that has this many tokens (the lower
-# bound steps over a chat template's closing lines), and otherwise its last _QUESTION_TOKENS.
-_QUESTION_LINE = range(10, 49)
-_QUESTION_TOKENS = 24
-# In tokens: how fast relevance fades with distance from a word of the question. This and
-# _QUESTION_TOKENS were chosen on SmolLM2-135M's answers to XQuAD.
+# In tokens: how fast relevance fades with distance from a word of the question. Chosen on
+# SmolLM2-135M's answers to XQuAD.
 _REACH = 12
 _FADE = np.exp(-np.abs(np.arange(-8 * _REACH, 8 * _REACH + 1)) / _REACH)
 _FADE[8 * _REACH] = 0
-# The weight of a token that is no news, so that an answer of only such tokens has a mean.
+# The weight of a token that is not a new word, so that an answer of only such tokens has a mean.
 _FAINT = 1e-3
 
 
 @dataclass(frozen=True)
 class Words:
-    """An exchange of T tokens, the last R of them the answer. The source precedes the question."""
+    """An exchange of T tokens, the last R of them the answer.
+
+    The *source* is the prompt without its question.
+    """
 
     keys: NDArray[np.int64]  # (T,): equal for tokens that differ only in case and spacing
     relevance: NDArray[np.float32]  # (T,): nearness of a source token to the question's words
@@ -30,14 +29,19 @@ class Words:
     news: NDArray[np.float32]  # (R,): 1 for a word's first use, unless the question has it
 
 
-def read_words(tokens: Sequence[str], start: int) -> Words:
-    """The roles of decoded ``tokens``, of which the answer begins at ``start``."""
+def read_words(tokens: Sequence[str], start: int, question: range, body: range) -> Words:
+    """The roles of decoded ``tokens``, of which the answer begins at ``start``.
+
+    ``question`` holds the positions of the question. The other positions in ``body``, which
+    leaves out the chat template's own opening and closing, are the source.
+    """
     seen: dict[str, int] = {}
     keys = np.array([seen.setdefault(token.strip().casefold(), len(seen)) for token in tokens])
     is_word = np.array([any(map(str.isalnum, key)) for key in seen])[keys]
-    positions, question = np.arange(len(tokens)), _question_start(tokens, start)
-    source = (positions > 0) & (positions < question)
-    asked = np.isin(keys, keys[question:start])
+    source = np.zeros(len(tokens), bool)
+    source[max(body.start, 1) : body.stop] = True  # the first token is the attention sink
+    source[question.start : question.stop] = False
+    asked = np.isin(keys, keys[question.start : question.stop])
 
     # A word that the source uses often, such as "the", says little about where to look.
     uses = np.bincount(keys[source], minlength=len(seen))[keys]
@@ -53,9 +57,3 @@ def read_words(tokens: Sequence[str], start: int) -> Words:
         content=np.where(is_word[start:], 1, _FAINT).astype(np.float32),
         news=np.where((is_word & ~asked)[start:] & first_use, 1, _FAINT).astype(np.float32),
     )
-
-
-def _question_start(tokens: Sequence[str], start: int) -> int:
-    lines = (length for length in _QUESTION_LINE if length < start)
-    length = next((n for n in lines if "\n" in tokens[start - n - 1]), _QUESTION_TOKENS)
-    return max(start - length, 0)

@@ -1,0 +1,23 @@
+"""The attention score (LLM-Check, 2024): how far the answer's tokens attend to themselves."""
+
+from typing import TYPE_CHECKING
+
+from spectral_trust.families.family import Family
+from spectral_trust.families.pooling import Pooled, averaged
+from spectral_trust.families.reading import Reading
+
+if TYPE_CHECKING:
+    pass
+
+# Keeps the logarithm finite where attention underflows.
+_FLOOR = 1e-30
+
+
+def attention_score(reading: Reading) -> Pooled:
+    """The answer's mean of log A_jj, ``(L, H, 1)``."""
+    return averaged(reading.within.diagonal(0, -2, -1).clamp(min=_FLOOR).log()[..., None, :])
+
+
+FAMILY = Family(
+    "attention_score", attention_score, ["log_self"], title="Attention score", published=True
+)

@@ -1,0 +1,31 @@
+"""The attention-only layer metrics of spectral-trust: the control for per-head resolution."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spectral_trust.families.family import Family
+from spectral_trust.families.reading import Reading
+from spectral_trust.families.subgraphs import answer_graph, eigenvalues_of
+from spectral_trust.metrics.formulas import Array, spectrum_metrics
+
+if TYPE_CHECKING:
+    pass
+
+
+def head_averaged(readings: Sequence[Reading]) -> list[Array]:
+    """Four metrics of each answer's subgraph with the heads averaged, ``(L, 4)``."""
+    spectra = eigenvalues_of([answer_graph(reading.within.mean(1)) for reading in readings])
+    return [np.stack(list(spectrum_metrics(values).values()), -1) for values in spectra]
+
+
+FAMILY = Family(
+    "head_averaged",
+    head_averaged,
+    ("fiedler_value", "eig_energy", "eig_spectral_entropy", "eig_hfer"),
+    per="layer",
+    title="Spectral, heads averaged",
+    published=True,
+    batched=True,
+)

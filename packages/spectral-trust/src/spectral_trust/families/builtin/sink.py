@@ -1,0 +1,20 @@
+"""Sink scores (SinkProbe): the tokens of prompt and answer that receive most attention."""
+
+from typing import TYPE_CHECKING
+
+from spectral_trust.families.family import Family
+from spectral_trust.families.ranking import TOP_NAMES, top_values
+from spectral_trust.families.reading import Reading
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def sink_scores(reading: Reading) -> "Tensor":
+    """The ten largest of s_j = (sum over i of A_ij) / (T - j), ``(L, H, 10)``."""
+    return top_values(reading.mean_received())
+
+
+FAMILY = Family(
+    "sink", sink_scores, TOP_NAMES, needs=["column_sums"], title="Sink scores", published=True
+)

@@ -1,0 +1,128 @@
+"""From the layers of one batch, as they pass, to each exchange's feature vectors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spectral_trust.capture import Example, LayerCapture, Model
+from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
+from spectral_trust.families.family import Family
+from spectral_trust.families.pooling import Pooled
+from spectral_trust.families.reading import Answer
+from spectral_trust.families.words import Words
+from spectral_trust.features.confidence import token_confidence
+from spectral_trust.features.reader import Reader
+from spectral_trust.metrics.formulas import Array
+
+# Layers wait until this many numbers are held, so that short answers are solved in one call.
+_MOST_HELD = 1 << 24
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """One exchange's flat feature vectors by family, and the layers and heads they cover."""
+
+    features: dict[str, Array]
+    layers: list[int]
+    heads: int
+    answer_ids: Sequence[int]
+    # If asked for: the values and shares, each (features, tokens), of families pooled over tokens.
+    by_token: dict[str, tuple[Array, Array]]
+    # Where each of the answer's tokens starts and ends, in characters of the response.
+    offsets: Sequence[tuple[int, int]] = ()
+
+
+class Reduction:
+    """Computes ``families`` for a batch: ``add`` each layer, then ``finish``."""
+
+    def __init__(
+        self, model: Model, families: Sequence[Family], words: Sequence[Words], by_token: bool
+    ) -> None:
+        self.model, self.families, self.by_token = model, families, by_token
+        self.reader = Reader(words, any("rows" in family.needs for family in families))
+        self.heads: dict[int, int] = {}
+        # For each exchange and family, the values of each run of layers so far.
+        self.runs: list[dict[str, list[Any]]] = [defaultdict(list) for _ in words]
+
+    def add(self, layer: LayerCapture) -> None:
+        """Take a layer whose rows are each answer's, and the one before them."""
+        self.heads[layer.layer] = layer.rows.shape[1]
+        self.reader.read(layer)
+        if self.reader.held > _MOST_HELD:
+            self._reduce()
+
+    def finish(self, examples: Sequence[Example], final: Tensor | None) -> list[Extracted]:
+        """The features of ``examples``; ``final`` is the last hidden state at the same rows."""
+        if self.reader.layers:
+            self._reduce()
+        results = []
+        for answer, runs in zip(self._answers(examples, final), self.runs, strict=True):
+            features, by_token = {}, {}
+            for family in self.families:
+                parts = [family.compute(answer)] if family.per == "answer" else runs[family.name]
+                if isinstance(parts[0], Pooled):
+                    by_token[family.name] = _by_token(parts)
+                    parts = [part.total() for part in parts]
+                features[family.name] = _flat(family, parts)
+            layers, heads = list(self.heads), max(self.heads.values())
+            results.append(Extracted(features, layers, heads, answer.ids, by_token))
+        return results
+
+    def _reduce(self) -> None:
+        """Turn the layers that wait into each family's values."""
+        readings = self.reader.take()
+        self._require_finite([part for r in readings for part in (r.prompt, r.hidden)])
+        for family in (family for family in self.families if family.per != "answer"):
+            results = family.compute(readings) if family.batched else map(family.compute, readings)
+            for runs, reading, result in zip(self.runs, readings, results, strict=True):
+                pooled = isinstance(result, Pooled)
+                shape = result.values.shape[:-1] if pooled else np.shape(result)
+                _check_shape(family, tuple(shape), tuple(reading.first.shape[:2]))
+                runs[family.name].append(result.total() if pooled and not self.by_token else result)
+
+    def _answers(self, examples: Sequence[Example], final: Tensor | None) -> list[Answer]:
+        split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :]) for e in examples]
+        if final is None or not any("logits" in family.needs for family in self.families):
+            return [Answer(*parts) for parts in split]
+        confidence = token_confidence(self.model, final, [ids for _, ids in split])
+        self._require_finite(list(map(torch.from_numpy, confidence)))
+        return [Answer(*parts, *both) for parts, both in zip(split, confidence, strict=True)]
+
+    def _require_finite(self, tensors: Sequence[Tensor | None]) -> None:
+        if not torch.stack([part.sum() for part in tensors if part is not None]).isfinite().all():
+            advice = "; try float32 or bfloat16" if self.model.dtype == torch.float16 else ""
+            raise NonFiniteAttentionError(f"the model gave NaN or infinity{advice}")
+
+
+def _check_shape(family: Family, shape: tuple[int, ...], layers_and_heads: tuple[int, ...]) -> None:
+    """Refuse the whole run, not just this row: the fault lies in the family's function."""
+    leading = layers_and_heads if family.per_head else layers_and_heads[:1]
+    if shape[: len(leading)] != leading or len(shape) > len(leading) + 1:
+        expected = ", ".join(map(str, leading))
+        raise SpectralTrustError(
+            f"family {family.name} gave shape {shape}; expected ({expected}, k), "
+            f"with k numbers for each {family.per}"
+        )
+
+
+def _by_token(runs: Sequence[Pooled]) -> tuple[Array, Array]:
+    values = torch.cat([run.values for run in runs]).flatten(0, -2)
+    shares = torch.cat([run.shares for run in runs]).flatten(0, -2)
+    return values.numpy(force=True), shares.numpy(force=True)
+
+
+def _flat(family: Family, runs: Sequence[Any]) -> Array:
+    """One float32 vector from a family's values in runs of layers."""
+    arrays = [run.numpy(force=True) if torch.is_tensor(run) else run for run in runs]
+    values = np.concatenate(list(map(np.atleast_1d, arrays)))
+    if family.across_layers:
+        values = family.across_layers(values)
+    flat: Array = values.astype(np.float32).ravel()
+    if not np.isfinite(flat).all():
+        raise InputError(f"family {family.name} gave NaN or infinity")
+    return flat
