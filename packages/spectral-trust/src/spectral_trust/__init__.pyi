@@ -13,6 +13,9 @@ from .errors import InputError as InputError
 from .errors import ModelError as ModelError
 from .errors import NonFiniteAttentionError as NonFiniteAttentionError
 from .errors import SpectralTrustError as SpectralTrustError
+from .families.catalogue import DEFAULT_FAMILIES as DEFAULT_FAMILIES
+from .families.family import Family as Family
+from .families.reading import Reading as Reading
 from .features.run import extract_features as extract_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
@@ -35,6 +38,7 @@ from .metrics.layers import SpectralDiagnostics as SpectralDiagnostics
 from .metrics.velocity import (
     calculate_spectral_velocity as calculate_spectral_velocity,
 )
+from .model_settings import ModelSettings as ModelSettings
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose
 from .tables.columns import Columns as Columns
