@@ -67,7 +67,7 @@ def _beside_forward(name: str, device: str) -> Iterator[Row]:
     def measure(asked: int, answered: int) -> Iterator[Row]:
         pairs = _exchanges(tokenizer, asked, answered)
         prompts, responses = zip(*pairs, strict=True)
-        table = [rows.Row(k, str(k), "", *pair) for k, pair in enumerate(pairs)]
+        table = [rows.Row(k, str(k), prompt=p, response=r) for k, (p, r) in enumerate(pairs)]
         ids = [torch.tensor(encode_exchange(tokenizer, *pair).ids) for pair in pairs]
         batch = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True).to(device)
         forward, heads, features = race(

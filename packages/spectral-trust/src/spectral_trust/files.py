@@ -1,14 +1,20 @@
-"""Reading text, and writing files so that a crash never leaves half of one."""
+"""Reading text, and writing files so that neither a crash nor a rerun loses anyone's work."""
 
+import gzip
+import hashlib
+import itertools
 import json
+import logging
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from spectral_trust.errors import InputError
+from spectral_trust.fingerprints import digest
 
 # Files by name.
 Contents: TypeAlias = dict[str, str | bytes]
@@ -42,24 +48,86 @@ def atomic_path(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+@contextmanager
+def output_path(path: Path, kind: str) -> Iterator[Path]:
+    """Like ``atomic_path``, for a file that a user named.
+
+    A file already at ``path`` is replaced only if this package wrote it there, as the same
+    ``kind`` of output, and it has not changed since. Any other is kept as ``name.1.ext``.
+    """
+    with atomic_path(path) as partial:
+        yield partial
+        written = _checksum(partial)
+        if path.is_file() and _checksum(path) != written:
+            _keep_unless_ours(path, kind)
+    with suppress(OSError):  # without a receipt, the next run keeps this file too
+        write_file(_receipt(path, kind), written)
+
+
+def write_output(path: Path, content: str | bytes, kind: str) -> Path:
+    """Write ``content`` to ``path`` by the rule of ``output_path``, and return ``path``."""
+    with output_path(path, kind) as partial:
+        partial.write_bytes(_encoded(content))
+    return path
+
+
+def cache_folder() -> Path:
+    """Where this package keeps notes about the user's machine: ``SPECTRAL_TRUST_CACHE`` if set."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("SPECTRAL_TRUST_CACHE") or user_cache_path("spectral-trust"))
+
+
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _receipt(path: Path, kind: str) -> Path:
+    """Where the checksum of what was last written to ``path`` is kept."""
+    return cache_folder() / "outputs" / digest([os.path.realpath(path), kind])
+
+
+def _keep_unless_ours(path: Path, kind: str) -> None:
+    """Move ``path`` to the first free numbered name, unless it is empty or matches its receipt."""
+    with suppress(OSError):
+        if not path.stat().st_size or _receipt(path, kind).read_bytes() == _checksum(path):
+            return
+    target = Path(os.path.realpath(path))
+    for number in itertools.count(1):
+        kept = target.with_name(f"{target.stem}.{number}{target.suffix}")
+        with suppress(FileExistsError):
+            kept.touch(exist_ok=False)  # claims the name against other processes
+            break
+    target.replace(kept)
+    logging.getLogger(__name__).warning("kept the earlier %s as %s", path, kept.name)
+
+
 def write_file(path: Path, content: str | bytes) -> Path:
-    """Write ``content`` atomically, text as UTF-8, making the folder if needed."""
+    """Write one of the package's own files atomically, text as UTF-8, making its folder."""
     with atomic_path(path) as partial:
         partial.write_bytes(_encoded(content))
     return path
 
 
-def write_together(folder: Path, contents: Contents) -> list[Path]:
+def write_together(folder: Path, contents: Contents, stale: Iterable[str] = ()) -> list[Path]:
     """Write files that belong together: none is replaced until all are written.
 
-    Writers to one folder take turns, so the last one's files are all its own.
+    Writers to one folder take turns, so the last one's files are all its own. ``stale``
+    names files that an earlier run may have left, and that must not stay beside the new ones.
     """
     from filelock import FileLock  # brings asyncio, which `--help` should not wait for
 
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".results.lock"), ExitStack() as pending:
-        for name, content in contents.items():
-            pending.enter_context(atomic_path(folder / name)).write_bytes(_encoded(content))
+    with FileLock(folder / ".results.lock"):
+        with ExitStack() as pending:
+            for name, content in contents.items():
+                partial = pending.enter_context(output_path(folder / name, name))
+                partial.write_bytes(_encoded(content))
+        for name in set(stale).difference(contents):
+            if (folder / name).is_file():
+                _keep_unless_ours(folder / name, name)
+                (folder / name).unlink(missing_ok=True)
     return [folder / name for name in contents]
 
 
@@ -74,9 +142,13 @@ def json_text(value: object) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Read UTF-8 text, with or without a byte-order mark, with any line endings."""
+    """Read UTF-8 text, plain or ``.gz``, with any line endings and any byte-order mark."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     if "\0" in text:

@@ -7,10 +7,11 @@ import torch
 
 from spectral_trust.answering import generation
 from spectral_trust.answering.generation import generate_answers
+from spectral_trust.answering.gold import read_gold
 from spectral_trust.answering.labelling import label_response
 from spectral_trust.capture import encode_prompt
 from spectral_trust.errors import InputError
-from spectral_trust.tables.rows import read_gold, read_rows
+from spectral_trust.tables.rows import read_rows
 
 ACCEPTED = [{"area": {"base": [10], "unit": ["cm", ""], "at": [{"x": [1, 2]}, ""]}}]
 

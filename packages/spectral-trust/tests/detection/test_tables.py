@@ -90,7 +90,7 @@ def test_an_open_quotation_in_unquoted_tsv_swallows_no_row(tmp_path):
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", '{"prompt": {"0": "p"}, "response": {"0": "r"}}', 'orient="records"'),
         ("a.parquet", "prompt", "not a Parquet file"),
-        ("a.xlsx", "prompt", "expected a .jsonl"),
+        ("a.xls", "prompt", "expected a .jsonl"),
     ],
     ids=range(12),
 )

@@ -1,10 +1,10 @@
 """Answering a table of questions, and labelling the answers that have gold ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from spectral_trust.answering.gold import join_gold
 from spectral_trust.answering.labelling import gold_answers, label_response
 from spectral_trust.capture import (
     Model,
@@ -21,9 +21,9 @@ from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
+from spectral_trust.tables.cells import column_key
 from spectral_trust.tables.columns import Columns
-from spectral_trust.tables.records import column_key
-from spectral_trust.tables.rows import Row, read_gold, read_rows
+from spectral_trust.tables.rows import Row, read_rows
 
 # A step of generation costs about the same for one row as for many, so batches are large.
 _BATCH_TOKENS = 16_384
@@ -52,10 +52,7 @@ def generate_answers(
     check_output(Path(out), questions, gold)
     rows = read_rows(questions, columns, responses=False, labels=False)
     if gold is not None:
-        known = read_gold(gold, columns)
-        if not any(row.id in known for row in rows):
-            raise InputError(f'no "id" of {questions} is in {gold}')
-        rows = [replace(row, answers=known.get(row.id, row.answers)) for row in rows]
+        rows = join_gold(rows, gold, columns or Columns())
     model, tokenizer = load_model(config)
     answer = _answerer(model, tokenizer, max_new_tokens, prefill, Batcher(batch_size))
     settings = identify(model, tokenizer), max_new_tokens, prefill

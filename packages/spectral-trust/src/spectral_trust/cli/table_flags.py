@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _SKIPPED_SHOWN = 5
 
-Table = Annotated[Path, typer.Argument(help="A JSONL, CSV, TSV or Parquet file.")]
+Table = Annotated[Path, typer.Argument(help="A JSONL, CSV, TSV, Excel or Parquet file.")]
 BatchSize = Annotated[
     int, typer.Option("--batch-size", min=1, help="Halved by itself when memory runs out.")
 ]
@@ -27,6 +27,20 @@ PromptColumns = Annotated[
 PromptTemplate = Annotated[
     str | None,
     typer.Option("--prompt-template", help=r"Such as '{context}\n\nQuestion: {question}'."),
+]
+ContextColumn = Annotated[
+    str | None,
+    typer.Option("--context-column", help="A text or a list of passages. [default: context]"),
+]
+QuestionColumn = Annotated[
+    str | None, typer.Option("--question-column", help="[default: question]")
+]
+SpansColumn = Annotated[
+    str | None,
+    typer.Option("--spans-column", help="The response's hallucinated parts. [default: spans]"),
+]
+RawPrompt = Annotated[
+    bool, typer.Option("--raw-prompt", help="The prompts already have the model's chat template.")
 ]
 ResponseColumn = Annotated[
     str | None, typer.Option("--response-column", help="[default: response]")
@@ -43,9 +57,9 @@ MaxLength = Annotated[
 
 
 def table_columns(
-    prompt: list[str] | None, template: str | None, **others: str | list[str] | None
+    prompt: list[str] | None, template: str | None, **others: str | list[str] | bool | None
 ) -> Columns:
-    """The columns that the flags above describe. A shell has no easy line break, so ``\\n`` is."""
+    """The columns that the flags above describe. In the template, ``\\n`` is a line break."""
     template = template and template.replace(r"\n", "\n")
     return Columns(prompt or (), template, **others)  # type: ignore[arg-type]
 

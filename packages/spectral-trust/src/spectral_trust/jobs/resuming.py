@@ -1,6 +1,7 @@
 """Long runs over a table: fixed chunks, one run at a time, and resuming."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from spectral_trust.errors import (
     InputError,
     SpectralTrustError,
 )
-from spectral_trust.files import atomic_path, check_replaceable, write_file
+from spectral_trust.files import check_replaceable, output_path, write_file
 from spectral_trust.fingerprints import digest
 from spectral_trust.tables.rows import Row
 
@@ -36,12 +37,13 @@ class Summary:
 
 
 def plan_chunks(rows: Sequence[Row]) -> list[list[int]]:
-    """Positions in chunks of similar length, longest first, so that a lack of memory shows early.
+    """The positions of ``rows`` in chunks, with rows that begin alike in the same chunk.
 
-    The plan depends on the rows alone, so a resumed run forms the same batches.
+    The model then computes their shared beginning once. The plan depends on the rows alone, so
+    a resumed run forms the same batches.
     """
-    sizes = [len(str(row.prompt)) + len(row.response) + len(str(row.tools)) for row in rows]
-    order = sorted(range(len(rows)), key=lambda position: -sizes[position])
+    beginnings = [(str(row.tools), str(row.prompt)) for row in rows]
+    order = sorted(range(len(rows)), key=beginnings.__getitem__)
     return [order[start : start + CHUNK_ROWS] for start in range(0, len(order), CHUNK_ROWS)]
 
 
@@ -61,11 +63,11 @@ def exclusive(folder: Path, target: Path) -> Iterator[None]:
         yield
 
 
-def check_output(out: Path, *inputs: str | Path | None) -> None:
-    """Refuse an output file that is one of the inputs, or no regular file."""
+def check_output(out: Path, *inputs: object) -> None:
+    """Refuse an ``out`` that is no regular file, or is one of the ``inputs`` that are paths."""
     check_replaceable(out)
-    for given in filter(None, inputs):
-        if out.exists() and out.samefile(given):
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and out.exists() and out.samefile(given):
             raise InputError(f"{out} is an input and would be overwritten; change --out")
 
 
@@ -80,7 +82,7 @@ def write_resumably(
 
     Finished chunks wait in a hidden folder, named by their rows and ``settings``, for a rerun.
     """
-    if out.suffix.lower() in (".csv", ".tsv", ".parquet"):
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
         raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
     folder = out.with_name(f".{out.name}.chunks")
     added: dict[int, dict[str, Any]] = {}
@@ -96,7 +98,8 @@ def write_resumably(
         cells = [added[position] for position in range(len(rows))]
         skipped = [(r.number, c["error"]) for r, c in zip(rows, cells, strict=True) if "error" in c]
         if len(skipped) < len(rows):
-            _write_lines(out, [row.with_cells(**c) for row, c in zip(rows, cells, strict=True)])
+            records = [row.with_cells(**c) for row, c in zip(rows, cells, strict=True)]
+            _write_lines(out, records, "answers" if "response" in cells[0] else "scores")
         shutil.rmtree(folder, ignore_errors=True)
     if progress:
         progress(len(rows), len(rows))
@@ -112,10 +115,10 @@ def checked(summary: Summary) -> Summary:
     return summary
 
 
-def _write_lines(out: Path, records: list[dict[str, Any]]) -> None:
+def _write_lines(out: Path, records: list[dict[str, Any]], kind: str) -> None:
     # A lone surrogate, which only a JSON escape can bring in, goes out as that escape.
     with (
-        atomic_path(out) as partial,
+        output_path(out, kind) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
         file.writelines(json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in records)

@@ -1,22 +1,39 @@
 """Which columns of a table hold what, and what its label values mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from spectral_trust.errors import InputError
+from spectral_trust.tables.cells import column_key
 
+# Each role that a column can play, and what it is called when the user does not say.
+USUAL_NAMES = {
+    "context": ("context", "contexts"),
+    "question": ("question",),
+    "response": ("response",),
+    "label": ("label",),
+    "spans": ("spans",),
+    "group": ("group",),
+    "id": ("id",),
+    "tools": ("tools", "function"),
+    "answers": ("answers", "accepted_calls", "calls", "ground_truth"),
+}
 # Braces around anything but a name, such as a JSON example, stay text.
 PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Column names, in any case; one left out has its usual name.
+    """Which column plays which role. Case is ignored, and a role left out has its usual name.
 
-    Several ``prompt`` columns are joined by a blank line; a ``template`` places them itself, as
-    in ``"{context} Question: {question}"``. With ``hallucinated`` and ``faithful``, the label
-    values that mean 1 and 0, a row with any other label is left out.
+    Attributes:
+        prompt: The columns of the prompt. Several are joined by a blank line.
+        template: Instead of ``prompt``, a text that places them: ``"{context} Q: {question}"``.
+        hallucinated: The label values that mean 1, if the labels are not 0 and 1.
+        faithful: Those that mean 0. A row with a label in neither list is left out.
+        raw_prompt: Whether the prompts have already been through the model's chat template.
     """
 
     prompt: str | Sequence[str] = ()
@@ -29,6 +46,10 @@ class Columns:
     answers: str | None = None
     hallucinated: str | Sequence[str] = ()
     faithful: str | Sequence[str] = ()
+    context: str | None = None
+    question: str | None = None
+    spans: str | None = None
+    raw_prompt: bool = False
 
     def __post_init__(self) -> None:
         for name in ("prompt", "hallucinated", "faithful"):
@@ -45,3 +66,23 @@ class Columns:
     def prompt_columns(self) -> list[str]:
         """The columns that the prompt is built from, if any were named."""
         return list(self.prompt or PLACEHOLDER.findall(self.template or ""))
+
+    @property
+    def named(self) -> list[str]:
+        """Every column that was named, and so must exist."""
+        return [*self.prompt_columns, *filter(None, (getattr(self, role) for role in USUAL_NAMES))]
+
+    def keys(self, role: str) -> list[str]:
+        """The keys of the columns that may play ``role``, best first."""
+        name = getattr(self, role)
+        return [column_key(name)] if name else list(USUAL_NAMES[role])
+
+    def cell(self, cells: Mapping[str, Any], role: str) -> Any:
+        """The value for ``role`` among ``cells`` by key, or ``None`` if it is absent or empty."""
+        values = map(cells.get, self.keys(role))
+        return next((value for value in values if value not in (None, "", [])), None)
+
+
+def by_key(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """``cells`` under the keys by which column names are compared."""
+    return {column_key(name): value for name, value in cells.items()}

@@ -1,106 +1,104 @@
-"""A table's records as prompts, responses, labels and groups."""
+"""A table's records as exchanges with their names, groups and labels."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from spectral_trust.errors import InputError
+from spectral_trust.exchange import Exchange
 from spectral_trust.fingerprints import digest
-from spectral_trust.tables.cells import as_text
-from spectral_trust.tables.columns import Columns
-from spectral_trust.tables.exchanges import read_exchange, read_tools
-from spectral_trust.tables.label_values import label_key, label_meanings
-from spectral_trust.tables.records import Record, column_key, read_records
+from spectral_trust.tables.cells import as_text, column_key, structured
+from spectral_trust.tables.columns import USUAL_NAMES, Columns, by_key
+from spectral_trust.tables.forms import read_context, read_exchange
+from spectral_trust.tables.label_values import label_key, label_meanings, read_spans
+from spectral_trust.tables.records import Record, TableLike, read_records, table_name
 
-# What each column is called when the user does not say; later names are those of BFCL.
-_USUAL_NAMES = {
-    "response": ("response",),
-    "label": ("label",),
-    "group": ("group",),
-    "id": ("id",),
-    "tools": ("tools", "function"),
-    "answers": ("answers", "accepted_calls", "calls", "ground_truth"),
-}
+# What a run adds about a response. None of it stays true of another response or detector.
+_RESULTS = {"probability", "flagged", "unsupported", "sentences"}
 
 
 @dataclass(frozen=True)
-class Row:
-    """One exchange. A row with an ``error`` is reported and skipped; the others go on."""
+class Row(Exchange):
+    """An exchange in a table.
+
+    Attributes:
+        number: Its line in the file, or its position from 1.
+        id: Its name; by default its number.
+        group: Rows of one group stay in one fold.
+        group_given: Whether the table names the group.
+        label: 1 for hallucinated, 0 for faithful, or ``None``.
+        spans: The hallucinated characters of the response as ``[start, end]``, if they are known.
+        answers: The cell of gold answers or accepted calls.
+        error: Why the row cannot be used. It is reported and skipped, and the others go on.
+        cells: The row as it was written.
+    """
 
     number: int
     id: str
     group: str = ""
-    prompt: Any = ""  # text, or a list of chat messages
-    response: str = ""
-    response_ids: list[int] | None = None
-    tools: Sequence[Mapping[str, Any]] | None = None
+    group_given: bool = False
     label: int | None = None
+    spans: Sequence[Sequence[int]] | None = None
     answers: Any = None
     error: str | None = None
     cells: dict[str, Any] = field(default_factory=dict, repr=False)
 
-    @property
-    def tool_names(self) -> list[str]:
-        """The names of the row's tools, sorted."""
-        return sorted(as_text(tool.get("function", tool).get("name")) for tool in self.tools or ())
+    def cell(self, name: str) -> Any:
+        """The value in the column ``name``, in any case, or ``None`` if there is no such column."""
+        return by_key(self.cells).get(column_key(name))
 
     def with_cells(self, **added: Any) -> dict[str, Any]:
-        """The row as it was written, with ``added`` in place of columns of those names."""
+        """The row as it was written, with ``added`` in place of an earlier run's results."""
         results = added.keys() & {"response", "probability"}
         was_skipped = any(self.cells.get(name, "") is None for name in results)
-        # An earlier run's probability was about its own response, and so was its error.
-        replaced = {*added, "probability", *["error"] * was_skipped}
+        stale = _RESULTS if "probability" in self.cells else {"probability"}
+        replaced = {*added, *stale, *["error"] * was_skipped}
         return {k: v for k, v in self.cells.items() if column_key(k) not in replaced} | added
 
 
 def read_rows(
-    path: str | Path, columns: Columns | None = None, *, responses: bool = True, labels: bool = True
+    table: TableLike, columns: Columns | None = None, *, responses: bool = True, labels: bool = True
 ) -> list[Row]:
-    """Read a table of answers or, without ``responses``, of questions.
+    """Read a table of answers or of questions.
 
-    A missing column or an unknown label is an error. What is wrong with one row is its ``error``.
+    Args:
+        table: A file's path, a list of dicts or a DataFrame.
+        columns: The names of its columns, where they are not the usual ones.
+        responses: Whether each row must have a response. Without, responses are not read.
+        labels: Whether to read labels and spans.
+
+    Returns:
+        Every row, in order. A fault in one row is its ``error``; a missing column or an unknown
+        label raises ``InputError``.
     """
-    path, columns = Path(path), columns or Columns()
-    named = [*columns.prompt_columns, *filter(None, (getattr(columns, r) for r in _USUAL_NAMES))]
-    records = read_records(path, [*named, "prompt", "messages", *_USUAL_NAMES])
-    present = {column_key(name): name for record in records for name in record.cells}
-    _check_columns(path, present, named, columns, responses)
+    name, columns = table_name(table), columns or Columns()
+    usual = [key for keys in USUAL_NAMES.values() for key in keys]
+    records = read_records(table, [*columns.named, "prompt", "messages", *usual])
+    present = {column_key(column): column for record in records for column in record.cells}
+    _check_columns(name, present, columns, responses)
     rows = [_row(record, columns, responses) for record in records]
+    _report_unused_context(name, rows, columns)
     if not labels:
         return rows
-    rows = _labelled(path, rows, columns)
-    _check_groups(path, [row for row in rows if not row.error and row.label is not None], columns)
+    rows = _labelled(name, rows, columns)
+    _check_groups(name, [row for row in rows if not row.error and row.label is not None])
     return rows
 
 
-def read_gold(path: str | Path, columns: Columns | None = None) -> dict[str, Any]:
-    """Gold answers or accepted calls by ``id``, from a table of their own."""
-    path, columns = Path(path), columns or Columns()
-    gold = {}
-    for record in read_records(path, [columns.id or "id", columns.answers or "answers"]):
-        cells = _by_key(record.cells)
-        key, answers = (
-            as_text(_cell(cells, columns, "id")).strip(),
-            _cell(cells, columns, "answers"),
-        )
-        if record.error or not key or answers is None or key in gold:
-            cause = record.error or 'expected an "id" of its own, and "answers" or "ground_truth"'
-            raise InputError(f"{path}, row {record.number}: {cause}")
-        gold[key] = answers
-    return gold
-
-
 def _check_columns(
-    path: Path, present: Mapping[str, str], named: list[str], columns: Columns, responses: bool
+    table: str, present: Mapping[str, str], columns: Columns, responses: bool
 ) -> None:
-    judged = {column_key(columns.response or "response"), column_key(columns.label or "label")}
-    if responses and (given_away := judged.intersection(map(column_key, columns.prompt_columns))):
+    judged = {*columns.keys("response"), *columns.keys("label")}
+    shown = [*columns.prompt_columns, *filter(None, [columns.context, columns.question])]
+    if responses and (given_away := judged.intersection(map(column_key, shown))):
         raise InputError(f'the prompt is built from "{min(given_away)}", which is to be judged')
-    needed = list(named)
-    if not columns.prompt_columns and "messages" not in present:
-        is_bfcl = "question" in present and "function" in present
-        needed += [] if is_bfcl else ["prompt"]
+    needed = columns.named
+    is_bfcl = "question" in present and "function" in present
+    has_prompt = is_bfcl or present.keys() & {"messages", *columns.keys("context")}
+    if not columns.prompt_columns and not has_prompt:
+        needed.append("prompt")
+    # A chat may end with its response.
     if responses and "messages" not in present:
         needed.append(columns.response or "response")
     if columns.hallucinated:
@@ -108,73 +106,82 @@ def _check_columns(
     for name in needed:
         if column_key(name) not in present:
             found = ", ".join(list(present.values())[:20])[:300]
-            advice = "" if name in named else f"; name yours with --{name}-column"
-            raise InputError(f'{path} has no column "{name}" (it has {found}){advice}')
-
-
-def _by_key(cells: Mapping[str, Any]) -> dict[str, Any]:
-    return {column_key(name): value for name, value in cells.items()}
-
-
-def _cell(cells: Mapping[str, Any], columns: Columns, role: str) -> Any:
-    """The cell that plays ``role``, or ``None`` if it is absent or empty."""
-    names = [getattr(columns, role)] if getattr(columns, role) else _USUAL_NAMES[role]
-    values = (cells.get(column_key(name)) for name in names)
-    return next((value for value in values if value not in (None, "", [])), None)
+            flags = f"--{name}-column" + " or --context-column" * (name == "prompt")
+            advice = "" if name in columns.named else f"; name yours with {flags}"
+            raise InputError(f'{table} has no column "{name}" (it has {found}){advice}')
 
 
 def _row(record: Record, columns: Columns, responses: bool) -> Row:
-    cells = _by_key(record.cells)
-    name = as_text(_cell(cells, columns, "id")).strip() or str(record.number)
+    cells = by_key(record.cells)
+    name = as_text(columns.cell(cells, "id")).strip() or str(record.number)
     row = Row(record.number, name, error=record.error, cells=record.cells)
     if record.error:
         return row
     try:
-        # An earlier response does not count where the row is to be answered anew.
-        given = _cell(cells, columns, "response") if responses else None
-        prompt, response = read_exchange(cells, columns, given)
-        tools = read_tools(_cell(cells, columns, "tools"))
-        if responses and not response.strip():
-            raise InputError("the response is empty")
+        exchange = read_exchange(cells, columns, responses=responses)
     except InputError as error:
         return replace(row, error=str(error))
-    ids = cells.get("response_ids")
-    # Rows that share a tool, or else a prompt, must not lie on both sides of a fold.
-    row = replace(row, tools=tools)
-    fallback = " ".join(row.tool_names) or digest(prompt)
-    return replace(
-        row,
-        group=as_text(_cell(cells, columns, "group")).strip() or fallback,
-        prompt=prompt,
-        response=response,
-        response_ids=ids if isinstance(ids, list) and all(type(i) is int for i in ids) else None,
-        answers=_cell(cells, columns, "answers"),
-    )
+    # Rows that share their tools, context or prompt must not lie on both sides of a fold.
+    source = sorted(filter(str.strip, read_context(cells, columns) or ())) or exchange.prompt
+    given = as_text(columns.cell(cells, "group")).strip()
+    group = given or " ".join(exchange.tool_names) or digest(source)
+    answers = columns.cell(cells, "answers")
+    return replace(row, group=group, group_given=bool(given), answers=answers, **vars(exchange))
 
 
-def _check_groups(path: Path, rows: list[Row], columns: Columns) -> None:
+def _report_unused_context(table: str, rows: list[Row], columns: Columns) -> None:
+    """Named prompt columns are the user's own layout, but a context is never dropped silently."""
+    used = set(map(column_key, columns.prompt_columns))
+    if not used or columns.context or used.intersection(columns.keys("context")):
+        return
+    for row in rows:
+        context = read_context(by_key(row.cells), columns) or ()
+        if isinstance(row.prompt, str) and row.prompt and any(t not in row.prompt for t in context):
+            logging.getLogger(__name__).warning(
+                "%s: the named prompt columns leave out the context; "
+                "to put it in the prompt, name it with --context-column",
+                table,
+            )
+            return
+
+
+def _check_groups(table: str, rows: list[Row]) -> None:
     """Merged spreadsheet cells save as blanks, and guessing their group would leak across folds."""
-    blank = [r for r in rows if not as_text(_cell(_by_key(r.cells), columns, "group")).strip()]
+    blank = [row for row in rows if not row.group_given]
     if 0 < len(blank) < len(rows):
         raise InputError(
-            f"{path}, row {blank[0].number}: the group is empty, though other rows have one; "
+            f"{table}, row {blank[0].number}: the group is empty, though other rows have one; "
             "fill it in on every row"
         )
 
 
-def _labelled(path: Path, rows: list[Row], columns: Columns) -> list[Row]:
+def _labelled(table: str, rows: list[Row], columns: Columns) -> list[Row]:
     name = columns.label or "label"
-    written = [_cell(_by_key(row.cells), columns, "label") for row in rows]
-    meaning = label_meanings(path, columns, set(map(label_key, written)))
+    written = [by_key(row.cells).get(column_key(name)) for row in rows]
+    meaning = label_meanings(table, columns, set(map(label_key, written)))
     labelled = []
     for row, value in zip(rows, written, strict=True):
-        key = label_key(value)
+        spans, key = row.cell(columns.spans or "spans"), label_key(value)
+        if key not in meaning and isinstance(structured(value), list):  # spans as the label
+            spans, key = value, ""
         if key and key not in meaning and not row.error:
             if not columns.hallucinated:
                 raise InputError(
-                    f'{path}, row {row.number}: "{name}" is "{as_text(value)[:80]}"; expected 0/1 '
+                    f'{table}, row {row.number}: "{name}" is "{as_text(value)[:80]}"; expected 0/1 '
                     "or true/false, or name the values with --hallucinated and --faithful"
                 )
             row = replace(row, error=f'left out: "{name}" is "{as_text(value)[:80]}"')
-        labelled.append(replace(row, label=meaning.get(key)))
+        labelled.append(_with_spans(replace(row, label=meaning.get(key)), spans))
     return labelled
+
+
+def _with_spans(row: Row, cell: Any) -> Row:
+    try:
+        spans = None if row.error else read_spans(cell, row.response)
+    except InputError as error:
+        return replace(row, error=str(error))
+    if spans is None or (row.label == 1 and not spans):  # hallucinated, but nobody marked where
+        return row
+    if row.label == 0 and spans:
+        return replace(row, error="the label says faithful, but spans are marked as hallucinated")
+    return replace(row, spans=spans, label=int(bool(spans)))

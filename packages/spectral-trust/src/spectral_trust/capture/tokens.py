@@ -1,0 +1,93 @@
+"""Between text and token ids, with each token's place in the text."""
+
+import operator
+import reprlib
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+from spectral_trust.calls.recognition import Span
+from spectral_trust.errors import InputError
+from spectral_trust.reasoning import REASONING_TAG
+
+# A transformers tokenizer.
+Tokenizer: TypeAlias = Any
+
+# Byte tokens after which a replacement character is taken to be in the text itself.
+_LONGEST_SPLIT = 8
+
+
+def tokenize(tokenizer: Tokenizer, text: str, **options: bool) -> tuple[list[int], list[Span]]:
+    """The ids of ``text`` and each one's ``(start, stop)`` in it, with the tokenizer's options."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"the text is not valid Unicode at character {error.start}") from error
+    if not getattr(tokenizer, "is_fast", False):
+        ids = list(tokenizer(text, verbose=False, **options)["input_ids"])
+        return ids, spelled_offsets(tokenizer, ids, text)
+    encoded = tokenizer(text, verbose=False, return_offsets_mapping=True, **options)
+    return list(encoded["input_ids"]), list(encoded["offset_mapping"])
+
+
+def tokenize_literally(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
+    """As ``tokenize``, but no token is added, and the name of a control token is plain text."""
+    return tokenize(tokenizer, text, add_special_tokens=False, split_special_tokens=True)
+
+
+def token_ids(value: Any, name: str) -> list[int]:
+    """One sequence of ids, from a list, an array, or a tokenizer's tensor of one row.
+
+    >>> token_ids(["12", "34"], "text")
+    Traceback (most recent call last):
+    spectral_trust.errors.InputError: the text is ['12', '34']; expected a string or token ids
+    """
+    if getattr(value, "ndim", 1) == 2 and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, bytes):
+        with suppress(TypeError):
+            return list(map(operator.index, value))
+    raise InputError(f"the {name} is {reprlib.repr(value)}; expected a string or token ids")
+
+
+def response_text(tokenizer: Tokenizer, ids: Sequence[int]) -> str:
+    """Generated ``ids`` as text, without control tokens unless they mark reasoning or calls."""
+    whole = str(tokenizer.decode(ids))
+    if REASONING_TAG.search(whole) or "[TOOL_CALLS]" in whole or "<|channel|>" in whole:
+        return whole
+    return str(tokenizer.decode(ids, skip_special_tokens=True))
+
+
+def token_texts(tokenizer: Tokenizer, tokens: Sequence[str]) -> list[str]:
+    """What each token adds to the text; a letter of several byte tokens goes to the last."""
+    texts, context, done = [], 0, 0
+    for end in range(1, len(tokens) + 1):
+        # Decoded after the token before it, or SentencePiece would drop its leading space.
+        text = tokenizer.convert_tokens_to_string(tokens[context:end])
+        if text.endswith("\ufffd") and end - done < _LONGEST_SPLIT and end < len(tokens):
+            texts.append("")
+            continue
+        before = tokenizer.convert_tokens_to_string(tokens[context:done]) if done else ""
+        texts.append(text[len(before) :])
+        context, done = done, end
+    return texts
+
+
+def spelled_offsets(tokenizer: Tokenizer, ids: Sequence[int], text: str) -> list[Span]:
+    """Each token's ``(start, stop)`` in ``text``, which ``ids`` spell.
+
+    A control token that ``text`` leaves out is empty. The bytes of one letter all have its place.
+    """
+    tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(ids))]
+    pieces = token_texts(tokenizer, tokens)
+    added = tokenizer.added_tokens_decoder
+    widths = [
+        0 if token in added and added[token].special and piece.strip() not in text else len(piece)
+        for token, piece in zip(ids, pieces, strict=True)
+    ]
+    edges = pairwise([0, *accumulate(widths)])
+    return [
+        (min(start, len(text)), min(stop + (not piece), len(text)))
+        for (start, stop), piece in zip(edges, pieces, strict=True)
+    ]
