@@ -72,6 +72,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("architecture", ARCHITECTURES)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keep what the package remembers about files and folders out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPECTRAL_TRUST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def build_model():
     """``build_model("llama", **config)`` makes a fresh seeded model."""

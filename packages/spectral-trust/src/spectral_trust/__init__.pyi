@@ -13,6 +13,7 @@ from .errors import InputError as InputError
 from .errors import ModelError as ModelError
 from .errors import NonFiniteAttentionError as NonFiniteAttentionError
 from .errors import SpectralTrustError as SpectralTrustError
+from .exchange import Exchange as Exchange
 from .families.catalogue import DEFAULT_FAMILIES as DEFAULT_FAMILIES
 from .families.family import Family as Family
 from .families.reading import Reading as Reading
@@ -42,5 +43,6 @@ from .model_settings import ModelSettings as ModelSettings
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose
 from .tables.columns import Columns as Columns
+from .tables.forms import read_exchange as read_exchange
 
 __version__: str
