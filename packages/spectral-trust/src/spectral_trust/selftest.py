@@ -24,12 +24,25 @@ _WORKLOADS = ((144, 16), (144, 64), (144, 512))
 
 
 def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str, Any]:
-    """Versions, the device, the eigensolver kernels in use, and a self-test. Needs no network.
+    """Describe this installation and test it against known answers. It needs no network.
 
-    With ``config``, also what its model offers, found by analysing one sentence with it.
+    Args:
+        device: ``cpu``, ``cuda``, ``cuda:1`` and so on; ``auto`` takes a GPU if there is one.
+        config: If given, its model is loaded too, and analyses one sentence.
+
+    Returns:
+        JSON values: the library ``versions``, the ``device`` and its ``hardware``, the eigensolver
+        ``kernels`` for three usual jobs, each test's largest error in ``errors``, whether all
+        ``passed`` and, with ``config``, what its ``model`` offers.
     """
     where = resolve_device(device)
-    errors = {"ring spectrum": _ring_error(where), "captured attention": _capture_error(where)}
+    # A GPU has a kernel for each size, and shows only on first use whether that one works.
+    rings = _WORKLOADS if where.type == "cuda" else _WORKLOADS[1:2]
+    ring_errors = torch.stack([_ring_error(where, *workload) for workload in rings])
+    errors = {
+        "ring spectrum": float(ring_errors.max()),
+        "captured attention": _capture_error(where),
+    }
     return {
         "versions": versions(),
         "device": str(where),
@@ -60,25 +73,30 @@ def _model_facts(config: GSPConfig) -> dict[str, Any]:
     }
 
 
-def _ring_error(device: torch.device) -> float:
+def _ring_error(device: torch.device, count: int, size: int) -> torch.Tensor:
     """The normalised Laplacian of a ring has the eigenvalues 1 - cos(2 pi k / n)."""
-    count, size = _WORKLOADS[1]
     rings = torch.eye(size, device=device).roll(1, 0).repeat(count, 1, 1)
     expected = (1 - torch.cos(2 * torch.pi * torch.arange(size) / size)).sort().values
-    return float((laplacian_eigvalsh(rings).cpu() - expected).abs().max())
+    return (laplacian_eigvalsh(rings).cpu() - expected).abs().max()
 
 
 def _capture_error(device: torch.device) -> float:
-    """Captured rows beside transformers' eager attention, in a small random model."""
+    """Captured rows beside float64 attention from the queries and keys of a small random model.
+
+    The model's own attention would be no reference where the user has allowed TF32.
+    """
     from transformers import GPT2Config, GPT2Model
 
     sizes = {"n_embd": 16, "n_head": 2, "n_layer": 2, "vocab_size": 16, "initializer_range": 0.2}
-    config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0, attn_implementation="eager")
+    config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = GPT2Model(config).to(device).eval()
     layers: list[LayerCapture] = []
+    projected: list[torch.Tensor] = []
+    model.h[-1].attn.c_attn.register_forward_hook(lambda _, __, output: projected.append(output))
     capture(model, [Example(range(12), range(8, 12))], layers.append)
-    with torch.no_grad():
-        eager = model(torch.arange(12, device=device)[None], output_attentions=True).attentions
-    return float((layers[-1].rows - eager[-1][:, :, 8:]).abs().max())
+    queries, keys, _ = projected[0].cpu().double().view(12, 3, 2, 8).permute(1, 2, 0, 3)
+    future = torch.full((12, 12), -torch.inf).triu(1)
+    expected = (queries @ keys.mT / 8**0.5 + future).softmax(-1)
+    return float((layers[-1].rows.cpu() - expected[:, 8:]).abs().max())
