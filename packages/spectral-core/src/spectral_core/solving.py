@@ -1,7 +1,7 @@
 """Shares a list of batches out among the kernels, and redoes in float64 what they hand back.
 
 A kernel never raises. It puts NaN in the first eigenvalue of a matrix that is faulty, or that
-it cannot solve well, so the common case pays for no check of its own and no wait for the GPU.
+it cannot solve well, so the common case pays for no check of its own.
 """
 
 import math
@@ -13,12 +13,15 @@ import torch
 from torch import Tensor
 
 from spectral_core import inputs
-from spectral_core.kernels import SIZE_LIMITS, Kernel, kernel_name, lapack
+from spectral_core.kernels import SIZE_LIMITS, Kernel, block_size, kernel_name, lapack
+from spectral_core.kernels.cuda import trial
 from spectral_core.kernels.problem import FIEDLER_EPSILONS, SYMMETRY_TOLERANCE, Problem
 from spectral_core.laplacians import count_components, unchecked_laplacian
 
 # Eigenvalues, eigenvectors if they were asked for, and whether every matrix was solved.
 Solved = tuple[list[Tensor], list[Tensor], bool]
+
+ENTRIES_AT_ONCE = 2**25
 
 
 def solve(
@@ -33,8 +36,12 @@ def solve(
     unsure = []
     for kernel, positions in _share_out(batches, vectors):
         group = [batches[position] for position in positions]
-        if kernel in ("torch", "triton"):
-            values, bases, sure = _solve_stacked(kernel, group, problem, vectors)
+        if kernel == "torch":
+            values, bases, sure = _solve_with_torch(group, problem, vectors)
+        elif kernel == "triton":
+            from spectral_core.kernels.cuda import programs
+
+            values, bases, sure = programs.solve(group, problem, vectors)
         else:
             from spectral_core.kernels.cpu import launch
 
@@ -77,20 +84,20 @@ def _share_out(batches: list[Tensor], vectors: bool) -> Iterator[tuple[Kernel, l
     alike: dict[tuple[torch.device, torch.dtype, int, bool], list[int]] = defaultdict(list)
     tracking = torch.is_grad_enabled()
     sizes = [batch.shape[-1] for batch in batches]
-    for position, batch in enumerate(batches):
-        band = bisect_left(SIZE_LIMITS, sizes[position])
-        alike[batch.device, batch.dtype, band, tracking and batch.requires_grad].append(position)
-    for (device, _, _, differentiable), positions in alike.items():
+    for position, (batch, n) in enumerate(zip(batches, sizes, strict=True)):
+        band = block_size(n) if batch.is_cuda else bisect_left(SIZE_LIMITS, n)
+        needs_torch = (tracking and batch.requires_grad) or not batch.numel()
+        alike[batch.device, batch.dtype, band, needs_torch].append(position)
+    for (device, dtype, _, needs_torch), positions in alike.items():
         size = max(sizes[position] for position in positions)
         count = sum(math.prod(batches[position].shape[:-2]) for position in positions)
-        kernel = kernel_name(device, size, count, vectors=vectors)
-        if differentiable:
+        kernel = "torch" if needs_torch else kernel_name(device, size, count, vectors=vectors)
+        if kernel == "triton" and not trial.passes(device, dtype, block_size(size), vectors):
             kernel = "torch"
-        # torch needs equal sizes; Triton pads to a power of two; the CPU kernels take any mix.
+        # torch needs equal sizes; our kernels take any mix.
         calls = defaultdict(list)
         for position in positions:
-            n = sizes[position]
-            calls[{"torch": n, "triton": (n - 1).bit_length()}.get(kernel)].append(position)
+            calls[sizes[position] if kernel == "torch" else None].append(position)
         yield from ((kernel, together) for together in calls.values())
 
 
@@ -104,48 +111,38 @@ def _symmetric(stack: Tensor, problem: Problem) -> Tensor:
     return unchecked_laplacian(mean, normalization, self_loops=problem is Problem.NORMALIZED)  # type: ignore[arg-type]
 
 
-def _stack(group: list[Tensor], counts: list[int]) -> Tensor:
-    """One tensor ``(count, n, n)``, with zeros around the smaller matrices."""
-    room = max(batch.shape[-1] for batch in group)
-    flat = [batch.reshape(k, *batch.shape[-2:]) for batch, k in zip(group, counts, strict=True)]
-    for k, batch in enumerate(flat):
-        if missing := room - batch.shape[-1]:
-            flat[k] = torch.nn.functional.pad(batch, (0, missing, 0, missing))
-    return torch.cat(flat) if len(flat) > 1 else flat[0]
-
-
-def _solve_stacked(kernel: Kernel, group: list[Tensor], problem: Problem, vectors: bool) -> Solved:
-    counts = [math.prod(batch.shape[:-2]) for batch in group]
-    stack = _stack(group, counts)
-    if not stack.numel():
+def _solve_with_torch(group: list[Tensor], problem: Problem, vectors: bool) -> Solved:
+    """For batches of one size. Their copies are made a few matrices at a time, to bound memory."""
+    n, counts = group[0].shape[-1], [math.prod(batch.shape[:-2]) for batch in group]
+    if not n * sum(counts):
         return [b.new_empty(b.shape[:-1]) for b in group], [b.clone() for b in group], True
-    matrices = _symmetric(stack, problem)
+    stacks = [batch.reshape(-1, n, n) for batch in group]
+    at_once = max(1, ENTRIES_AT_ONCE // (n * n))
+    if len(stacks) > 1 and sum(counts) <= at_once:
+        stacks = [torch.cat(stacks)]
+    solved = [_solve_stack(part, problem, vectors) for s in stacks for part in s.split(at_once)]
+    values, *bases = (torch.cat(x) if len(x) > 1 else x[0] for x in zip(*solved, strict=True))
+    return (
+        [v.reshape(b.shape[:-1]) for v, b in zip(values.split(counts), group, strict=True)],
+        [u.reshape(b.shape) for x in bases for u, b in zip(x.split(counts), group, strict=True)],
+        not values[:, 0].isnan().any(),
+    )
+
+
+def _solve_stack(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:
+    """torch's solver, made to hand back the matrices that a kernel would."""
     if problem is Problem.MATRIX:
         sound = inputs.is_symmetric(stack, SYMMETRY_TOLERANCE)
     else:
         sound = (stack.amin((1, 2)) >= 0) & (stack.sum((1, 2)) < torch.inf)
-    matrices = matrices.where(sound[:, None, None], 0)
-
-    bases = []
-    if kernel == "triton":
-        from spectral_core.kernels.cuda.launch import eigenvalues
-
-        sizes = torch.tensor([batch.shape[-1] for batch in group], dtype=torch.int32)
-        values = eigenvalues(
-            matrices, sizes.repeat_interleave(torch.tensor(counts)).to(stack.device)
-        )
-    else:
-        values, *basis = lapack.solve(matrices, vectors)
-        if vectors:
-            bases = [u.reshape(b.shape) for u, b in zip(basis[0].split(counts), group, strict=True)]
-
+    values, *basis = lapack.solve(
+        _symmetric(stack, problem).where(sound[:, None, None], 0), vectors
+    )
     if problem is not Problem.MATRIX:
         values = torch.nn.functional.pad(values[:, 1:], (1, 0))
         floor = FIEDLER_EPSILONS * torch.finfo(values.dtype).eps * values.amax(1)
         sound &= values[:, :2].amax(1) > floor
-    parts = values.where(sound[:, None], torch.nan).split(counts)
-    spectra = [v[:, : b.shape[-1]].reshape(b.shape[:-1]) for v, b in zip(parts, group, strict=True)]
-    return spectra, bases, bool(sound.all())
+    return values.where(sound[:, None], torch.nan), *basis
 
 
 def _solve_carefully(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:

@@ -9,6 +9,8 @@ from typing import Literal
 
 import torch
 
+from spectral_core.kernels.cuda.trial import has_failed
+
 Kernel = Literal["torch", "side_by_side", "one_by_one", "with_vectors", "triton"]
 
 # Tuned with tools/benchmark on two Zen 5 cores (AVX-512, 1 MB of L2 each).
@@ -18,15 +20,16 @@ SIDE_BY_SIDE_ROWS_PER_MATRIX = 4
 CPU_ROWS = 2048
 # Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
 CPU_ENTRIES = 256
-# One GPU program walks a whole matrix, so a few large ones would leave the device idle.
-GPU_ROWS = 512
-GPU_ROWS_WHEN_FEW = 128
-GPU_FEW = 4
+# One GPU program walks a whole matrix, so a few large ones would leave the device idle. By the
+# most rows: the fewest matrices at which Triton beats torch on an H100.
+GPU_FEWEST = {256: 1, 512: 1, 1024: 8, 2048: 16}
+GPU_ROWS_WITH_VECTORS = 512
 # torch solves this many entries in about a tenth of a second. Compiling a kernel takes seconds,
 # and loading it from the cache a third of one.
 ONE_OFF_ENTRIES = 4_000_000
 
-SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, GPU_ROWS_WHEN_FEW, GPU_ROWS, CPU_ROWS})
+# Matrices between two of these sizes can share a call.
+SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, CPU_ROWS})
 
 _one_off = ContextVar("one_off", default=False)
 
@@ -49,22 +52,37 @@ def one_off() -> Iterator[None]:
 def kernel_name(
     device: torch.device | str, size: int, count: int, *, vectors: bool = False
 ) -> Kernel:
-    """The kernel that solves ``count`` matrices of ``size`` rows.
+    """The kernel that a batch gets.
+
+    Args:
+        device: Where the matrices are.
+        size: The rows of each.
+        count: How many there are.
+        vectors: Whether eigenvectors are wanted too.
+
+    Returns:
+        The kernel's name. It is ``torch`` on a GPU where Triton's kernels have been found to fail.
 
     >>> kernel_name("cpu", 32, 144)
     'side_by_side'
     """
     if _one_off.get() and count * size * size < ONE_OFF_ENTRIES:
         return "torch"
-    if torch.device(device).type == "cuda":
-        fits = size <= (GPU_ROWS if count >= GPU_FEW else GPU_ROWS_WHEN_FEW)
-        return "triton" if size and count and fits and not vectors and _has_triton() else "torch"
+    if (device := torch.device(device)).type == "cuda":
+        fewest = next((k for rows, k in GPU_FEWEST.items() if size <= rows), torch.inf)
+        fits = size > 0 and count >= fewest and not (vectors and size > GPU_ROWS_WITH_VECTORS)
+        return "triton" if fits and _has_triton() and not has_failed(device) else "torch"
     if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
         return "torch"
     if vectors:
         return "with_vectors"
     many_small = size <= SIDE_BY_SIDE_ROWS and size <= SIDE_BY_SIDE_ROWS_PER_MATRIX * count
     return "side_by_side" if many_small else "one_by_one"
+
+
+def block_size(rows: int) -> int:
+    """The power of two for which a GPU kernel is compiled, to solve matrices of ``rows`` rows."""
+    return max(16, 1 << (rows - 1).bit_length())
 
 
 @cache

@@ -9,11 +9,18 @@ from spectral_core.kernels.cpu.threads import run_together
 FLOAT32_ROWS = 512
 # torch solves a batch one matrix at a time. From this many entries, sharing it out pays.
 ENTRIES_FOR_THREADS = 20_000
+# cuSOLVER's batched solver takes up to a megabyte of workspace a matrix, and counts in 32 bits.
+GPU_MATRICES_AT_ONCE, GPU_ENTRIES_AT_ONCE = 1024, 2**25
 
 
 def solve(stack: Tensor, vectors: bool) -> tuple[Tensor, ...]:
     """Eigenvalues of symmetric matrices ``(..., n, n)``, then eigenvectors if ``vectors``."""
-    if stack.shape[-1] > FLOAT32_ROWS and stack.dtype is torch.float32:
+    n = stack.shape[-1]
+    at_once = min(GPU_MATRICES_AT_ONCE, max(1, GPU_ENTRIES_AT_ONCE // max(1, n * n)))
+    if stack.is_cuda and stack.numel() > at_once * n * n:
+        chunks = [solve(chunk, vectors) for chunk in stack.flatten(0, -3).split(at_once)]
+        return tuple(torch.cat(x).unflatten(0, stack.shape[:-2]) for x in zip(*chunks, strict=True))
+    if n > FLOAT32_ROWS and stack.dtype is torch.float32:
         return tuple(part.float() for part in solve(stack.double(), vectors))
     threads = torch.get_num_threads()
     shared = stack.numel() >= ENTRIES_FOR_THREADS and stack.ndim > 2 and len(stack) >= threads > 1

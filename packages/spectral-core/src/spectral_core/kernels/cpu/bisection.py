@@ -25,11 +25,7 @@ from spectral_core.kernels.cpu.vectors import (
     rescaling,
     where_less,
 )
-
-# The spectrum is mapped onto [-RADIUS, RADIUS]. There, one step of the recurrence scales it by
-# 2^-11 to 2^15.5, so that eight steps stay inside float32 and it needs no division.
-RADIUS = 2.0**14
-STRIDE = 8
+from spectral_core.kernels.problem import RADIUS, STRIDE
 
 
 @step

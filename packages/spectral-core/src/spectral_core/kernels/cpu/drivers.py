@@ -40,11 +40,7 @@ from spectral_core.kernels.cpu.memory import (
     width,
 )
 from spectral_core.kernels.cpu.vectors import epsilon
-from spectral_core.kernels.problem import FIEDLER_EPSILONS
-
-# Eigenvalues closer than this share of the largest would get vectors that are not orthogonal
-# to float32's precision, or near enough for `polish` to reach float64's.
-SINGLE_GAP, DOUBLE_GAP = 3e-10, 3e-8
+from spectral_core.kernels.problem import DOUBLE_GAP, FIEDLER_EPSILONS, SINGLE_GAP
 
 
 @kernel()

@@ -6,9 +6,6 @@ vectors are orthogonal to float32's precision without ever being compared. For f
 they need one more step.
 """
 
-import torch
-from torch import Tensor
-
 from spectral_core.kernels.cpu.compiling import step
 from spectral_core.kernels.cpu.layout import row_start
 from spectral_core.kernels.cpu.memory import Pointer, advance, width
@@ -64,12 +61,3 @@ def reflect_back(reflections: Pointer, n: int, panel: Pointer) -> None:
             panel[i + 1] = y = panel[i + 1] - u[i + 1] * dot
             even, odd = even + following[i] * x, odd + following[i + 1] * y
         u, dot = following, even + odd
-
-
-def polish(vectors: Tensor) -> Tensor:
-    """One Newton-Schulz step, V (3 I - V^T V) / 2, which squares the loss of orthogonality.
-
-    It mixes two vectors by epsilon over their gap, so residuals grow by no more than epsilon.
-    """
-    stack = vectors.reshape(-1, *vectors.shape[-2:])
-    return torch.baddbmm(stack, stack, stack.mT @ stack, beta=1.5, alpha=-0.5).view_as(vectors)

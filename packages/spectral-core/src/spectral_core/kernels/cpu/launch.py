@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from spectral_core.kernels.cpu import drivers
-from spectral_core.kernels.cpu.eigenvectors import polish
 from spectral_core.kernels.cpu.jobs import UNSOLVED
 from spectral_core.kernels.cpu.layout import MATRICES
 from spectral_core.kernels.cpu.memory import VECTOR_BYTES, WIDE
 from spectral_core.kernels.cpu.threads import run_together
+from spectral_core.kernels.polishing import polish
 from spectral_core.kernels.problem import Problem
 
 # Waking a thread pays from about this much work, where a matrix of n rows is n^2 (n + 200).

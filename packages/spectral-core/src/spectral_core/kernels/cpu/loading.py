@@ -16,11 +16,9 @@ from spectral_core.kernels.cpu.memory import (
     width,
 )
 from spectral_core.kernels.cpu.vectors import absolute, largest, maximum, total, where_less
-from spectral_core.kernels.problem import SYMMETRY_TOLERANCE, Problem
+from spectral_core.kernels.problem import LARGEST, SMALLEST, SYMMETRY_TOLERANCE, Problem
 
 MATRIX, COMBINATORIAL, NORMALIZED = map(int, list(Problem)[:3])
-# Inside this range, flushing denormals costs nothing and no sum overflows.
-SMALLEST, LARGEST = 1e-30, 1e30
 
 
 @step

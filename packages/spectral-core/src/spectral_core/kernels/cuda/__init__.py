@@ -1,1 +1,1 @@
-"""Triton kernels: one program reduces each matrix, then one thread bisects each eigenvalue."""
+"""Triton kernels: a program reduces each matrix, and then a thread finds each eigenvalue."""

@@ -118,6 +118,7 @@ def _in_memory(work, n, pitch, BLOCK: tl.constexpr, ROWS: tl.constexpr, COLUMNS:
         row = row - tl.load(v_at + k) * w - tl.load(w_at + k) * v
         u, beta = _reflection(row, index, k)
         diagonal, off = tl.where(index == k, row, diagonal), tl.where(index == k, beta, off)
+        tl.debug_barrier()
         tl.store(u_at + index, u, mask=held)
         tl.debug_barrier()
         _update_and_multiply(matrix, k, pitch, u_at, v_at, w_at, partial, ROWS, COLUMNS)
