@@ -49,8 +49,8 @@ def test_the_folder_is_one_parquet_table_that_loads_in_the_order_of_the_input(
     assert features.families["length"][:, 1].tolist() == [len(r["response"]) for r in exchanges]
     table = pq.read_table(features_dir)
     about = json.loads(table.schema.metadata[b"spectral_trust"])
-    assert (len(table), about["format_version"]) == (40, 1)
-    assert about["model"] == vars(identify(tiny_model, tiny_tokenizer)) | {"name": ANY}
+    assert (len(table), about["format_version"]) == (40, 2)
+    assert about["model"] == identify(tiny_model, tiny_tokenizer).to_json() | {"name": ANY}
 
 
 def test_bad_rows_are_recorded_and_cost_no_other(
@@ -84,7 +84,7 @@ def test_a_full_disk_leaves_whole_parts_and_a_rerun_gives_the_same_bytes(
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):  # noqa: PT012
         fill = lambda done, _: done == 20 and patch.setattr(os, "fsync", full)  # noqa: E731
         extract_features(answers_file, tiny_config, tmp_path / "a", progress=fill)
-    with pytest.raises(InputError, match="lacks 2 of its 4 parts"):
+    with pytest.raises(InputError, match="is unfinished"):
         load_features(tmp_path / "a")
     steps = []
     extract_features(answers_file, tiny_config, tmp_path / "a", progress=lambda *s: steps.append(s))
@@ -140,7 +140,9 @@ def test_a_folder_takes_neither_other_rows_nor_another_model(
     before = contents(features_dir)
     with pytest.raises(InputError, match="other rows"):
         extract_features(
-            write_jsonl(tmp_path / "a.jsonl", exchanges[1:]), tiny_config, features_dir
+            write_jsonl(tmp_path / "a.jsonl", [{"prompt": "p", "response": "r"}]),
+            tiny_config,
+            features_dir,
         )
     with pytest.raises(InputError, match=r"another model.*differ in weights"):
         extract_features(
@@ -158,6 +160,6 @@ def test_a_damaged_or_later_folder_is_named_as_such(features_dir, tmp_path):
     part.write_bytes(whole[:5000] + bytes(8) + whole[5008:])
     with pytest.raises(InputError, match=r"part-00000\.parquet is damaged"):
         load_features(folder)
-    manifest.write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2; upgrade"):
+    manifest.write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="format version 3; upgrade"):
         load_features(folder)

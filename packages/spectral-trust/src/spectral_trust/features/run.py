@@ -9,11 +9,10 @@ from typing import Protocol
 from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
-from spectral_trust.features import store
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES
+from spectral_trust.features.updating import FolderUpdate
 from spectral_trust.features.worker import Worker
-from spectral_trust.files import write_file
-from spectral_trust.fingerprints import digest
-from spectral_trust.jobs.resuming import Progress, Summary, checked, exclusive, plan_chunks
+from spectral_trust.jobs.resuming import Progress, Summary, checked, plan_chunks
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.rows import Row, read_rows
 
@@ -47,29 +46,17 @@ def extract_features(
     start = _engine(config, engine, workers, ray_address)
     rows = [replace(row, cells={}, answers=None) for row in read_rows(answers, columns)]
     checked(Summary(folder, len(rows), [(row.number, row.error) for row in rows if row.error]))
-    chunks = [[rows[position] for position in chunk] for chunk in plan_chunks(rows)]
-    source = digest([config.max_length, *map(digest, chunks)])
-    with exclusive(folder, folder):
-        begun = _begun(folder, source)
+    with FolderUpdate(folder, rows, DEFAULT_FAMILIES, [config.max_length]) as update:
         with start() as running:
-            if begun is None:
-                store.write_manifest(folder, store.Manifest(running.identity, source, len(chunks)))
-            else:
-                _require_same_model(folder, begun.model, running.identity)
-            todo = {i: c for i, c in enumerate(chunks) if not store.is_done(folder, i)}
-            done, report = len(rows) - sum(map(len, todo.values())), progress or (lambda *_: None)
+            update.begin(running.identity)
+            todo = update.todo
+            chunks = {i: [todo[at] for at in chunk] for i, chunk in enumerate(plan_chunks(todo))}
+            done, report = len(rows) - len(todo), progress or (lambda *_: None)
             report(done, len(rows))
-            for index, part in running.parts(todo) if todo else ():
-                write_file(store.part_path(folder, index), part)
-                report(done := done + len(todo[index]), len(rows))
-        table, _ = store.read_parts(folder, families=False)
-        skipped = store.skipped_rows(table)
-        if len(skipped) == len(rows):  # nothing to keep, so leave the folder free for a new try
-            for index in range(len(chunks)):
-                store.part_path(folder, index).unlink()
-            (folder / store.MANIFEST).unlink()
-    labels = table.filter(table["error"].is_null())["label"].to_pylist()
-    return checked(Summary(folder, len(rows), skipped, labels.count(1), labels.count(0)))
+            for index, part in running.parts(chunks) if todo else ():
+                update.add(index, part)
+                report(done := done + len(chunks[index]), len(rows))
+        return update.finish()
 
 
 def _engine(
@@ -84,21 +71,3 @@ def _engine(
     if workers is not None or address is not None:
         raise InputError("workers and a Ray address need the engine ray")
     return lambda: nullcontext(Worker(config))
-
-
-def _begun(folder: Path, source: str) -> store.Manifest | None:
-    """The manifest of an earlier run on the same rows, if there was one."""
-    if not (folder / store.MANIFEST).exists():
-        if any(folder.glob("part-*.parquet")):
-            raise InputError(f"{folder} holds Parquet parts that are not features; change --out")
-        return None
-    manifest = store.read_manifest(folder)
-    if manifest.source != source:
-        raise InputError(f"{folder} holds features of other rows or settings; change --out")
-    return manifest
-
-
-def _require_same_model(folder: Path, begun: ModelIdentity, loaded: ModelIdentity) -> None:
-    begun.require(loaded, str(folder))
-    if begun.dtype != loaded.dtype:
-        raise InputError(f"{folder} was begun in {begun.dtype}; use that dtype, or change --out")

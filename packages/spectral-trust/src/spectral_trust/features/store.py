@@ -1,52 +1,53 @@
-"""The folder of features: a manifest, and one Parquet file for each chunk of rows."""
+"""Stored features in memory: ``Features``, from one folder or several."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from spectral_trust.capture.identity import ModelIdentity
-from spectral_trust.errors import NO_MEMORY, InputError, first_line
+from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
-from spectral_trust.files import json_text, write_file
-from spectral_trust.fingerprints import digest
-from spectral_trust.tables.rows import Row
+from spectral_trust.families.family import Family
+from spectral_trust.features.folder import FamiliesOnDisk, Matrix, open_parts
+from spectral_trust.features.manifest import Manifest, read_manifest
+from spectral_trust.features.parts import Part, skipped_rows
+from spectral_trust.features.passages import Codes, joined_by_passage
 
 if TYPE_CHECKING:
-    from spectral_trust.features.extraction import Extracted
+    from pandas import DataFrame
 
-FORMAT_VERSION = 1
-# Parquet readers skip names that begin with "_", so the folder opens as one table.
-MANIFEST = "_manifest.json"
-_METADATA = b"spectral_trust"
-_ROW_COLUMNS = {
-    "row": pa.int64(),
-    "id": pa.string(),
-    "group": pa.string(),
-    "prompt_digest": pa.string(),
-    "label": pa.int8(),
-    "error": pa.string(),
-}
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """Which model and rows a folder is for, and how many parts it has when finished."""
-
-    model: ModelIdentity
-    source: str
-    parts: int
+Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+FeatureSource: TypeAlias = "Features | Folders"
+_NAME_LEVELS = ("family", "layer", "head", "metric")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Features:
-    """The usable rows of a folder, in the table's order. A label of -1 is no label."""
+    """The usable rows of one or more folders, in the order of their tables.
+
+    Attributes:
+        folder: The first of the folders.
+        model: The model that the features are of.
+        layers: The numbers of its attention layers.
+        heads: The heads in each.
+        ids: Each row's id, ``(rows,)``.
+        groups: Rows of one group belong in one fold. Where the table gave none, rows that share
+            a passage or a tool have one group.
+        prompt_digests: Equal for rows with the same prompt and tools.
+        labels: 1 for hallucinated, 0 for faithful and -1 for no label.
+        families: Each family's features, ``(rows, features)``; ``to_frame`` names the columns.
+        skipped: The line in its table, and the cause, of each row without features.
+        definitions: Each family, in the version that was computed.
+        sentences: Codes of the sentences that each row without a given group was shown.
+            ``None`` if they are not known, as in a folder of format version 1.
+    """
 
     folder: Path
     model: ModelIdentity
@@ -56,137 +57,149 @@ class Features:
     groups: NDArray[np.str_]
     prompt_digests: NDArray[np.str_]
     labels: NDArray[np.int64]
-    families: dict[str, NDArray[np.float32]]
+    families: Mapping[str, Matrix] = field(repr=False)
     skipped: list[tuple[int, str]]
+    definitions: Mapping[str, Family] = field(default_factory=lambda: FAMILIES, repr=False)
+    sentences: Sequence[Codes] | None = field(default=None, repr=False)
 
     def select(self, rows: NDArray[Any]) -> "Features":
         """The rows that a mask or an index array picks."""
+        families, picked = self.families, np.arange(len(self.labels))[rows]
         return replace(
             self,
             ids=self.ids[rows],
             groups=self.groups[rows],
             prompt_digests=self.prompt_digests[rows],
             labels=self.labels[rows],
-            families={name: values[rows] for name, values in self.families.items()},
+            families=families.select(rows)
+            if isinstance(families, FamiliesOnDisk)
+            else {name: values[rows] for name, values in families.items()},
+            sentences=self.sentences and [self.sentences[row] for row in picked],
         )
 
-
-def part_path(folder: Path, index: int) -> Path:
-    """Where chunk ``index`` is kept."""
-    return folder / f"part-{index:05}.parquet"
-
-
-def is_done(folder: Path, index: int) -> bool:
-    """Whether chunk ``index`` is stored, with no row that more memory would have saved."""
-    try:
-        errors = pq.read_table(part_path(folder, index), columns=["error"])["error"]
-    except (pa.ArrowException, OSError):
-        return False
-    return NO_MEMORY not in errors.to_pylist()
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Claim ``folder`` for a run."""
-    write_file(folder / MANIFEST, json_text({"format_version": FORMAT_VERSION, **asdict(manifest)}))
-
-
-def read_manifest(folder: Path) -> Manifest:
-    """The manifest of a folder that ``features`` has begun."""
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise InputError(f"{folder} is not a folder of features; make one with `gsp-cli features`")
-    try:
-        stored = json.loads(path.read_bytes())
-        version = int(stored["format_version"])
-        if version <= FORMAT_VERSION:
-            return Manifest(
-                ModelIdentity(**stored["model"]), stored["source"], int(stored["parts"])
+    def require(self, family: Family, owner: str) -> None:
+        """Refuse unless these features hold ``family`` in its version, which ``owner`` needs."""
+        if family.name not in self.families:
+            raise InputError(f"{owner} needs the family {family.name}, which {self.folder} lacks")
+        if (held := self.definitions[family.name].version) != family.version:
+            raise InputError(
+                f"{owner} has version {family.version} of the family {family.name}, and "
+                f"{self.folder} has version {held}; compute both with one release"
             )
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)})") from error
-    raise InputError(f"{folder} has format version {version}; upgrade spectral-trust to read it")
 
+    def to_frame(self, families: str | Sequence[str] | None = None) -> "DataFrame":
+        """The features of ``families``, or of all, as a DataFrame whose index is the ids.
 
-def encode_part(
-    rows: Sequence[Row], results: Sequence["Extracted | str"], model: ModelIdentity
-) -> bytes:
-    """One chunk as Parquet. A bad row has its ``error``, and null for every family."""
-    good = [None if isinstance(result, str) else result for result in results]
-    cells = {
-        "row": [row.number for row in rows],
-        "id": [_valid(row.id) for row in rows],
-        "group": [_valid(row.group) for row in rows],
-        "prompt_digest": [digest([row.prompt, row.tools]) for row in rows],
-        "label": [row.label for row in rows],
-        "error": [_valid(result) if isinstance(result, str) else None for result in results],
-    }
-    columns = {name: pa.array(cells[name], kind) for name, kind in _ROW_COLUMNS.items()}
-    for name in FAMILIES:
-        vectors = [result and result.features[name] for result in good]
-        columns[name] = pa.array(vectors, pa.list_(pa.float32()))
-    shape = next(({"layers": r.layers, "heads": r.heads} for r in good if r), {})
-    metadata = json.dumps({"format_version": FORMAT_VERSION, "model": asdict(model), **shape})
-    sink = pa.BufferOutputStream()
-    table = pa.table(columns, metadata={_METADATA: metadata})
-    pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
-    return bytes(sink.getvalue())
+        Its columns have four levels: family, layer, head and metric. A number that is not of one
+        layer or one head has a missing value in that level.
+        """
+        import pandas as pd
 
-
-def _valid(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-def read_parts(folder: Path, *, families: bool = True) -> tuple[pa.Table, dict[str, Any]]:
-    """All rows of a finished folder, in no particular order, and the parts' metadata."""
-    manifest = read_manifest(folder)
-    paths = [part_path(folder, index) for index in range(manifest.parts)]
-    if missing := sum(not path.exists() for path in paths):
-        raise InputError(
-            f"{folder} lacks {missing} of its {len(paths)} parts; run `gsp-cli features` again"
+        values = {name: self.families[name] for name in _chosen(self, families)}
+        names = pd.DataFrame(
+            [
+                (name, *column)
+                for name, held in values.items()
+                for column in self.definitions[name].columns(self.layers, self.heads, held.shape[1])
+            ],
+            columns=_NAME_LEVELS,
         )
-    tables = []
-    metadata: dict[str, Any] = {}
-    for path in paths:
-        try:
-            with pq.ParquetFile(path, page_checksum_verification=True) as file:
-                tables.append(file.read(None if families else list(_ROW_COLUMNS)))
-                metadata |= json.loads(file.metadata.metadata[_METADATA])
-            model = ModelIdentity(**metadata["model"])
-        except (pa.ArrowException, OSError, KeyError, TypeError) as error:
-            message = f"{path} is damaged; delete it and run `gsp-cli features` again"
-            raise InputError(message) from error
-        model.require(manifest.model, str(path))
-    return pa.concat_tables(tables), metadata
+        columns = pd.MultiIndex.from_frame(names.astype({"layer": "Int64", "head": "Int64"}))
+        index = pd.Index(self.ids, name="id")
+        return pd.DataFrame(np.hstack(list(values.values())), index, columns, copy=False)
 
 
-def skipped_rows(table: pa.Table) -> list[tuple[int, str]]:
-    """The line and the cause of each row without features."""
-    pairs = zip(table["row"].to_pylist(), table["error"].to_pylist(), strict=True)
-    return sorted((number, cause) for number, cause in pairs if cause is not None)
+def load_features(folder: Folders, families: str | Sequence[str] | None = None) -> Features:
+    """Read what ``extract_features`` wrote.
 
+    Args:
+        folder: A folder of features, or a list of folders for one model.
+        families: The names of the families to read; by default all that every folder holds.
 
-def load_features(folder: str | Path) -> Features:
-    """Open what ``extract_features`` wrote."""
-    folder = Path(folder)
-    table, metadata = read_parts(folder)
-    skipped = skipped_rows(table)
-    table = table.filter(table["error"].is_null())
-    if not len(table):
-        raise InputError(f"{folder} has no usable row; row {skipped[0][0]}: {skipped[0][1]}")
-    order = np.argsort(table["row"].to_numpy())
-    return Features(
-        folder=folder,
-        model=read_manifest(folder).model,
-        layers=metadata["layers"],
-        heads=metadata["heads"],
-        ids=np.array(table["id"].to_pylist())[order],
-        groups=np.array(table["group"].to_pylist())[order],
-        prompt_digests=np.array(table["prompt_digest"].to_pylist())[order],
-        labels=table["label"].fill_null(-1).to_numpy().astype(np.int64)[order],
-        families={
-            name: np.stack(table[name].to_numpy()[order])
-            for name in FAMILIES
-            if name in table.column_names
-        },
-        skipped=skipped,
+    Returns:
+        The rows that have features, as NumPy arrays.
+    """
+    features = open_features(folder)
+    return replace(
+        features, families={n: features.families[n] for n in _chosen(features, families)}
     )
+
+
+def open_features(source: FeatureSource) -> Features:
+    """As ``load_features``, but a family stays on disk until it is looked up."""
+    if isinstance(source, Features):
+        return source
+    listed = source if isinstance(source, list | tuple) else [source]
+    if not listed or not all(isinstance(folder, str | os.PathLike) for folder in listed):
+        raise InputError("expected a folder of features, a list of such folders, or Features")
+    folders = list({Path(folder).resolve(): Path(folder) for folder in listed}.values())
+    manifests = {folder: read_manifest(folder) for folder in folders}
+    definitions = _common_families(manifests)
+    parts: list[Part] = []
+    rows: list[dict[str, Any]] = []
+    for folder, manifest in manifests.items():
+        own = open_parts(folder, manifest)
+        rows += _usable_rows(folder, own, first=len(parts))
+        parts += own
+
+    def column(name: str) -> NDArray[Any]:
+        return np.array([row[name] for row in rows])
+
+    sentences = [np.array(row.get("sentences", ()), np.int64) for row in rows]
+    shape = parts[rows[0]["place"][0]].about
+    return Features(
+        folder=folders[0],
+        model=manifests[folders[0]].model,
+        layers=shape["layers"],
+        heads=shape["heads"],
+        ids=column("id"),
+        groups=joined_by_passage(column("group"), sentences),
+        prompt_digests=column("prompt_digest"),
+        labels=np.array([-1 if row["label"] is None else row["label"] for row in rows], np.int64),
+        families=FamiliesOnDisk(list(definitions), parts, column("place")),
+        skipped=skipped_rows(parts),
+        definitions=definitions,
+        sentences=sentences if all(m.version > 1 for m in manifests.values()) else None,
+    )
+
+
+def _chosen(features: Features, families: str | Sequence[str] | None) -> list[str]:
+    names = [families] if isinstance(families, str) else list(families or features.families)
+    if absent := [name for name in names if name not in features.families]:
+        held = ", ".join(features.families)
+        raise InputError(f"{features.folder} has no family {absent[0]!r}; it has {held}")
+    return names
+
+
+def _common_families(manifests: Mapping[Path, Manifest]) -> dict[str, Family]:
+    """The families that all folders hold in one version, if the folders are of one model."""
+    (first_folder, first), *others = manifests.items()
+    common = dict(first.families)
+    for folder, manifest in others:
+        manifest.model.require(first.model, str(folder))
+        versions = {name: family.version for name, family in manifest.families.items()}
+        common = {name: f for name, f in common.items() if versions.get(name) == f.version}
+        if not common:
+            raise InputError(f"{first_folder} and {folder} have no family in common")
+    if left_out := {name for m in manifests.values() for name in m.families} - common.keys():
+        names = ", ".join(sorted(left_out))
+        _log.warning("left out, since not every folder holds them in one version: %s", names)
+    return common
+
+
+def _usable_rows(folder: Path, parts: Sequence[Part], first: int) -> list[dict[str, Any]]:
+    """The rows with features, by line. ``first`` is the number to give the first of ``parts``."""
+    rows = []
+    for index, part in enumerate(parts, first):
+        usable = part.rows.filter(part.rows["error"].is_null())
+        records = usable.select(["row", "id", "group", "prompt_digest", "label"]).to_pylist()
+        rows += [record | {"place": (index, at)} for at, record in enumerate(records)]
+        if records and "sentences" in usable.column_names:
+            for row, codes in zip(
+                rows[-len(records) :], usable["sentences"].to_numpy(), strict=True
+            ):
+                row["sentences"] = codes
+    if not rows:
+        line, cause = skipped_rows(parts)[0]
+        raise InputError(f"{folder} has no usable row; row {line}: {cause}")
+    return sorted(rows, key=lambda row: row["row"])

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from spectral_trust.capture import load_model
 from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
-from spectral_trust.families.catalogue import FAMILIES
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES
 from spectral_trust.features.extraction import Extractor
-from spectral_trust.features.store import encode_part
+from spectral_trust.features.parts import encode_part
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.tables.rows import Row
 
@@ -19,9 +19,9 @@ class Worker:
         model, tokenizer = load_model(config)
         self.identity = identify(model, tokenizer)
         batcher = Batcher(config.batch_size)
-        self.extract = Extractor(model, tokenizer, list(FAMILIES), batcher, config.max_length)
+        self.extract = Extractor(model, tokenizer, DEFAULT_FAMILIES, batcher, config.max_length)
 
     def parts(self, chunks: Mapping[int, Sequence[Row]]) -> Iterator[tuple[int, bytes]]:
         """Each chunk's number and its Parquet bytes."""
         for index, rows in chunks.items():
-            yield index, encode_part(rows, self.extract(rows), self.identity)
+            yield index, encode_part(rows, self.extract(rows))
