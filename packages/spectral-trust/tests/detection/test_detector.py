@@ -34,6 +34,8 @@ def test_a_file_a_table_and_one_response_get_the_same_probability(
     expected = fit_detector(features_dir, family=family).predict(load_features(features_dir))
     assert np.ptp(expected) > 0.5
     assert [row.pop("probability") for row in scored] == pytest.approx(expected, abs=1e-3)
+    threshold = Detector.load(path).calibration.threshold
+    assert [row.pop("flagged") for row in scored] == list(expected >= threshold)
     assert scored == rows[:-1]
     assert (bad["probability"], bad["error"]) == (None, "the response is empty")
 
@@ -90,7 +92,7 @@ def test_evaluate_prints_json_alone_and_writes_the_report(features_dir, gsp_cli,
 
 def test_a_file_that_is_no_detector_or_a_later_one_is_named_as_such(tmp_path):
     whole = (STORED / "detector.safetensors").read_bytes()
-    later = whole.replace(b'format_version\\": 1', b'format_version\\": 2')
+    later = whole.replace(b'format_version\\": 1', b'format_version\\": 3')
     for content, message in [
         (whole[:-8], "damaged"),
         (b"{}", "not a detector"),

@@ -9,13 +9,15 @@ from scipy.stats import norm
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from spectral_trust.detector import measures, probes
+from spectral_trust.detector import ridge
+from spectral_trust.detector.components import Components
 from spectral_trust.detector.evaluation import evaluate
 from spectral_trust.detector.fitting import fit_detector
-from spectral_trust.detector.folds import grouped_folds
 from spectral_trust.errors import InputError
 from spectral_trust.features.run import extract_features
 from spectral_trust.report.evaluation_page import write_evaluation_report
+from spectral_trust.statistics import intervals, measures
+from spectral_trust.statistics.folds import grouped_folds
 
 ROWS = 1200
 LABELS = np.random.default_rng(1).integers(2, size=ROWS)
@@ -25,7 +27,7 @@ GROUPS = np.arange(ROWS) // 20
 @pytest.fixture(scope="module", autouse=True)
 def few_resamples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measures, "_RESAMPLES", 100)
+        patch.setattr(intervals, "_RESAMPLES", 100)
         yield
 
 
@@ -164,24 +166,26 @@ def test_the_fewest_rows_allowed_and_constant_features_evaluate(made_up_features
 
 @pytest.mark.parametrize("shape", [(60, 8), (60, 600), (700, 520)])
 def test_a_probe_is_ridge_regression_on_the_leading_components(shape, monkeypatch):
-    monkeypatch.setattr(probes, "_PENALTIES", (0.01,))
+    monkeypatch.setattr(ridge, "_PENALTIES", (0.01,))
     values, labels = np.random.default_rng(0).uniform(size=shape), LABELS[: shape[0]]
     held = np.arange(shape[0]) < 20
-    fitted = probes.fit_probe(values, labels, [held, ~held])
+    components = Components.of(values)
+    weights, held_out = ridge.Ridge(components, labels[:, None], [held, ~held]).fit()
+    probe = components.probe(weights[:, 0])
     standard = (values - values.mean(0)) / values.std(0)
     scores = standard @ np.linalg.svd(standard, full_matrices=False)[2][:512].T
     whole = Ridge(0.01 * shape[1] * shape[0]).fit(scores, labels)
-    np.testing.assert_allclose(fitted.probe.score(values), scores @ whole.coef_, atol=1e-8)
+    np.testing.assert_allclose(probe.score(values), scores @ whole.coef_, atol=1e-8)
     part = Ridge(0.01 * shape[1] * (shape[0] - 20)).fit(scores[~held], labels[~held])
     expected = part.predict(scores[held]) - labels[~held].mean()
-    np.testing.assert_allclose(fitted.held_out[held], expected, atol=1e-8)
+    np.testing.assert_allclose(held_out[held, 0], expected, atol=1e-8)
 
 
 def test_the_bootstrap_resamples_whole_groups():
     scores = shifted(1)[:, 0].round(1)
     drawn = np.random.default_rng(0).integers(60, size=60)
     rows = np.concatenate([np.flatnonzero(group == GROUPS) for group in drawn])
-    first = measures.resampled_auroc(LABELS, scores, GROUPS, 0)[0]
+    first = intervals.resampled_auroc(LABELS, scores, GROUPS, 0)[0]
     assert first == pytest.approx(roc_auc_score(LABELS[rows], scores[rows]))
 
 

@@ -1,25 +1,27 @@
-"""``fit`` and ``evaluate``: the commands that work from stored features."""
+"""``fit``, ``evaluate`` and ``heads``: the commands that work from stored features."""
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from spectral_trust.cli.detector_tables import evaluation_table, head_table, threshold_line
 from spectral_trust.cli.options import Json, note
 from spectral_trust.cli.table_flags import progress_bar
 from spectral_trust.errors import InputError
 
-if TYPE_CHECKING:
-    from spectral_trust.detector.evaluation import Evaluation
-
-Folder = Annotated[Path, typer.Argument(help="A folder that features wrote.")]
+Folders = Annotated[list[Path], typer.Argument(help="One or more folders that features wrote.")]
 Seed = Annotated[int, typer.Option(min=0, help="Decides the folds.")]
+FalseAlarms = Annotated[
+    float, typer.Option(help="The threshold flags at most this share of faithful rows.")
+]
 
 
 def fit(
-    features: Folder,
+    features: Folders,
     out: Annotated[Path, typer.Option(help="The detector's file, such as detector.safetensors.")],
     family: Annotated[
         str,
@@ -28,27 +30,46 @@ def fit(
             "of one family of features."
         ),
     ] = "attention",
+    max_false_alarms: FalseAlarms = 0.05,
+    force: Annotated[
+        bool, typer.Option("--force", help="Save it even if it cannot be told from chance.")
+    ] = False,
     seed: Seed = 0,
 ) -> None:
-    """Fit a calibrated hallucination detector."""
+    """Fit a calibrated hallucination detector, and say how it does on held-out rows."""
     from spectral_trust.detector.fitting import fit_detector
 
-    detector = fit_detector(features, family=family, seed=seed)
+    detector = fit_detector(
+        features, family=family, max_false_alarms=max_false_alarms, force=force, seed=seed
+    )
     detector.save(out)
+    found, used = detector.held_out, ", ".join(detector.probes) or "no features"
+    assert found is not None
+    low, high = found.auroc_interval
+    typer.echo(
+        f"Wrote {out}: for {detector.model.name}, from {detector.rows} rows, using {used}\n"
+        f"Held-out AUROC: {found.auroc:.3f} (95% interval {low:.3f} to {high:.3f})\n"
+        + threshold_line(
+            detector.calibration, found.caught, found.false_alarms, found.faithful_rows
+        )
+    )
     if not detector.probes:
         note("warning: no family predicts these labels, so every row gets the same probability")
-    used = ", ".join(detector.probes) or "no features"
-    typer.echo(f"Wrote {out}: for {detector.model.name}, from {detector.rows} rows, using {used}")
+    elif low <= 0.5:
+        note("warning: this detector cannot be told from chance")
 
 
 def evaluate(
-    features: Folder,
+    features: Folders,
     test: Annotated[
-        Path | None, typer.Option(help="Fit on all of FEATURES, and judge on this folder.")
+        list[Path] | None,
+        typer.Option(help="Fit on all of FEATURES, and judge on this folder; may be repeated."),
     ] = None,
     report: Annotated[
-        Path | None, typer.Option(help="The HTML report. [default: FEATURES/_evaluation.html]")
+        Path | None,
+        typer.Option(help="The HTML report. [default: _evaluation.html in the first folder]"),
     ] = None,
+    max_false_alarms: FalseAlarms = 0.05,
     shuffle_labels: Annotated[
         bool, typer.Option("--shuffle-labels", help="A control: every AUROC should be near 0.5.")
     ] = False,
@@ -61,48 +82,46 @@ def evaluate(
     from spectral_trust.detector import evaluation
     from spectral_trust.report.evaluation_page import write_evaluation_report
 
-    with progress_bar("evaluate", "folds") as progress:
+    with progress_bar("evaluate", "families") as progress:
         result = evaluation.evaluate(
-            features, test=test, shuffle_labels=shuffle_labels, seed=seed, progress=progress
+            features,
+            test=test or None,
+            max_false_alarms=max_false_alarms,
+            shuffle_labels=shuffle_labels,
+            seed=seed,
+            progress=progress,
         )
-    typer.echo(json.dumps(result.to_dict()) if as_json else _table(result))
+    typer.echo(json.dumps(result.to_dict()) if as_json else evaluation_table(result))
     for warning in result.warnings if as_json else ():
         note(f"warning: {warning}")
-    if report is None and not os.access(features, os.W_OK):
-        note(f"no report, since {features} is read-only; name a file with --report")
+    first, *others = features
+    if report is None and not os.access(first, os.W_OK):
+        note(f"no report, since {first} is read-only; name a file with --report")
         return
-    name = "_evaluation" + (f"-on-{test.resolve().name}" if test else "")
+    name = "_evaluation" + "".join(f"-with-{folder.resolve().name}" for folder in others[:1])
+    name += "".join(f"-on-{folder.resolve().name}" for folder in (test or [])[:1])
     name += "-shuffled" if shuffle_labels else ""
-    note(f"report: {write_evaluation_report(result, report or features / f'{name}.html')}")
+    note(f"report: {write_evaluation_report(result, report or first / f'{name}.html')}")
 
 
-def _table(evaluation: "Evaluation") -> str:
-    lines = [
-        f"{evaluation.model.name}: {evaluation.rows} rows, {evaluation.hallucinated} hallucinated, "
-        f"in {evaluation.groups} groups",
-        evaluation.protocol,
-        "",
-        f"{'Method':26}{'Family':11}AUROC  95% interval    AP     Recall  ECE",
-    ]
-    for result in evaluation.results.values():
-        low, high = result.auroc_interval
-        lines.append(
-            f"{result.title + '*' * result.published:26}{result.family:11}{result.auroc:.3f}  "
-            f"{low:.3f} to {high:.3f}  {result.average_precision:.3f}  "
-            f"{result.recall_at_5_percent_fpr:.3f}   {result.calibration_error:.3f}"
-        )
-    low, high = evaluation.lead_interval
-    best = evaluation.results[evaluation.best_published].title
-    lines += [
-        "* published. AP: average precision. Recall: at 5% false alarms. ECE: calibration error.",
-        "",
-        f"Default less the best published attention family ({best}): "
-        f"{evaluation.lead:+.3f} AUROC ({low:+.3f} to {high:+.3f})",
-    ]
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in evaluation.warnings)])
+def heads(
+    features: Folders,
+    family: Annotated[
+        list[str] | None,
+        typer.Option(help="A per-head family to use; may be repeated. [default: all of them]"),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many heads to list. JSON has all.")] = 20,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Rank attention heads by how well they separate held-out labels, with length controlled."""
+    from spectral_trust.detector.head_ranking import rank_heads
+
+    ranking = rank_heads(features, families=family, seed=seed)
+    typer.echo(json.dumps(asdict(ranking)) if as_json else head_table(ranking, top))
 
 
 def register(app: typer.Typer) -> None:
     """Add these commands to ``gsp-cli``."""
-    for command in (fit, evaluate):
+    for command in (fit, evaluate, heads):
         app.command()(command)

@@ -1,219 +1,166 @@
 """Every family, the baselines and the detectors, judged on rows that they never saw."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
-from spectral_trust.capture.identity import ModelIdentity
-from spectral_trust.detector import measures
-from spectral_trust.detector.fitting import STACKS, fit_probes, stack
-from spectral_trust.detector.folds import grouped_folds, labelled
-from spectral_trust.detector.model import Detector
-from spectral_trust.detector.probes import Array
-from spectral_trust.families.catalogue import FAMILIES
-from spectral_trust.features.store import Features, load_features
+from spectral_trust.detector.cautions import cautions, length_explains_labels
+from spectral_trust.detector.labelled import labelled
+from spectral_trust.detector.outcome import DEFAULT, Evaluation, OperatingPoint, Result
+from spectral_trust.detector.rounds import Round, run_rounds
+from spectral_trust.detector.stacking import STACKS, members
+from spectral_trust.errors import InputError
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES
+from spectral_trust.families.family import Family
+from spectral_trust.features.store import Features, FeatureSource, open_features
+from spectral_trust.statistics import measures, thresholds
+from spectral_trust.statistics.folds import grouped_folds
+from spectral_trust.statistics.intervals import Uncertainty, with_shuffles
+from spectral_trust.statistics.measures import Array
 
-DEFAULT = "default"
-# The two stacks as rows of the table: name -> (title, what `fit --family` calls it).
-_DETECTORS = {DEFAULT: ("Default detector", "attention"), "hybrid": ("Hybrid detector", "hybrid")}
-# Length explains the labels if it ranks them this well, or clearly above chance and as well as
-# the default detector, give or take the margin.
-_LENGTH_SEPARATES, _LENGTH_MARGIN = 0.85, 0.02
-_FEW_ROWS, _FEW_GROUPS = 30, 10
-
-
-@dataclass(frozen=True)
-class Result:
-    """One method on the held-out rows. ``family`` is attention, hybrid or baseline."""
-
-    name: str
-    title: str
-    family: str
-    published: bool
-    auroc: float
-    auroc_interval: tuple[float, float]
-    average_precision: float
-    recall_at_5_percent_fpr: float
-    calibration_error: float
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The table, what to beware of, and the held-out probabilities behind it."""
-
-    model: ModelIdentity
-    protocol: str
-    rows: int
-    groups: int
-    hallucinated: int
-    results: dict[str, Result]
-    best_published: str
-    lead: float  # AUROC of the default detector less that of the best published attention family
-    lead_interval: tuple[float, float]
-    length_explains_labels: bool
-    warnings: list[str]
-    layers: list[int]
-    head_auroc: Array = field(repr=False)  # (layers, heads): each head's part of the default
-    labels: Array = field(repr=False)
-    probabilities: dict[str, Array] = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the rows' labels and probabilities, as JSON values."""
-        summary = asdict(replace(self, probabilities={}))
-        del summary["labels"], summary["probabilities"]
-        return summary | {"head_auroc": self.head_auroc.round(4).tolist()}
+# The rows of the table that combine families. "default+own" can be no family's name.
+HYBRID, EXTENDED = "hybrid", "default+own"
+_TITLES = {DEFAULT: "Default detector", HYBRID: "Hybrid detector", EXTENDED: "Default with yours"}
+_USUAL_RATES = (0.01, 0.05, 0.1, 0.2)
 
 
 def evaluate(
-    features: Features | str | Path,
+    features: FeatureSource,
     *,
-    test: Features | str | Path | None = None,
+    test: "FeatureSource | None" = None,
+    families: Sequence[str | Family] | None = None,
+    max_false_alarms: float = 0.05,
     shuffle_labels: bool = False,
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
-    """Cross-validate over groups or, with ``test``, fit on ``features`` and judge on ``test``.
+    """Compare the detectors with each family and baseline, by cross-validation over groups.
 
-    ``shuffle_labels`` is the control: every AUROC should then be near 0.5.
+    Args:
+        features: A folder that ``extract_features`` wrote, a list of folders, or ``Features``.
+        test: Fit on all of ``features`` and judge on these instead.
+        families: Which families to compare besides the default ones, such as your own; all that
+            are stored unless given. One more row joins them to the default detector.
+        max_false_alarms: The rate of false alarms to give the threshold for.
+        shuffle_labels: Run a control, in which every AUROC should be near 0.5.
+        seed: Decides the folds, the shuffles and the resamples.
+        progress: Called with the families done and the families in all.
+
+    Returns:
+        Each method's measures, the default detector's thresholds, and warnings.
     """
-    train = labelled(_opened(features))
-    judged = train if test is None else labelled(_opened(test), fewest_groups=2)
+    thresholds.check_false_alarms(max_false_alarms)
+    train = labelled(open_features(features))
+    judged = train if test is None else labelled(open_features(test), fewest_groups=2)
     train.model.require(judged.model, str(train.folder))
     if shuffle_labels:
         random = np.random.default_rng(seed)
         judged = replace(judged, labels=random.permutation(judged.labels))
         train = judged if test is None else replace(train, labels=random.permutation(train.labels))
-    probabilities = {name: np.empty(len(judged.labels)) for name in [*_DETECTORS, *FAMILIES]}
-    by_head = np.zeros((len(judged.labels), len(judged.layers), judged.heads), np.float32)
-    everything = np.ones(len(judged.labels), bool)
-    folds = grouped_folds(train.labels, train.groups, seed) if test is None else [everything]
-    for done, held in enumerate(folds):
-        if progress:
-            progress(done, len(folds))
-        fitting = train.select(~held) if test is None else train
-        probes, unseen = fit_probes(fitting, FAMILIES, seed), judged.select(held)
-        for name, values in probabilities.items():
-            detector = stack(fitting, probes, _DETECTORS[name][1] if name in _DETECTORS else name)
-            values[held] = detector.predict(unseen)
-            if name == DEFAULT:
-                by_head[held] = _head_terms(detector, unseen)
-    protocol = f"{len(folds)}-fold cross-validation over groups"
-    if test is not None:
-        protocol = (
-            f"fitted on {len(train.labels)} rows of {train.folder}, tested on {judged.folder}"
-        )
-    protocol += ", labels shuffled" if shuffle_labels else ""
-    return _summarised(train, judged, protocol, probabilities, by_head, seed)
+    methods = _methods(train, judged, families)
+    if test is None:
+        folds = grouped_folds(train.labels, train.groups, seed)
+        rounds = [Round.of(train, ~held, held, seed) for held in folds]
+        label_sets = with_shuffles(train.labels, folds, seed)
+        protocol = f"{len(folds)}-fold cross-validation over groups"
+    else:
+        all_fitted, all_judged = (np.ones(len(rows.labels), bool) for rows in (train, judged))
+        rounds, label_sets = [Round.of(train, all_fitted, all_judged, seed)], train.labels[:, None]
+        protocol = f"fitted on {len(train.labels)} other rows"
+    log_odds, by_head = run_rounds(train, judged, label_sets, rounds, methods, progress)
 
-
-def _opened(features: Features | str | Path) -> Features:
-    return features if isinstance(features, Features) else load_features(features)
-
-
-def _head_terms(detector: Detector, rows: Features) -> Array:
-    """What each head adds to each row's log-odds, ``(rows, layers, heads)``."""
-    total = np.zeros((len(rows.labels), len(rows.layers), rows.heads))
-    for name, probe in detector.probes.items():
-        if FAMILIES[name].per_head:
-            total += probe.terms(rows.families[name]).reshape(*total.shape, -1).sum(-1)
-    return total
-
-
-def _summarised(
-    train: Features,
-    judged: Features,
-    protocol: str,
-    probabilities: dict[str, Array],
-    by_head: Array,
-    seed: int,
-) -> Evaluation:
-    labels, groups = judged.labels, judged.groups
-    resampled = {
-        name: measures.resampled_auroc(labels, values, groups, seed)
-        for name, values in probabilities.items()
-    }
-    results = {n: _result(n, labels, values, resampled[n]) for n, values in probabilities.items()}
-    published = (name for name in STACKS["attention"] if FAMILIES[name].published)
-    best = max(published, key=lambda name: results[name].auroc)
-    length, default = results["length"], results[DEFAULT]
-    level = length.auroc_interval[0] > 0.5 and length.auroc >= default.auroc - _LENGTH_MARGIN
-    explained = level or length.auroc >= _LENGTH_SEPARATES
+    labels, results, found = judged.labels, {}, {}
+    probabilities = {name: expit(odds[:, 0]) for name, odds in log_odds.items()}
+    for name, values in probabilities.items():
+        shuffled = measures.auroc(label_sets, log_odds[name])[1:] if test is None else None
+        found[name] = Uncertainty(labels, values, judged.groups, seed, shuffled)
+        used = [train.definitions[member] for member in methods[name]]
+        results[name] = _result(name, used, labels, values, found[name], found[DEFAULT])
+    published = [r for r in results.values() if r.published and r.family == "attention"]
+    best = max(published, key=lambda result: result.auroc, default=None)
+    rates = sorted({*_USUAL_RATES, max_false_alarms})
+    # A few heads at a time, since ranking takes several times the memory of what it ranks.
+    head_auroc = [measures.auroc(labels, part) for part in np.split(by_head, len(judged.layers), 1)]
     return Evaluation(
         model=judged.model,
-        protocol=protocol,
+        protocol=protocol + (", labels shuffled" if shuffle_labels else ""),
+        shuffled=shuffle_labels,
         rows=len(labels),
-        groups=len(set(groups)),
+        groups=len(set(judged.groups)),
         hallucinated=int(labels.sum()),
         results=results,
-        best_published=best,
-        lead=default.auroc - results[best].auroc,
-        lead_interval=measures.interval(resampled[DEFAULT] - resampled[best]),
-        length_explains_labels=explained,
-        warnings=list(_warnings(train, judged, results, explained)),
+        best_published=best and best.name,
+        lead=best and results[DEFAULT].auroc - best.auroc,
+        lead_interval=best and (-best.difference_interval[1], -best.difference_interval[0]),
+        max_false_alarms=max_false_alarms,
+        thresholds=[_operating_point(probabilities[DEFAULT], labels, rate) for rate in rates],
+        length_explains_labels=length_explains_labels(results),
+        warnings=list(cautions(train, judged, results)),
         layers=judged.layers,
-        head_auroc=measures.auroc(labels, by_head.reshape(len(labels), -1)).reshape(
-            by_head.shape[1:]
-        ),
+        head_auroc=np.stack(head_auroc),
         labels=labels,
         probabilities=probabilities,
     )
 
 
-def _result(name: str, labels: Array, probabilities: Array, resampled: Array) -> Result:
-    family = FAMILIES.get(name)
-    title, kind = (family.title, family.kind) if family else _DETECTORS[name]
+def _methods(
+    train: Features, judged: Features, chosen: Sequence[str | Family] | None
+) -> dict[str, list[str]]:
+    """Each row of the table, and the families that it combines."""
+    shared = [
+        name
+        for name in train.families
+        if name in judged.families
+        and train.definitions[name].version == judged.definitions[name].version
+    ]
+    usual = [family.name for family in DEFAULT_FAMILIES if family.name in shared]
+    own = [name for name in shared if name not in usual]
+    if chosen is not None:
+        names = [family if isinstance(family, str) else family.name for family in chosen]
+        for given, name in zip(chosen, names, strict=True):
+            family = train.definitions[members(train, name)[0]] if isinstance(given, str) else given
+            train.require(family, "this evaluation")
+            judged.require(family, "this evaluation")
+        own = [name for name in own if name in names]
+    if not usual + own:
+        raise InputError(f"{train.folder} and {judged.folder} have no family in common")
+    attention, hybrid = ([name for name in stack if name in usual] for stack in STACKS.values())
+    methods = {DEFAULT: attention or own or usual}
+    if attention and hybrid != attention:
+        methods[HYBRID] = hybrid
+    if attention and own:
+        methods[EXTENDED] = attention + own
+    return methods | {name: [name] for name in usual + own}
+
+
+def _result(
+    name: str,
+    used: Sequence[Family],
+    labels: Array,
+    probabilities: Array,
+    found: Uncertainty,
+    default: Uncertainty,
+) -> Result:
+    kinds, combined = {family.kind for family in used}, name in _TITLES
     return Result(
         name=name,
-        title=title,
-        family=kind,
-        published=bool(family and family.published),
-        auroc=float(measures.auroc(labels, probabilities)),
-        auroc_interval=measures.interval(resampled),
+        title=_TITLES[name] if combined else used[0].title,
+        family=kinds.pop() if len(kinds) == 1 else "hybrid",
+        published=not combined and used[0].published,
+        auroc=found.auroc,
+        auroc_interval=found.interval,
         average_precision=float(average_precision_score(labels, probabilities)),
         recall_at_5_percent_fpr=measures.recall_at_few_false_positives(labels, probabilities),
         calibration_error=measures.calibration_error(labels, probabilities),
+        difference_interval=found.lead_interval(default),
     )
 
 
-def _warnings(
-    train: Features, judged: Features, results: dict[str, Result], length_explains: bool
-) -> Iterator[str]:
-    if length_explains:
-        yield (
-            f"Length alone explains the labels (AUROC {results['length'].auroc:.2f}), so these "
-            "figures do not show that any method detects hallucination."
-        )
-    if results[DEFAULT].auroc_interval[0] <= 0.5:
-        yield "The default detector cannot be told from chance on these rows."
-    if (rarer := int(np.bincount(judged.labels).min())) < _FEW_ROWS:
-        yield f"The rarer class has only {rarer} rows, so every figure is rough."
-    if (groups := len(set(judged.groups))) < _FEW_GROUPS:
-        yield f"With only {groups} groups, the intervals are likely too narrow."
-    if judged is not train and (shared := int(np.isin(judged.groups, train.groups).sum())):
-        yield (
-            f"{shared} test rows have a group that was also fitted on. Unless only the names are "
-            "the same, these figures overstate transfer."
-        )
-    if repeated := _repeated_prompts(train, judged):
-        where = "is also in another group" if judged is train else "was also fitted on"
-        yield (
-            f"{repeated} rows have a prompt that {where}. A detector can learn their labels by "
-            "heart, so these figures may be too high."
-        )
-    if judged.skipped:
-        number, cause = judged.skipped[0]
-        yield f"{len(judged.skipped)} rows have no features; the first is row {number}: {cause}"
-
-
-def _repeated_prompts(train: Features, judged: Features) -> int:
-    """How many judged rows have a prompt that their groups do not keep out of the fitting."""
-    seen = train.prompt_digests
-    if judged is train:
-        pairs = np.unique(np.stack([seen, train.groups], 1), axis=0)
-        prompts, groups = np.unique(pairs[:, 0], return_counts=True)
-        seen = prompts[groups > 1]
-    return int(np.isin(judged.prompt_digests, seen).sum())
+def _operating_point(probabilities: Array, labels: Array, rate: float) -> OperatingPoint:
+    threshold = thresholds.threshold_at(probabilities, labels, rate)
+    caught, false_alarms = thresholds.flag_rates(probabilities >= threshold, labels)
+    enough = int((labels == 0).sum()) >= thresholds.faithful_rows_needed(rate)
+    return OperatingPoint(rate, threshold, caught, false_alarms, enough)

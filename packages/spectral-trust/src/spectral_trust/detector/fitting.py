@@ -1,78 +1,105 @@
-"""Stacking the families' probes into one calibrated detector."""
+"""Fitting a detector, and finding out whether it is any good."""
 
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from spectral_trust.detector.folds import grouped_folds, labelled
-from spectral_trust.detector.model import Detector
-from spectral_trust.detector.probes import Array, FittedProbe, fit_probe
+from spectral_trust.detector.components import Components
+from spectral_trust.detector.labelled import labelled
+from spectral_trust.detector.model import Detector, HeldOut
+from spectral_trust.detector.probes import Probe
+from spectral_trust.detector.ridge import Ridge, Trial
+from spectral_trust.detector.stacking import members, unseen_log_odds, weigh
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import FAMILIES
-from spectral_trust.features.store import Features, load_features
-
-# Length is in neither: it would let a detector pass by the look of a data set alone.
-STACKS = {
-    "attention": [name for name, family in FAMILIES.items() if family.kind == "attention"],
-    "hybrid": [name for name in FAMILIES if name != "length"],
-}
-# Keeps the stack's weights finite where a family separates the classes.
-_STACK_PENALTY = 1.0
+from spectral_trust.families.family import Family
+from spectral_trust.features.store import FeatureSource, open_features
+from spectral_trust.statistics.folds import grouped_folds
+from spectral_trust.statistics.intervals import Uncertainty, with_shuffles
+from spectral_trust.statistics.measures import Array, auroc
+from spectral_trust.statistics.thresholds import (
+    Calibration,
+    check_false_alarms,
+    flag_rates,
+    threshold_at,
+)
 
 
 def fit_detector(
-    features: Features | str | Path, *, family: str = "attention", seed: int = 0
+    features: FeatureSource,
+    *,
+    family: str | Family = "attention",
+    families: Sequence[str | Family] = (),
+    max_false_alarms: float = 0.05,
+    force: bool = False,
+    seed: int = 0,
 ) -> Detector:
-    """Fit a detector on a folder's labelled rows.
+    """Fit a detector on the labelled rows of stored features.
 
-    ``family`` is ``attention``, ``hybrid``, or the name of a single family of features.
+    Args:
+        features: A folder that ``extract_features`` wrote, a list of folders, or ``Features``.
+        family: ``attention``, ``hybrid``, or one family alone. Only those families are read.
+        families: Further families to combine with it, such as your own.
+        max_false_alarms: The threshold flags at most this share of held-out faithful rows.
+        force: Return the detector even if it cannot be told from chance.
+        seed: Decides the folds.
+
+    Returns:
+        The detector. Its ``held_out`` says how it did on groups that it was not fitted on.
+
+    Raises:
+        InputError: If the 95% interval of its held-out AUROC reaches 0.5, unless ``force``.
     """
-    if family not in STACKS and family not in FAMILIES:
-        raise InputError(f"family is {family!r}; expected {', '.join([*STACKS, *FAMILIES])}")
-    rows = labelled(features if isinstance(features, Features) else load_features(features))
-    return stack(rows, fit_probes(rows, STACKS.get(family, [family]), seed), family)
-
-
-def fit_probes(rows: Features, names: Collection[str], seed: int) -> dict[str, FittedProbe]:
-    """A probe for each of ``names``, all on the same inner folds."""
+    check_false_alarms(max_false_alarms)
+    rows, chosen = labelled(open_features(features)), [family, *families]
+    stacks = [choice if isinstance(choice, str) else choice.name for choice in chosen]
+    names = list(dict.fromkeys(name for stack in stacks for name in members(rows, stack)))
+    if not names:
+        held = ", ".join(rows.families)
+        raise InputError(f"{rows.folder} has no default family; name one of {held} with --family")
     folds = grouped_folds(rows.labels, rows.groups, seed)
-    return {name: fit_probe(rows.families[name], rows.labels, folds) for name in names}
+    label_sets = with_shuffles(rows.labels, folds, seed)
+    fits = {name: _fit_family(rows.families[name], label_sets, folds) for name in names}
+    probes, scores, trials = zip(*fits.values(), strict=True)
 
+    log_odds = np.empty(label_sets.shape)
+    for held, round_ in zip(folds, zip(*trials, strict=True), strict=True):
+        weights = weigh([trial.fitted for trial in round_], label_sets[~held])
+        log_odds[held] = unseen_log_odds(round_, weights)
+    shuffled, probabilities = auroc(label_sets, log_odds)[1:], expit(log_odds[:, 0])
+    found = Uncertainty(rows.labels, probabilities, rows.groups, seed, shuffled)
+    if found.interval[0] <= 0.5 and not force:
+        raise InputError(
+            f"the detector cannot be told from chance: its held-out AUROC is {found.auroc:.3f} "
+            f"(95% interval {found.interval[0]:.3f} to {found.interval[1]:.3f}); "
+            "add labelled rows, or keep it anyway with --force"
+        )
+    threshold = threshold_at(probabilities, rows.labels, max_false_alarms)
+    caught, false_alarms = flag_rates(probabilities >= threshold, rows.labels)
 
-def stack(rows: Features, probes: Mapping[str, FittedProbe], family: str) -> Detector:
-    """Weigh and calibrate the probes of ``family`` by their held-out scores."""
-    members = {name: probes[name] for name in STACKS.get(family, [family])}
-    scores = np.stack([member.held_out for member in members.values()], 1)
-    weights, intercept = _logistic(scores, rows.labels)
-    weighted = zip(members.items(), weights, strict=True)
-    return Detector(
+    [[*weights, intercept]] = weigh(scores, label_sets[:, :1])
+    kept = {n: p.times(w) for n, p, w in zip(names, probes, weights, strict=True) if w > 0}
+    detector = Detector(
         model=rows.model,
-        family=family,
-        probes={name: member.probe.times(w) for (name, member), w in weighted if w > 0},
-        intercept=intercept,
+        family="+".join(stacks),
+        probes=kept,
+        intercept=float(intercept),
         rows=len(rows.labels),
+        calibration=Calibration(threshold=threshold, max_false_alarms=max_false_alarms),
+        held_out=HeldOut(
+            found.auroc, found.interval, caught, false_alarms, int((rows.labels == 0).sum())
+        ),
+        definitions={name: rows.definitions[name] for name in kept},
     )
+    return detector.with_families([choice for choice in chosen if not isinstance(choice, str)])
 
 
-def _logistic(scores: Array, labels: Array) -> tuple[Array, float]:
-    """Logistic regression whose weights cannot be negative: a probe helps, or is dropped.
-
-    Probes agree closely, so free weights would cancel one another and fit noise.
-    """
-    spread = scores.std(0)
-    scale = np.where(spread > 0, spread, np.inf)
-    design = np.column_stack([scores / scale, np.ones(len(labels))])
-    penalty = np.append(np.full(len(scale), _STACK_PENALTY), 0)
-
-    def loss(weights: Array) -> tuple[float, Array]:
-        odds = design @ weights
-        value = np.logaddexp(0, odds).sum() - labels @ odds + penalty @ weights**2 / 2
-        return value, (expit(odds) - labels) @ design + penalty * weights
-
-    start = np.append(np.zeros(len(scale)), logit((labels.sum() + 1) / (len(labels) + 2)))
-    bounds = [*[(0, None)] * len(scale), (None, None)]
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return found[:-1] / scale, float(found[-1])
+def _fit_family(
+    values: Array, label_sets: Array, folds: Sequence[Array]
+) -> tuple[Probe, Array, list[Trial]]:
+    """The probe of the true labels, its held-out scores ``(rows, 1)``, and each fold's trial."""
+    components = Components.of(values)
+    ridge = Ridge(components, label_sets, folds)
+    weights, held_out = ridge.fit()
+    trials = [ridge.trial(fold) for fold in range(len(folds))]
+    return components.probe(weights[:, 0]), held_out[:, :1], trials

@@ -1,122 +1,156 @@
-"""A fitted detector, its file, and its verdict on one response."""
+"""A fitted detector and its file."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from scipy.special import expit
 
-from spectral_trust.capture.identity import ModelIdentity, identify
-from spectral_trust.detector.probes import Array, Probe
+from spectral_trust.capture.identity import ModelIdentity
+from spectral_trust.detector.probes import Probe
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import FAMILIES
-from spectral_trust.features.store import Features
-from spectral_trust.files import write_file
-from spectral_trust.tables.rows import Row
+from spectral_trust.families.catalogue import find_family
+from spectral_trust.families.family import Family
+from spectral_trust.features.store import FeatureSource, open_features
+from spectral_trust.features.stored_families import family_from_json, family_to_json
+from spectral_trust.files import write_output
+from spectral_trust.model_settings import ModelSettings
+from spectral_trust.statistics.measures import Array
+from spectral_trust.statistics.thresholds import Calibration
 
 if TYPE_CHECKING:
-    from spectral_trust.capture import Model, Prompt, Tokenizer
-    from spectral_trust.features.extraction import Extracted
+    from spectral_trust.capture import Model, Tokenizer
+    from spectral_trust.detector.scorer import Scorer
+    from spectral_trust.detector.verdict import Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA = "spectral_trust_detector"
 _ARRAYS = ("centre", "scale", "weights")
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """The probability that a response is hallucinated, and where it comes from.
+class HeldOut:
+    """How a detector did on groups that it was not fitted on."""
 
-    The log-odds are ``prior + whole_answer + sum(token_scores)``: those of an average answer,
-    the part from features that belong to no one token, and each token's part.
-    """
-
-    probability: float
-    tokens: list[str]
-    token_scores: list[float]
-    whole_answer: float
-    prior: float
-
-    def raised_by(self, count: int = 5) -> list[tuple[str, float]]:
-        """The tokens that raised the score most, with what each added to the log-odds."""
-        # A character of several byte tokens is spelled by the last, and has the score of all.
-        ends = [position for position, token in enumerate(self.tokens) if token]
-        sums = np.diff(np.cumsum(self.token_scores)[ends], prepend=0).tolist()
-        ranked = sorted(zip(filter(None, self.tokens), sums, strict=True), key=lambda x: -x[1])
-        return [(token, added) for token, added in ranked[:count] if added > 0]
+    auroc: float
+    auroc_interval: tuple[float, float]
+    caught: float  # the share of hallucinated rows that its threshold flagged
+    false_alarms: float  # the share of faithful rows that it flagged
+    faithful_rows: int
 
 
 @dataclass(frozen=True)
 class Detector:
-    """The log-odds of a hallucination are ``intercept`` plus each family's probe."""
+    """Gives the probability that a response is hallucinated, for one model.
+
+    Attributes:
+        model: The model that it was fitted for.
+        family: What ``fit_detector`` was asked to combine.
+        probes: A probe for each family that earned a weight. With ``intercept``, their scores
+            add up to the log-odds.
+        intercept: The log-odds of an average answer.
+        rows: How many rows it was fitted on.
+        calibration: The map from log-odds to a probability, and the threshold for ``flagged``.
+        held_out: Its quality when it was fitted; ``None`` after ``calibrate``, and in a file of
+            format version 1.
+        definitions: The family of each probe, in the version that it was fitted on.
+    """
 
     model: ModelIdentity
     family: str
-    probes: Mapping[str, Probe]
+    probes: Mapping[str, Probe] = field(repr=False)
     intercept: float
     rows: int
+    calibration: Calibration = field(default_factory=Calibration)
+    held_out: HeldOut | None = None
+    definitions: Mapping[str, Family] = field(default_factory=dict, repr=False)
+
+    @property
+    def families(self) -> list[Family]:
+        """The families that scoring computes. One with no definition is built in, in version 1."""
+        return [self.definitions.get(name) or find_family(name, 1) for name in self.probes]
 
     def score(
         self,
         model: "Model",
         tokenizer: "Tokenizer",
-        prompt: "Prompt",
-        response: str,
-        *,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-    ) -> Verdict:
-        """Judge one response with the loaded model that the detector was fitted for."""
-        from spectral_trust.capture.encoding import token_texts
-        from spectral_trust.features.extraction import Extractor
+        prompt: Any = None,
+        response: Any = None,
+        **cells: Any,
+    ) -> "Verdict":
+        """Judge one response; the arguments are those of ``Scorer`` and ``Scorer.score``.
 
-        self.model.require(identify(model, tokenizer), "this detector")
-        row = Row(1, "", prompt=prompt, response=response, tools=tools)
-        [extracted] = Extractor(model, tokenizer, list(self.probes), by_token=True)([row])
-        if isinstance(extracted, str):
-            raise InputError(extracted)
-        odds, by_token = float(self.log_odds(extracted.features)), self._by_token(extracted)
-        return Verdict(
-            probability=float(expit(odds)),
-            tokens=token_texts(tokenizer, tokenizer.convert_ids_to_tokens(extracted.answer_ids)),
-            token_scores=by_token.tolist(),
-            whole_answer=odds - self.intercept - float(by_token.sum()),
-            prior=self.intercept,
-        )
+        Each call checks the model's weights. For more than a few responses, make a ``Scorer``.
+        """
+        from spectral_trust.detector.scorer import Scorer
 
-    def predict(self, features: Features) -> Array:
-        """The probability of each row of stored features."""
-        self.model.require(features.model, "this detector")
-        odds = np.broadcast_to(self.log_odds(features.families), features.labels.shape)
-        return np.asarray(expit(odds))
+        return Scorer(self, model, tokenizer).score(prompt, response, **cells)
+
+    def predict(self, features: FeatureSource) -> Array:
+        """The probability of each row of stored features, ``(rows,)``."""
+        rows = open_features(features)
+        self.model.require(rows.model, "this detector")
+        for family in self.families:
+            rows.require(family, "this detector")
+        odds = np.broadcast_to(self.log_odds(rows.families), rows.labels.shape)
+        return self.calibration.probability(odds)
 
     def log_odds(self, families: Mapping[str, Array]) -> Array:
-        """The log-odds of one feature vector of each family, or of rows of them."""
+        """The log-odds before calibration, from a vector or rows of features for each family."""
+        total = np.asarray(self.intercept)
         for name, probe in self.probes.items():
-            if families[name].shape[-1:] != probe.weights.shape:
+            if (values := families[name]).shape[-1:] != probe.weights.shape:
                 raise InputError(f"the detector's {name} features are not of this model's size")
-        scores = (probe.score(families[name]) for name, probe in self.probes.items())
-        return np.asarray(self.intercept + sum(scores))
-
-    def _by_token(self, extracted: "Extracted") -> Array:
-        total = np.zeros(len(extracted.answer_ids))
-        for name, (values, shares) in extracted.by_token.items():
-            probe, pooled = self.probes[name], extracted.features[name]
-            # Each token answers for its own deviation, less its share of what was clipped off.
-            clipped = (pooled - probe.centre) / probe.scale - probe.standardised(pooled)
-            deviations = (values.T - probe.centre) / probe.scale - clipped
-            total += (shares.T * deviations) @ probe.weights
+            total = total + probe.score(values)
         return total
+
+    def with_calibration(self, calibration: Calibration) -> Self:
+        """The same detector, with ``calibration`` in place of its own."""
+        return replace(self, calibration=calibration, held_out=None)
+
+    def with_families(self, families: Sequence[Family]) -> Self:
+        """The same detector with the functions of your own ``families``, which no file holds."""
+        definitions = {family.name: family for family in self.families}
+        for family in families:
+            if (fitted := definitions.get(family.name, family)).version != family.version:
+                raise InputError(
+                    f"the detector was fitted on version {fitted.version} of the family "
+                    f"{family.name}, not {family.version}"
+                )
+            definitions[family.name] = family
+        return replace(self, definitions={name: definitions[name] for name in self.probes})
+
+    def model_settings(self, name: str | None = None) -> ModelSettings:
+        """Its model in the precision of fitting, from ``name`` or else from where it was then."""
+        return ModelSettings(name or self.model.location(), dtype=self.model.dtype)
+
+    def bind(
+        self, settings: ModelSettings, *, batch_size: int = 8, max_length: int | None = None
+    ) -> "Scorer":
+        """Load the model that ``settings`` describes, and give a ``Scorer`` on it."""
+        from spectral_trust.capture import load_model
+        from spectral_trust.detector.scorer import Scorer
+
+        return Scorer(self, *load_model(settings), batch_size=batch_size, max_length=max_length)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of its file's content."""
+        return hashlib.sha256(self._to_bytes()).hexdigest()
 
     def save(self, path: str | Path) -> Path:
         """Write the detector as safetensors: numbers and JSON, nothing that runs."""
         if _holds_something_else(Path(path)):
             raise InputError(f"{path} exists and is no detector; choose another name")
+        return write_output(Path(path), self._to_bytes(), "detector")
+
+    def _to_bytes(self) -> bytes:
         arrays = {
             f"{name}.{part}": np.ascontiguousarray(getattr(probe, part))
             for name, probe in self.probes.items()
@@ -124,34 +158,65 @@ class Detector:
         }
         about = {
             "format_version": FORMAT_VERSION,
-            "model": asdict(self.model),
+            "model": self.model.to_json(),
             "family": self.family,
-            "probes": list(self.probes),
+            "probes": list(map(family_to_json, self.families)),
             "rows": self.rows,
+            "calibration": self.calibration.to_json(),
+            "held_out": self.held_out and asdict(self.held_out),
         }
         arrays["intercept"] = np.array([self.intercept])
-        return write_file(Path(path), save(arrays, {_METADATA: json.dumps(about)}))
+        return save(arrays, {_METADATA: json.dumps(about)})
 
     @classmethod
-    def load(cls, path: str | Path) -> "Detector":
-        """Open a file that ``save`` wrote."""
+    def load(cls, path: str | Path, *, families: Sequence[Family] = ()) -> "Detector":
+        """Open a file that ``save`` wrote, in this release or an earlier one.
+
+        ``families`` are those of your own that it was fitted on.
+        """
         if not Path(path).is_file():
             raise InputError(f"{path} is not a file; make a detector with `gsp-cli fit`")
         try:
             with safe_open(path, "numpy") as file:
                 about = json.loads(file.metadata()[_METADATA])
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if about["format_version"] <= FORMAT_VERSION and FAMILIES.keys() >= {*about["probes"]}:
-                probes = {n: Probe(*(arrays[f"{n}.{p}"] for p in _ARRAYS)) for n in about["probes"]}
-                model, intercept = ModelIdentity(**about["model"]), arrays["intercept"].item()
-                return cls(model, about["family"], probes, intercept, about["rows"])
+            if about["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} is from a later release; upgrade spectral-trust to read it"
+                )
+            return cls._from_stored(_upgraded(about), arrays).with_families(families)
+        except InputError:
+            raise
         except (SafetensorError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a detector, or is damaged") from error
-        raise InputError(f"{path} is from a later release; upgrade spectral-trust to read it")
+
+    @classmethod
+    def _from_stored(cls, about: dict[str, Any], arrays: Mapping[str, Array]) -> "Detector":
+        definitions = {probe["name"]: family_from_json(probe) for probe in about["probes"]}
+        found = about["held_out"]
+        return cls(
+            model=ModelIdentity.from_json(about["model"]),
+            family=about["family"],
+            probes={n: Probe(*(arrays[f"{n}.{part}"] for part in _ARRAYS)) for n in definitions},
+            intercept=arrays["intercept"].item(),
+            rows=about["rows"],
+            calibration=Calibration.from_json(about["calibration"]),
+            held_out=found
+            and HeldOut(**found | {"auroc_interval": tuple(found["auroc_interval"])}),
+            definitions=definitions,
+        )
+
+
+def _upgraded(about: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 listed its families by name alone, and had no threshold: it flags from 0.5."""
+    if about["format_version"] > 1:
+        return about
+    probes = [{"name": name, "version": 1} for name in about["probes"]]
+    return about | {"probes": probes, "calibration": Calibration().to_json(), "held_out": None}
 
 
 def _holds_something_else(path: Path) -> bool:
-    """Whether writing to ``path`` would destroy something, such as a table or a model's weights."""
+    """Whether ``path`` is a file such as a table or a model's weights, which must keep its name."""
     if not path.is_file() or not path.stat().st_size:
         return False
     with suppress(SafetensorError), safe_open(path, "numpy") as file:

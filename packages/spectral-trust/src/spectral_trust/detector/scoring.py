@@ -1,53 +1,72 @@
-"""Scoring a whole table with a detector."""
+"""Scoring a whole table with a detector of any kind."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scipy.special import expit
-
-from spectral_trust.capture import load_model
-from spectral_trust.capture.identity import identify
 from spectral_trust.config import GSPConfig
-from spectral_trust.detector.model import Detector
-from spectral_trust.features.extraction import Extractor
-from spectral_trust.fingerprints import digest
-from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.detector.opening import open_detector
+from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
+from spectral_trust.protocols import AnyDetector, BoundDetector
 from spectral_trust.tables.columns import Columns
+from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import Row, read_rows
 
 
 def score_answers(
-    answers: str | Path,
-    detector: Detector | str | Path,
+    answers: TableLike,
+    detector: AnyDetector | str | Path,
     out: str | Path,
     config: GSPConfig | None = None,
     *,
     columns: Columns | None = None,
     progress: Progress | None = None,
 ) -> Summary:
-    """Write each row of ``answers`` with its ``probability`` to ``out``, as JSONL.
+    """Write each row of a table with its ``probability`` and ``flagged``, as JSON lines.
 
-    Without ``config``, the model is loaded by the name and in the precision that it was fitted in.
+    Args:
+        answers: A table's file, a list of dicts or a DataFrame.
+        detector: A detector, or its file.
+        out: The file to write. Running again finishes a run that was killed.
+        config: The model's settings, ``batch_size`` and ``max_length``. By default the model is
+            loaded from where, and in the precision in which, the detector was fitted.
+        columns: The names of the table's columns, where they are not the usual ones.
+        progress: Called with the rows done and the rows in all.
+
+    Returns:
+        How many rows were written, and which were skipped. Those have an ``error`` in ``out``.
     """
-    check_output(Path(out), answers, None if isinstance(detector, Detector) else detector)
-    fitted = detector if isinstance(detector, Detector) else Detector.load(detector)
-    rows = read_rows(answers, columns, labels=False)
-    config = config or GSPConfig(model_name=fitted.model.name, torch_dtype=fitted.model.dtype)
-    model, tokenizer = load_model(config)
-    identity = identify(model, tokenizer)
-    fitted.model.require(identity, "this detector")
-    batcher = Batcher(config.batch_size)
-    extract = Extractor(model, tokenizer, list(fitted.probes), batcher, config.max_length)
+    check_output(Path(out), answers, detector)
+    fitted, rows = open_detector(detector), read_rows(answers, columns, labels=False)
+    bound = bind(fitted, config)
 
     def scored(chunk: list[Row]) -> list[dict[str, Any]]:
         return [
-            {"probability": None, "error": result}
-            if isinstance(result, str)
-            else {"probability": float(expit(fitted.log_odds(result.features)))}
-            for result in extract(chunk)
+            {"probability": None, "flagged": None, "error": str(result)}
+            if isinstance(result, SpectralTrustError)
+            else result
+            for result in row_results(bound, chunk)
         ]
 
-    weights = [probe.weights.tolist() for probe in fitted.probes.values()]
-    settings = digest([identity, config.max_length, fitted.intercept, weights])
+    settings = [fitted.fingerprint, config and (config.torch_dtype, config.max_length)]
     return write_resumably(Path(out), rows, scored, settings, progress)
+
+
+def bind(detector: AnyDetector, config: GSPConfig | None) -> BoundDetector:
+    """``detector`` with its model loaded, as ``config`` says or else as when it was fitted."""
+    from spectral_trust.capture.loading import as_settings
+
+    if config is None:
+        return detector.bind(detector.model_settings())
+    return detector.bind(
+        as_settings(config), batch_size=config.batch_size, max_length=config.max_length
+    )
+
+
+def row_results(
+    bound: BoundDetector, rows: Sequence[Row]
+) -> list[dict[str, Any] | SpectralTrustError]:
+    """Each row's new columns, or why it has none, which may be that it could not be read."""
+    done = iter(bound.columns([row for row in rows if not row.error]))
+    return [InputError(row.error) if row.error else next(done) for row in rows]

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binomtest
 
-from spectral_trust.detector.evaluation import DEFAULT, Evaluation
-from spectral_trust.detector.measures import reliability, roc
+from spectral_trust.detector.outcome import DEFAULT, Evaluation
 from spectral_trust.files import write_file
 from spectral_trust.report.page import TEMPLATES
 from spectral_trust.report.style import COLOURS, MUTED, PAGE_WIDTH, data_url, paper, svg
+from spectral_trust.statistics.measures import reliability, roc
 
 _HEADS_LISTED = 8
 

@@ -11,9 +11,6 @@ from scipy.special import expit
 from spectral_trust.errors import InputError
 from spectral_trust.statistics.measures import Array
 
-# The slope stays positive, so calibrating never changes the order of the rows.
-_LEAST_SLOPE = 1e-3
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -57,19 +54,23 @@ def fit_calibration(
     """Platt scaling: a logistic regression of the labels on the log-odds, both ``(rows,)``.
 
     The labels are softened as Platt (1999) does, so that a few rows which the detector separates
-    perfectly do not make it certain. The threshold is 0.5 unless ``max_false_alarms`` is given.
+    perfectly do not make it certain. The slope's logarithm has a standard normal prior, so the
+    rows keep their order. The threshold is 0.5 unless ``max_false_alarms`` is given.
     """
     ones, zeros = labels.sum(), (1 - labels).sum()
     targets = np.where(labels == 1, (ones + 1) / (ones + 2), 1 / (zeros + 2))
     centre = log_odds.mean()
-    design = np.column_stack([log_odds - centre, np.ones(len(labels))])
+    centred = log_odds - centre
 
-    def loss(weights: Array) -> tuple[float, Array]:
-        odds = design @ weights
-        return np.logaddexp(0, odds).sum() - targets @ odds, (expit(odds) - targets) @ design
+    def loss(parameters: Array) -> tuple[float, Array]:
+        log_slope, middle = parameters
+        odds = np.exp(log_slope) * centred + middle
+        errors = expit(odds) - targets
+        value = np.logaddexp(0, odds).sum() - targets @ odds + log_slope**2 / 2
+        return value, np.array([np.exp(log_slope) * errors @ centred + log_slope, errors.sum()])
 
-    bounds = [(_LEAST_SLOPE, None), (None, None)]
-    slope, middle = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds).x
+    log_slope, middle = minimize(loss, np.zeros(2), jac=True, method="L-BFGS-B").x
+    slope = np.exp(log_slope)
     fitted = Calibration(float(slope), float(middle - slope * centre))
     if max_false_alarms is None:
         return fitted

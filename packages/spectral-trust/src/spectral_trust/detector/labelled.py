@@ -1,19 +1,16 @@
-"""Labelled rows, and folds that never split a group."""
+"""The rows of a folder that can be learned from."""
 
-import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.model_selection import StratifiedGroupKFold
 
 from spectral_trust.errors import InputError
 from spectral_trust.features.store import Features
+from spectral_trust.statistics.folds import FOLDS
 
-FOLDS = 5
 # With fewer, some inner fold would be left to learn from one class.
 _FEWEST_GROUPS_OF_A_CLASS = 4
 _CLASSES = ("faithful (0)", "hallucinated (1)")
@@ -60,17 +57,3 @@ def _joined_by_prompt(groups: NDArray[np.str_], prompts: NDArray[np.str_]) -> ND
         return groups
     joined: NDArray[np.str_] = names[np.unique(pieces, return_index=True)[1]][pieces[own]]
     return joined
-
-
-def grouped_folds(
-    labels: NDArray[Any], groups: NDArray[Any], seed: int, count: int = FOLDS
-) -> list[NDArray[np.bool_]]:
-    """Masks of the rows that each fold holds out: whole groups, with similar shares of labels."""
-    names, codes = np.unique(groups, return_inverse=True)
-    # Numbering the groups at random keeps their names from deciding the folds.
-    codes = np.random.default_rng(seed).permutation(len(names))[codes]
-    count = min(count, len(names), int(np.bincount(labels).max()))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        splits = list(StratifiedGroupKFold(count).split(labels, labels, codes))
-    return [np.isin(np.arange(len(labels)), held) for _, held in splits if len(held)]
