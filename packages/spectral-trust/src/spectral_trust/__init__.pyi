@@ -3,12 +3,15 @@ from .analysis.results import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
 from .capture.instrumenter import LLMInstrumenter as LLMInstrumenter
 from .config import GSPConfig as GSPConfig
-from .detector.evaluation import Evaluation as Evaluation
+from .detector.calibrating import calibrate as calibrate
 from .detector.evaluation import evaluate as evaluate
 from .detector.fitting import fit_detector as fit_detector
+from .detector.head_ranking import rank_heads as rank_heads
 from .detector.model import Detector as Detector
-from .detector.model import Verdict as Verdict
+from .detector.outcome import Evaluation as Evaluation
+from .detector.scorer import Scorer as Scorer
 from .detector.scoring import score_answers as score_answers
+from .detector.verdict import Verdict as Verdict
 from .errors import InputError as InputError
 from .errors import ModelError as ModelError
 from .errors import NonFiniteAttentionError as NonFiniteAttentionError
