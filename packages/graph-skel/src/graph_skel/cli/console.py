@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from graph_skel.errors import EXPECTED_ERRORS as EXPECTED_ERRORS
-
 if TYPE_CHECKING:
     from graph_skel.graph import AttributionGraph
 
