@@ -1,5 +1,6 @@
 """What the columns of a graph's node table hold: kinds, feature keys and evidence."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,6 +10,7 @@ TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 
 # How SentencePiece and byte-level tokenizers, and circuit-tracer, spell white space.
 _WHITE_SPACE = str.maketrans("▁ĠĊ⏎", "  \n\n")
+_QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
 
 
 class Kind(IntEnum):
@@ -74,3 +76,12 @@ class Evidence:
 def token_text(token: str) -> str:
     """The text that a token stands for, with real white space in place of a tokenizer's marks."""
     return token.translate(_WHITE_SPACE)
+
+
+def quoted_token(label: str) -> str | None:
+    """The token in the label of a logit or an embedding, or None if it quotes none.
+
+    >>> quoted_token('Output " Austin" (p=0.9)')
+    ' Austin'
+    """
+    return match[1] if (match := _QUOTED.search(label)) else None

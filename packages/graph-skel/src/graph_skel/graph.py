@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from graph_skel.columns import Evidence, FeatureKey
+from graph_skel.columns import Evidence, FeatureKey, quoted_token
 from graph_skel.columns import Kind as Kind
 from graph_skel.errors import GraphFormatError
 from graph_skel.files import write_output
@@ -186,7 +186,9 @@ class AttributionGraph:
     def token(self, node: int) -> str:
         """The prompt token under ``node``, or ``""`` if the file does not say."""
         position = int(self.positions[node])
-        return self.tokens[position] if 0 <= position < len(self.tokens) else ""
+        if 0 <= position < len(self.tokens):
+            return self.tokens[position]
+        return (quoted_token(self.labels[node]) or "") if self.is_embedding[node] else ""
 
     def lacks_label(self, node: int) -> bool:
         """Whether no person or model has said what ``node`` means."""

@@ -45,6 +45,7 @@ def show(tab, tmp_path):
         return page
 
     yield show
+    page.evaluate("localStorage.clear()")
     assert faults == []
 
 
@@ -58,6 +59,28 @@ def download():
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
     return download
+
+
+@pytest.fixture
+def page(show, texas, skeleton_of):
+    from graph_skel.viewer import render_page
+
+    return show(render_page(skeleton_of(texas)))
+
+
+@pytest.fixture
+def saved_groups(download):
+    """The downloaded supernodes that hold features, once checked against the rules for qParams."""
+
+    def saved_groups(page):
+        params = json.loads(download(page, "Download JSON")[1])["qParams"]
+        groups = {label: sorted(ids) for label, *ids in params["supernodes"]}
+        members = [name for ids in groups.values() for name in ids]
+        assert len(groups) == len(params["supernodes"])
+        assert sorted(members) == sorted(set(params["pinnedIds"]))
+        return {label: ids for label, ids in groups.items() if "F" in "".join(ids)}
+
+    return saved_groups
 
 
 @pytest.fixture(scope="session")

@@ -64,7 +64,7 @@ def test_the_page_and_its_picture_say_how_much_is_left_out(show, texas, skeleton
 def test_the_caption_names_a_token_whose_flow_is_lost(show, texas, skeleton_of):
     texas["qParams"] = {"pinnedIds": ["E1", "F4", "L0"]}
     caption = show(render_page(skeleton_of(texas))).text_content(".caption")
-    assert "none of the flow from “Dallas” (40%)" in caption
+    assert "“Dallas” starts 40% of the flow; this skeleton loses nearly all" in caption
 
 
 def test_a_graph_without_error_nodes_does_not_claim_to_have_no_error(show, texas, skeleton_of):

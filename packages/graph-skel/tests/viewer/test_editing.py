@@ -2,29 +2,7 @@ import json
 
 import pytest
 
-from graph_skel.formats.reader import parse_graph
-from graph_skel.pipelines import other_sizes
-from graph_skel.viewer import data, render_page
-
-
-@pytest.fixture
-def page(show, texas, skeleton_of):
-    return show(render_page(skeleton_of(texas)))
-
-
-@pytest.fixture
-def saved_groups(download):
-    """The downloaded supernodes that hold features, once checked against the rules for qParams."""
-
-    def saved_groups(page):
-        params = json.loads(download(page, "Download JSON")[1])["qParams"]
-        groups = {label: sorted(ids) for label, *ids in params["supernodes"]}
-        members = [name for ids in groups.values() for name in ids]
-        assert len(groups) == len(params["supernodes"])
-        assert sorted(members) == sorted(set(params["pinnedIds"]))
-        return {label: ids for label, ids in groups.items() if "F" in "".join(ids)}
-
-    return saved_groups
+from graph_skel.viewer import editor_data, render_page
 
 
 def select(page, label, **options):
@@ -41,24 +19,12 @@ def rename(page, old, new):
     press(page, "Rename")
 
 
-def test_a_click_opens_members_and_scores(show, texas, skeleton_of):
-    skeleton = skeleton_of(texas)
-    page = show(render_page(skeleton))
-    select(page, "Dallas")
-    assert page.locator(".members li").count() == 2
-    member = page.locator(".members li", has_text="Fort Worth")
-    score = skeleton.scores.total[skeleton.graph.ids.index("F1")]
-    assert member.locator(".remark").text_content() == f"{score:.3f}"
-    member.locator("summary").click()
-    assert member.get_by_text("importance").is_visible()
-
-
 def test_a_name_is_saved_as_typed_and_stays_unique(page, saved_groups):
     rename(page, "doubt", '<b>"得州"</b> \\')
     rename(page, "Dallas", "Texas")
-    assert page.locator(".supernode", has_text="Texas (2)").count() == 1
+    assert page.locator(".supernode", has_text="Texas #2").count() == 1
     assert saved_groups(page) == {
-        "Texas (2)": ["F0", "F1"],
+        "Texas #2": ["F0", "F1"],
         "Texas": ["F2"],
         '<b>"得州"</b> \\': ["F3"],
     }
@@ -74,12 +40,14 @@ def test_merging_sums_the_edges_and_can_be_undone(page, saved_groups, overlaps):
     assert page.text_content("#figure-size") == "4 features in 2 groups"
     assert overlaps(page) == []
     press(page, "Undo")
+    page.keyboard.press("Escape")
     assert page.inner_html("#diagram") == before
 
 
 def test_merge_from_the_menu_then_split_and_ungroup(page, saved_groups):
     select(page, "Texas")
     page.select_option("select", label="Dallas")
+    press(page, "Merge")
     assert page.get_by_role("button", name="Split off").is_disabled()
     page.get_by_label("Tick Fort Worth").check()
     press(page, "Split off ticked")
@@ -122,7 +90,7 @@ def test_haiku_graphs_are_saved_under_their_own_ids(show, texas, skeleton_of, sa
 
 
 def test_a_large_graph_offers_its_params_alone(show, texas, skeleton_of, download, monkeypatch):
-    monkeypatch.setattr(data, "MAX_EMBEDDED_BYTES", 100)
+    monkeypatch.setattr(editor_data, "MAX_EMBEDDED_BYTES", 100)
     skeleton = skeleton_of(texas)
     name, content = download(show(render_page(skeleton)), "Download qParams")
     assert (name, json.loads(content)) == ("texas_qParams.json", skeleton.query_params())
@@ -137,17 +105,53 @@ def test_more_pins_than_a_file_may_hold_are_drawn_but_not_saved(show, graph_json
     assert page.is_disabled("#download")
 
 
-def test_the_slider_moves_through_sizes_and_keeps_edits(show, texas, skeleton_of, download):
+def test_a_name_typed_without_enter_is_kept_and_is_one_step_to_undo(page, saved_groups):
+    select(page, "doubt")
+    page.get_by_label("Name").press_sequentially("so ")
+    select(page, "Texas")
+    assert page.input_value("form input") == "Texas"
+    assert "so doubt" in saved_groups(page)
+    page.keyboard.press("Control+z")
+    assert page.is_disabled("#undo")
+    assert "doubt" in saved_groups(page)
+    page.keyboard.press("Control+Shift+z")
+    assert "so doubt" in saved_groups(page)
+
+
+def test_an_arrow_key_on_the_merge_menu_merges_nothing(page):
+    select(page, "doubt")
+    page.locator("select").press("ArrowDown")
+    assert page.is_disabled("#undo")
+
+
+def test_edits_come_back_from_the_draft_even_after_a_download(page, saved_groups):
+    rename(page, "doubt", "mine")
+    saved_groups(page)
+    page.reload()
+    assert "mine" in saved_groups(page)
+    press(page, "Discard them")
+    page.reload()
+    assert "doubt" in saved_groups(page)
+    assert page.is_hidden("#restored")
+
+
+def test_edits_survive_a_change_of_size(show, texas, skeleton_of, saved_groups):
     skeleton = skeleton_of(texas)
-    page = show(render_page(skeleton, sizes=other_sizes(skeleton, sizes=[1, 5])))
+    larger = [["a", "F0", "F1", "F2"], ["b", "F3", "F4"]]
+    others = [{"supernodes": groups} for groups in ([["c", "F4"]], larger)]
+    page = show(render_page(skeleton, sizes=[texas | {"qParams": each} for each in others]))
     rename(page, "doubt", "kept")
-    for key, features, flow in [("Home", 1, "50%"), ("End", 5, "100%"), ("ArrowLeft", 4, "50%")]:
+    select(page, "Dallas")
+    press(page, "Unpin Fort Worth")
+    edited = {"Dallas": ["F0"], "Texas": ["F2"], "kept": ["F3"]}
+    for key, groups in [
+        ("Home", {"c": ["F4"], "kept": ["F3"]}),
+        ("End", {"a": ["F0", "F2"], "kept": ["F3", "F4"]}),
+        ("ArrowLeft", edited),
+    ]:
         page.locator("#size").press(key)
-        graph = parse_graph(download(page, "Download JSON")[1])
-        assert graph.is_feature[list(graph.pins)].sum() == features
-        assert page.text_content("#size-count") == str(features)
-        assert page.text_content("#figure-flow") == flow
-    assert page.locator(".supernode", has_text="kept").count() == 1
+        assert saved_groups(page) == groups
+        assert page.text_content("#size-count") == str(sum(map(len, groups.values())))
 
 
 def test_an_effect_stays_only_with_the_members_it_was_measured_on(
@@ -156,7 +160,8 @@ def test_an_effect_stays_only_with_the_members_it_was_measured_on(
     page = show(render_page(skeleton_of(texas), effects={"Dallas": (1.5, -0.25)}))
     rename(page, "Dallas", "city")
     effects = page.locator(".supernode", has_text="city").locator(".effect")
-    assert effects.all_text_contents() == ["predicted +1.50", "measured \N{MINUS SIGN}0.25"]
+    assert effects.all_text_contents() == ["predicted +1.50", "measured -0.25"]
     assert overlaps(page) == []
     page.select_option("select", label="Texas")
+    press(page, "Merge")
     assert page.locator(".effect").count() == 0

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graph_skel.columns import Evidence, Example, Kind
+from graph_skel.columns import Evidence, Example, Kind, quoted_token
 from graph_skel.errors import GraphFormatError
 from graph_skel.formats.numbering import HAIKU_SCAN, index_in_layer
 from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph
@@ -25,7 +25,6 @@ _KINDS = {
 }
 _GROUP_PREFIX = re.compile(r"^\s*(?:\[[^\]]*\](?:\s+|$))+")
 _PRINTED_PROBABILITY = re.compile(r"\s*\(p=(\d+\.?\d*(?:e-\d+)?)\)")
-_QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
 _NO_EVIDENCE = Evidence()
 
 
@@ -141,8 +140,8 @@ def _bare_label(node: _Node) -> str:
 
 
 def _output(logit: _Node) -> str:
-    quoted = _QUOTED.search(label := _bare_label(logit))
-    return quoted[1] if quoted else _PRINTED_PROBABILITY.sub("", label)
+    token = quoted_token(label := _bare_label(logit))
+    return _PRINTED_PROBABILITY.sub("", label) if token is None else token
 
 
 def _number(value: object) -> int:

@@ -1,5 +1,5 @@
-"""A skeleton as one HTML page that needs no server and no network."""
+"""Skeletons as HTML pages that need no server and no network."""
 
-from graph_skel.viewer.page import render_page
+from graph_skel.viewer.page import notebook_frame, render_page
 
-__all__ = ["render_page"]
+__all__ = ["notebook_frame", "render_page"]

@@ -1,59 +1,59 @@
-"""The page: a template with its styles, scripts and data written into it."""
+"""The page of one skeleton."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-import jinja2
+from graph_skel.converting import SkeletonLike, as_skeleton
+from graph_skel.errors import OptionError
+from graph_skel.evidence.records import FeatureStore, with_stored_evidence
+from graph_skel.findings import Findings, Mark
+from graph_skel.viewer.editor_data import editor_data
+from graph_skel.viewer.templates import fill_template, in_frame
 
-from graph_skel.converting import as_skeleton
-from graph_skel.evidence.records import FeatureStore
-from graph_skel.findings import Findings
-from graph_skel.skeleton import Skeleton
-from graph_skel.viewer.data import page_data
-
-# They share one scope, and each uses only those before it.
-SCRIPTS = (
-    "numbers.js",
-    "text.js",
-    "ranks.js",
-    "ordering.js",
-    "placement.js",
-    "layout.js",
-    "circuit.js",
-    "cards.js",
-    "drawing.js",
-    "edits.js",
-    "download.js",
-    "panel.js",
-    "app.js",
-)
+_SCRIPTS = "edits", "history", "figures", "summary", "download", "panel", "app"
 
 
 def render_page(
-    skeleton: Skeleton,
+    skeleton: SkeletonLike,
     *,
-    sizes: Sequence[Skeleton] = (),
-    effects: Mapping[str, tuple[float, float]] | None = None,
+    sizes: Iterable[SkeletonLike] = (),
     findings: Findings | None = None,
+    effects: Mapping[str, tuple[float, float]] | None = None,
     feature_store: FeatureStore | None = None,
 ) -> str:
-    """HTML that draws ``skeleton``, and lets its groups be edited and downloaded.
+    """A page that draws a skeleton, and lets it be checked, edited and downloaded.
 
-    ``sizes`` are other skeletons of the same graph, for the slider. ``effects`` gives, by a
-    supernode's label, the predicted and the measured change in the top logit when it is ablated.
+    Args:
+        skeleton: A skeleton, in any form that `as_skeleton` takes.
+        sizes: Other skeletons of the same graph, for the slider; see `other_sizes`.
+        findings: What `verify` or `steer` found, to show above the diagram and on its cards.
+        effects: Short for findings of your own: by a supernode's label, the predicted and the
+            measured change in the top logit when it is ablated.
+        feature_store: Where to fetch evidence about the features of all these skeletons.
+
+    Returns:
+        The HTML, which needs no other file and no network.
     """
-    return _template().render(
-        data=page_data(as_skeleton(skeleton), sizes, effects or {}), scripts=SCRIPTS
-    )
+    shown, others = as_skeleton(skeleton), [as_skeleton(other) for other in sizes]
+    if any(other.graph.ids != shown.graph.ids for other in others):
+        raise OptionError(f"sizes must be skeletons of the same graph, {shown.graph.name}")
+    if feature_store:
+        nodes = {node for each in [shown, *others] for node in each.nodes.tolist()}
+        shown = replace(shown, graph=with_stored_evidence(shown.graph, nodes, feature_store))
+    findings = findings or (_as_findings(effects) if effects else None)
+    return fill_template("editor", _SCRIPTS, editor_data(shown, others, findings))
 
 
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("graph_skel.viewer", "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment.get_template("page.html")
+def notebook_frame(skeleton: SkeletonLike) -> str:
+    """The page of ``skeleton`` as HTML that a notebook can show in a cell."""
+    return in_frame(render_page(skeleton))
+
+
+def _as_findings(effects: Mapping[str, tuple[float, float]]) -> Findings:
+    largest = max(abs(measured) for _, measured in effects.values()) or 1
+    marks = {
+        label: Mark(f"predicted {predicted:+.2f}\nmeasured {measured:+.2f}", measured / largest)
+        for label, (predicted, measured) in effects.items()
+    }
+    scale = "Predicted and measured: the change in the top logit on ablation."
+    return Findings("", (), scale, marks)

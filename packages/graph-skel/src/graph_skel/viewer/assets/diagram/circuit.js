@@ -8,35 +8,29 @@ const LEAST_TOKEN_SHARE = 0.025;
 // A token's further edges count for less: they run across the diagram, and seldom add to its story.
 const TOKEN_WORTH = 0.25;
 
-const nodesOf = (group) => group.members.map((member) => DATA.nodes[member]);
-const holds = (group, kind) => nodesOf(group).some((node) => node.kind === kind);
-const holdsOnly = (group, kind) => nodesOf(group).every((node) => node.kind === kind);
-/** A lone logit or embedding goes by its token, whatever its label. */
-const isEndpoint = (group) =>
-  group.members.length === 1 && ["logit", "embedding"].includes(nodesOf(group)[0].kind);
-
 /**
  * The edges between groups, strongest first. `weight` is the signed sum of the links, and `share`
- * is that over the magnitude of all the target's inputs, as in Python's `Skeleton.edges`.
+ * is that over the magnitude of all the target's inputs, as in Python's `Skeleton.edges`. `routes`
+ * has the parts of the weight that enter a head as query, key or value, or that a head carries.
  */
 function edgesBetween(groups) {
-  const groupOf = new Map(groups.flatMap((group, i) => group.members.map((member) => [member, i])));
-  const weights = groups.map(() => new Map());
-  for (const [source, target, weight] of DATA.links) {
-    const [from, to] = [groupOf.get(source), groupOf.get(target)];
-    if (from === undefined || to === undefined || from === to) continue;
-    weights[to].set(from, (weights[to].get(from) ?? 0) + weight);
-  }
+  const groupOf = new Map(groups.flatMap((group) => group.members.map((node) => [node, group])));
+  const edgesInto = (target) => {
+    const edges = new Map();
+    for (const link of target.members.flatMap((node) => node.links)) {
+      const source = groupOf.get(link.source);
+      if (!source || source === target) continue;
+      if (!edges.has(source)) edges.set(source, { source, target, weight: 0, routes: new Map() });
+      const edge = edges.get(source);
+      edge.weight += link.weight;
+      for (const [route, weight] of Object.entries(link.routes ?? {}))
+        edge.routes.set(route, (edge.routes.get(route) ?? 0) + weight);
+    }
+    const inputs = total(target, "inputs");
+    return Array.from(edges.values(), (edge) => ({ ...edge, share: edge.weight / inputs }));
+  };
   return groups
-    .flatMap((target, to) => {
-      const inputs = sum(nodesOf(target).map((node) => node.inputs));
-      return [...weights[to]].map(([from, weight]) => ({
-        source: groups[from],
-        target,
-        weight,
-        share: weight / inputs,
-      }));
-    })
+    .flatMap(edgesInto)
     .filter(
       ({ source, target, weight }) =>
         weight && !holdsOnly(source, "logit") && !holdsOnly(target, "embedding"),
@@ -48,21 +42,29 @@ function edgesBetween(groups) {
  * The edges between groups. People often pin no embedding or no logit, and their groups would
  * float, so there are also edges to the top logit, and from a token that is a strongest input.
  */
-function edgesOf(groups) {
-  const pinned = new Set(groups.flatMap((group) => group.members));
+function edgesOf(graph, groups) {
+  const pinned = new Set(membersOf(groups));
   const hasLogit = groups.some((group) => holds(group, "logit"));
-  const unpinned = DATA.nodes.flatMap(({ kind, name }, member) => {
-    const isWanted =
-      kind === "embedding" ? !pinned.has(member) : member === DATA.topLogit && !hasLogit;
-    return isWanted ? [{ label: name, members: [member], isUnpinned: true }] : [];
-  });
+  const unpinned = graph.nodes
+    .filter((node) =>
+      node.kind === "embedding" ? !pinned.has(node) : node === graph.topLogit && !hasLogit,
+    )
+    .map((node) => ({ label: node.name, members: [node], isUnpinned: true }));
   const fed = new Set(groups.filter((group) => holds(group, "embedding")));
-  return edgesBetween([...groups, ...unpinned]).filter(({ source, target, share }) => {
+  const edges = edgesBetween([...groups, ...unpinned]).filter(({ source, target, share }) => {
     const isStrongest = !fed.has(target) && Math.abs(share) >= LEAST_SHARE;
     fed.add(target);
     return isStrongest || !source.isUnpinned;
   });
+  // An edge matters as much as its share, or less if it feeds a less likely logit than the top one.
+  const likelihood = (group) =>
+    holdsOnly(group, "logit") ? Math.min(1, total(group, "weight") / graph.topLogit.weight) : 1;
+  for (const edge of edges) edge.relevance = Math.abs(edge.share) * likelihood(edge.target);
+  return edges;
 }
+
+/** An edge's routes as `[name, weight]`, strongest first. */
+const routesOf = (edge) => descending([...edge.routes], ([, weight]) => Math.abs(weight));
 
 /** Lines without a sign, from tokens to the supernodes that hold their embeddings. */
 function tiesOf(groups) {
@@ -70,27 +72,20 @@ function tiesOf(groups) {
     .filter((group) => group.members.length > 1)
     .flatMap((target) =>
       target.members
-        .filter((member) => DATA.nodes[member].kind === "embedding")
-        .map((member) => ({ label: DATA.nodes[member].name, members: [member], partOf: target }))
+        .filter((node) => node.kind === "embedding")
+        .map((node) => ({ label: node.name, members: [node], partOf: target }))
         .map((source) => ({ source, target, share: LEAST_SHARE, isTie: true })),
     );
-}
-
-/** An edge's share, discounted if it feeds a logit less likely than the top one. */
-function relevance({ target, share }) {
-  const likelihood =
-    sum(nodesOf(target).map((node) => node.probability)) / DATA.nodes[DATA.topLogit].probability;
-  return Math.abs(share) * (holdsOnly(target, "logit") ? Math.min(1, likelihood) : 1);
 }
 
 /** Each group's strongest route to a logit (Prim's algorithm), and its strongest input. */
 function backboneOf(edges) {
   const groups = new Set(edges.flatMap(({ source, target }) => [source, target]));
   const isFaintToken = (edge) =>
-    holdsOnly(edge.source, "embedding") && relevance(edge) < LEAST_TOKEN_SHARE;
+    holdsOnly(edge.source, "embedding") && edge.relevance < LEAST_TOKEN_SHARE;
   const routes = descending(
     edges.filter((edge) => !isFaintToken(edge)),
-    relevance,
+    (edge) => edge.relevance,
   );
   const backbone = new Set();
   const reached = new Set([...groups].filter((group) => holds(group, "logit")));
@@ -119,15 +114,15 @@ function prioritise(groups, edges) {
   const backbone = backboneOf(edges);
   // The same share says more about the answer when it feeds a group that matters more.
   const worth = (edge) =>
-    relevance(edge) *
-    Math.sqrt(sum(nodesOf(edge.target).map((node) => node.importance))) *
+    edge.relevance *
+    Math.sqrt(total(edge.target, "importance")) *
     (holdsOnly(edge.source, "embedding") ? TOKEN_WORTH : 1);
   const rest = descending(
     edges.filter((edge) => !backbone.has(edge)),
     worth,
   );
-  const strong = rest.filter((edge) => relevance(edge) >= LEAST_SHARE);
-  const faint = rest.filter((edge) => relevance(edge) < LEAST_SHARE);
+  const strong = rest.filter((edge) => edge.relevance >= LEAST_SHARE);
+  const faint = rest.filter((edge) => edge.relevance < LEAST_SHARE);
   return {
     edges: [...backbone, ...strong, ...faint],
     least: backbone.size,

@@ -3,7 +3,10 @@
 const LABEL_SIZE = 14;
 const NOTE_SIZE = 10.5;
 const LABEL_WIDTH = 128;
+const NOTE_WIDTH = 150;
 const LABEL_LINES = 3;
+// The room under a card's text for the bar of a finding.
+const BAR_ROOM = 8;
 const LINE_SPACING = 1.25;
 const PADDING = { x: 11, y: 7 };
 // A group of several nodes is a stack of up to this many sheets, each set off by this much.
@@ -19,30 +22,34 @@ const noteLine = (text, role = "note") => ({ text, size: NOTE_SIZE, role });
 const widest = (lines) => Math.max(...lines.map((line) => textWidth(line.text, line.size)));
 const heightOf = (lines) => sum(lines.map((line) => line.size * LINE_SPACING));
 
-/** The effect that `graph-skel verify` found for exactly these members, under whatever name. */
-function effectOf(group) {
-  return DATA.effects[group.members.toSorted((a, b) => a - b).join()];
+/** The token on which the group's heads put most attention, in words. */
+function gazeOf(group, tokens) {
+  const weights = attentionOf(group.members, tokens) ?? [];
+  const at = weights.indexOf(Math.max(...weights));
+  return at >= 0 && `looks at “${tokenText(tokens[at])}” ${percent(weights[at])}`;
 }
 
-function linesOf(group) {
-  const nodes = nodesOf(group);
-  const label = (isEndpoint(group) && nodes[0].output) || group.label;
+function linesOf(group, tokens) {
+  const { members, mark } = group;
+  const label = (isEndpoint(group) && members[0].output) || group.label;
   const lines = wrap(label, LABEL_SIZE, LABEL_WIDTH, LABEL_LINES).map(labelLine);
-  if (holdsOnly(group, "logit"))
-    return [...lines, noteLine(`p = ${sum(nodes.map((node) => node.probability)).toFixed(2)}`)];
-  if (nodes.length > 1)
-    lines.push(noteLine(counted(nodes.length, holdsOnly(group, "feature") ? "feature" : "node")));
-  const effect = effectOf(group);
-  if (effect) {
-    lines.push(noteLine(`predicted ${signed(effect.predicted)}`, "effect"));
-    lines.push(noteLine(`measured ${signed(effect.measured)}`, "effect"));
+  if (holdsOnly(group, "logit")) {
+    const probability = total(group, "probability"); // NaN if the file states none
+    return probability >= 0 ? [...lines, noteLine(`p = ${probability.toFixed(3)}`)] : lines;
   }
-  return lines;
+  const [{ layer, head }] = members;
+  const count = members.length > 1 ? sizeOf(group) : head !== undefined && `head ${layer}.${head}`;
+  const small = (texts, role) =>
+    texts.flatMap((text) => wrap(text, NOTE_SIZE, NOTE_WIDTH, 2)).map((t) => noteLine(t, role));
+  lines.push(...small([count, gazeOf(group, tokens), group.note].filter(Boolean), "note"));
+  if (!mark) return lines;
+  const findings = `${mark.flagged ? "⚠ " : ""}${mark.text}`.split("\n");
+  return [...lines, ...small(findings, mark.flagged ? "flagged" : "effect")];
 }
 
-function cardFor(group) {
-  const nodes = nodesOf(group);
-  const lines = linesOf(group);
+function cardFor(group, tokens) {
+  const nodes = group.members;
+  const lines = linesOf(group, tokens);
   const sheets = Math.min(SHEETS, nodes.length);
   const depth = (sheets - 1) * SHEET_OFFSET;
   return {
@@ -51,7 +58,7 @@ function cardFor(group) {
     lines,
     sheets,
     width: Math.max(56, Math.ceil(widest(lines)) + 2 * PADDING.x) + depth,
-    height: heightOf(lines) + 2 * PADDING.y + depth,
+    height: heightOf(lines) + 2 * PADDING.y + depth + (group.mark ? BAR_ROOM : 0),
     position: mean(nodes.map((node) => node.position)),
     layer: mean(nodes.map((node) => node.layer)),
   };
@@ -92,19 +99,19 @@ function fitPrompt(boxes) {
 }
 
 /** A card for each group, and the prompt's row, in which a lone embedding is its token. */
-function boxesFor(groups, edges) {
-  const tokens = DATA.tokens.map((token, position) => tokenBox(token, position));
+function boxesFor(graph, groups, edges) {
+  const tokens = graph.tokens.map((token, position) => tokenBox(token, position));
   const cards = [
     ...new Set([...groups, ...edges.flatMap(({ source, target }) => [source, target])]),
   ].map((group) => {
-    const { position } = nodesOf(group)[0];
+    const { position } = group.members[0];
     const isToken =
       group.members.length === 1 &&
       holdsOnly(group, "embedding") &&
       tokens[position]?.kind === "context";
     return isToken
-      ? (tokens[position] = tokenBox(DATA.tokens[position], position, group))
-      : cardFor(group);
+      ? (tokens[position] = tokenBox(graph.tokens[position], position, group))
+      : cardFor(group, graph.tokens);
   });
   for (const card of cards) {
     const degree = Math.max(

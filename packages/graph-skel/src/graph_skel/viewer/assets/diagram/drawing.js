@@ -3,7 +3,13 @@
 const SVG = "http://www.w3.org/2000/svg";
 const MARGIN = 20;
 const CAPTION_SIZE = 11.5;
-const INK = { label: "#1f1d1a", note: "#6b6355", effect: "#1c5a4c", context: "#6f6c66" };
+const INK = {
+  label: "#1f1d1a",
+  note: "#6b6355",
+  effect: "#1c5a4c",
+  flagged: "#b3261e",
+  context: "#6f6c66",
+};
 const EXCITES = "#8a7355";
 const INHIBITS = "#3273b8";
 const STRIP = "#f3f2ef";
@@ -12,6 +18,11 @@ const PAPER = {
   logit: { fill: "#fbe0cf", stroke: "#c9764a" },
   token: { fill: "#ffffff", stroke: "#8f8b83" },
 };
+const FLAGGED = { stroke: INK.flagged, "stroke-width": 2 };
+// An edge into heads is drawn by the way in which most of it enters. A value's is a solid line.
+const DASHES = { query: [9, 4], key: [3, 3] };
+const EDGE_KEY = "Arrows excite, bars inhibit; width shows the share of input.";
+const MAX_ROUTES = 3;
 
 /** An SVG element. Strings among `children` become text, never markup. */
 function shape(name, attributes = {}, ...children) {
@@ -23,21 +34,39 @@ function shape(name, attributes = {}, ...children) {
   return element;
 }
 
+/** A finding's value, from -1 to 1, as a bar from the middle of a card of this `width`. */
+function drawBar({ value, flagged }, x, y, width) {
+  const reach = width / 2 - PADDING.x;
+  const stroke = flagged ? INK.flagged : INK.effect;
+  return shape(
+    "g",
+    { class: "bar" },
+    shape("path", {
+      d: ["M", x - reach, y, "h", 2 * reach, "M", x, y - 3, "v", 6],
+      stroke: "#b9b2a4",
+    }),
+    shape("path", { d: ["M", x, y, "h", reach * clamp(value, -1, 1)], stroke, "stroke-width": 4 }),
+  );
+}
+
 function drawBox(box) {
   const depth = (box.sheets - 1) * SHEET_OFFSET;
   const [width, height] = [box.width - depth, box.height - depth];
   const [left, top] = [box.x - box.width / 2, box.y - box.height / 2];
   const element = shape("g", { class: box.kind, "text-anchor": "middle" });
+  const mark = box.group?.mark;
   if (box.group) {
     element.group = box.group.partOf ?? box.group;
     if (box.group.isUnpinned) element.setAttribute("stroke-dasharray", "3 2");
     element.append(shape("title", {}, printable(box.group.label)));
+    const paper = { ...PAPER[box.kind], ...box.group.paper, ...(mark?.flagged && FLAGGED) };
     for (let sheet = box.sheets - 1; sheet >= 0; sheet--) {
       const [x, y] = [left + sheet * SHEET_OFFSET, top + sheet * SHEET_OFFSET];
-      element.append(shape("rect", { x, y, width, height, rx: 5, ...PAPER[box.kind] }));
+      element.append(shape("rect", { x, y, width, height, rx: 5, ...paper }));
     }
   }
-  let y = top + (height - heightOf(box.lines)) / 2;
+  if (mark) element.append(drawBar(mark, left + width / 2, top + height - BAR_ROOM, width));
+  let y = top + (height - heightOf(box.lines) - (mark ? BAR_ROOM : 0)) / 2;
   for (const { text, size, role } of box.lines) {
     const fill = INK[box.group ? role : "context"];
     element.append(
@@ -52,8 +81,11 @@ function drawBox(box) {
   return element;
 }
 
+const dashesOf = (edge) => DASHES[routesOf(edge)[0]?.[0]];
+
 /** An arrow where the edge excites and a bar where it inhibits, so that greyscale keeps the sign. */
-function drawArrow({ path, tip, pointsDown, weight, width }) {
+function drawArrow(edge) {
+  const { path, tip, pointsDown, weight, width } = edge;
   const colour = weight > 0 ? EXCITES : INHIBITS;
   const back = pointsDown ? -HEAD_LENGTH : HEAD_LENGTH;
   const half = 2.6 + 0.6 * width;
@@ -73,6 +105,7 @@ function drawArrow({ path, tip, pointsDown, weight, width }) {
           -2 * half - 2,
           "Z",
         ];
+  if (dashesOf(edge)) line["stroke-dasharray"] = dashesOf(edge);
   if (weight < 0) line.d = [...path, "V", tip.y + back / 2];
   return shape(
     "g",
@@ -109,13 +142,32 @@ function drawEdge(edge) {
   return element;
 }
 
-function describeEdge({ weight, share }) {
-  return `${signed(weight)}, ${percent(Math.abs(share))} of input`;
+function describeRoutes(edge) {
+  const routes = routesOf(edge).slice(0, MAX_ROUTES);
+  const parts = routes.map(([name, weight]) => `${name} ${signed(weight)}`);
+  return parts.length ? `by ${parts.join(", ")}` : "";
 }
 
-/** The diagram of `groups` with these edges, above the paragraphs of `caption`. */
-function drawDiagram(groups, edges, caption) {
-  const { cards, prompt } = boxesFor(groups, edges);
+function describeEdge(edge) {
+  const size = `${signed(edge.weight)}, ${percent(Math.abs(edge.share))} of input`;
+  return [size, describeRoutes(edge)].filter(Boolean).join("; ");
+}
+
+/** A sentence for each of the rarer marks that a diagram of these groups and edges has. */
+function legendOf(groups, edges) {
+  return [
+    edges.some(dashesOf) &&
+      "Into heads, long dashes feed mainly the query, short dashes the key, and solid lines the value.",
+    edges.some(({ source, target }) => source.isUnpinned || target.isUnpinned) &&
+      "A dashed box is not pinned.",
+    tiesOf(groups).length && "A dotted line ties a token to the supernode that holds it.",
+  ].filter(Boolean);
+}
+
+/** The diagram of `groups` with the `drawn` edges, above the paragraphs of `caption`. */
+function drawDiagram(graph, groups, drawn, caption) {
+  const edges = [...drawn, ...tiesOf(groups)];
+  const { cards, prompt } = boxesFor(graph, groups, edges);
   const cardOf = new Map(cards.map((card) => [card.group, card]));
   const layout = layOut(
     cards,

@@ -1,0 +1,147 @@
+// The page's state, and the controls that change it.
+
+// More edges than this cannot be read, and would be slow to lay out.
+const MAX_EDGES = 400;
+
+const graph = readGraph(DATA.graph);
+const sizes = DATA.sizes.map((groups) => readGroups(graph, groups));
+const edits = new History(graph, sizes, DATA.start, DATA.draftKey);
+// A group is remembered by its members, which outlast an edit or a change of size.
+const state = { chosen: [], trail: [], extraEdges: 0, isTyping: false, offered: edits.work };
+let circuit;
+
+/** The group on show that holds most of `members`, if any does. */
+function groupHolding(members) {
+  const overlap = (group) => group.members.filter((node) => members.includes(node)).length;
+  return descending(circuit.groups, overlap).find(overlap);
+}
+
+const chosenGroups = () => [...new Set(state.chosen.map(groupHolding).filter(Boolean))];
+
+const actions = {
+  select(clicked, event) {
+    const group = clicked?.isUnpinned ? null : clicked && groupHolding(clicked.members);
+    const chosen = chosenGroups();
+    const adds = event.shiftKey || event.ctrlKey || event.metaKey;
+    const toggled = chosen.includes(group) ? chosen.filter((g) => g !== group) : [...chosen, group];
+    // Back retraces links that were followed within the panel, and else leads to the overview.
+    const here = { chosen: state.chosen, query: byId("search").value };
+    state.trail = byId("panel").contains(event.target) ? [...state.trail, here] : [];
+    state.chosen = (adds ? toggled : [group]).filter(Boolean).map(({ members }) => members);
+    byId("search").value = "";
+    showSelection();
+  },
+  goBack() {
+    const isSearching = byId("search").value.trim();
+    const { chosen = [], query = "" } = isSearching ? state : (state.trail.pop() ?? {});
+    state.chosen = chosen;
+    byId("search").value = query;
+    showSelection();
+  },
+  edit(change, ...given) {
+    // The panel's groups are stale while a name is being typed.
+    const current = (item) =>
+      Array.isArray(item) ? item.map(current) : item?.members ? groupHolding(item.members) : item;
+    const { groups, selected } = change(circuit.groups, ...given.map(current));
+    edits.record(groups);
+    if (selected) state.chosen = selected.map((node) => [node]);
+    redraw();
+  },
+  /** Each keystroke renames, so no name can be lost, and all of them are one step to undo. */
+  typeName(group, name) {
+    const { groups } = rename(circuit.groups, groupHolding(group.members), name || group.label);
+    edits.record(groups, state.isTyping);
+    state.isTyping = true;
+    showCircuit();
+  },
+  refresh: () => showSelection(),
+};
+
+function showSelection() {
+  const [chosen, query] = [chosenGroups(), byId("search").value];
+  const view = { graph, ...circuit, pinned: new Set(membersOf(circuit.groups)), ...actions };
+  const subject = query || state.chosen.map(keyOf).join(" ");
+  state.isTyping = false;
+  highlight(byId("diagram"), chosen);
+  showPanel(subject, panelFor(query, chosen, view));
+}
+
+function diagram() {
+  const { groups, drawn, figures } = circuit;
+  return drawDiagram(graph, groups, drawn, captionOf(figures, circuit));
+}
+
+function showCircuit() {
+  const groups = edits.groups.map((group) => ({
+    ...group,
+    mark: DATA.marks[keyOf(group.members)],
+  }));
+  const edges = edgesOf(graph, groups);
+  const { edges: inOrder, least, first } = prioritise(groups, edges);
+  const most = clamp(MAX_EDGES, first, edges.length);
+  const count = clamp(first + state.extraEdges, least, most);
+  const figures = figuresOf(graph, groups);
+  circuit = { groups, edges, first, figures, drawn: inOrder.slice(0, count) };
+  mountDiagram(byId("diagram"), diagram(), actions.select);
+  highlight(byId("diagram"), chosenGroups());
+
+  for (const element of document.querySelectorAll("[id^=figure-]"))
+    element.textContent = figures[element.id.replace("figure-", "")];
+  Object.assign(byId("edges"), { min: least, max: most, value: count, disabled: least === most });
+  byId("edge-count").textContent = count;
+  byId("size").value = edits.size;
+  byId("size-count").textContent = featuresOf(groups).length;
+  byId("undo").disabled = edits.at === 0;
+  byId("redo").disabled = edits.at === edits.steps.length - 1;
+  byId("restored").hidden = edits.work !== edits.restored;
+  byId("outdated").hidden = isAsMeasured(groups);
+  const tooMany = membersOf(groups).length > DATA.maxPins;
+  byId("download").disabled = tooMany;
+  byId("download").title = tooMany ? `A skeleton file holds at most ${DATA.maxPins} pins.` : "";
+}
+
+function redraw() {
+  showCircuit();
+  showSelection();
+}
+
+function moveInHistory(by) {
+  edits.moveTo(edits.at + by);
+  redraw();
+}
+
+byId("size").oninput = (event) => {
+  edits.size = Number(event.target.value);
+  state.extraEdges = 0;
+  redraw();
+};
+byId("edges").oninput = (event) => {
+  state.extraEdges = event.target.value - circuit.first;
+  redraw();
+};
+byId("search").oninput = showSelection;
+byId("undo").onclick = () => moveInHistory(-1);
+byId("redo").onclick = () => moveInHistory(1);
+byId("discard").onclick = () => {
+  edits.size = DATA.start;
+  moveInHistory(-1);
+};
+byId("download").onclick = () => {
+  state.offered = edits.work;
+  saveSkeleton(circuit.groups);
+};
+byId("export").onclick = () => saveDiagram(`${DATA.name}_skeleton`, diagram());
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") actions.select(null, event);
+  const letter = (event.ctrlKey || event.metaKey) && event.key.toLowerCase();
+  // A search field with text in it has its own undo.
+  if (!["z", "y"].includes(letter) || (event.target === byId("search") && event.target.value))
+    return;
+  event.preventDefault();
+  moveInHistory(letter === "y" || event.shiftKey ? 1 : -1);
+});
+addEventListener("beforeunload", (event) => {
+  // A download can be cancelled unseen, so it counts as saved only while there is a draft too.
+  if (edits.at && (edits.work !== state.offered || !edits.isStored)) event.preventDefault();
+});
+redraw();

@@ -1,0 +1,77 @@
+// The small parts that panels are made of.
+
+const byId = (id) => document.getElementById(id);
+
+/** An HTML element. Strings among `children` become text, never markup; false ones are left out. */
+function tag(name, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(name), properties);
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+const button = (text, onclick, properties = {}) =>
+  tag("button", { type: "button", onclick, ...properties }, text);
+const hint = (text) => tag("p", { className: "hint" }, text);
+const remark = (text) => tag("span", { className: "remark" }, text);
+const heading = (text, aside) => tag("h3", {}, text, aside && tag("span", {}, aside));
+const figure = (value) => String(Number(value.toPrecision(3)));
+const facts = (pairs) =>
+  tag(
+    "dl",
+    {},
+    pairs.filter(Boolean).map(([term, value]) => [tag("dt", {}, term), tag("dd", {}, value)]),
+  );
+
+/** Show `svg` in `frame`, scaled to fit, with its boxes open to the mouse and the keyboard. */
+function mountDiagram(frame, svg, onPick) {
+  for (const side of ["width", "height"])
+    svg.style.setProperty(`--${side}`, `${svg.getAttribute(side)}px`);
+  for (const element of svg.querySelectorAll("g"))
+    if (element.group && !element.group.isUnpinned) element.tabIndex = 0;
+  frame.onclick = (event) => onPick(event.target.closest("g")?.group, event);
+  frame.onkeydown = (event) => event.key === "Enter" && frame.onclick(event);
+  frame.replaceChildren(svg);
+}
+
+/** Outline the boxes of the `chosen` groups, and fade the edges that touch none of them. */
+function highlight(frame, chosen) {
+  const isChosen = (group) => chosen.includes(group);
+  for (const element of frame.querySelectorAll("g")) {
+    if (element.group) element.classList.toggle("chosen", isChosen(element.group));
+    if (element.groups)
+      element.classList.toggle("aside", chosen.length > 0 && !element.groups.some(isChosen));
+  }
+}
+
+/**
+ * Put `children` into the panel. The same `subject` keeps its scroll position and what is open, and
+ * a new one starts at the top. The keyboard's focus stays on its control, or else in the panel.
+ */
+function showPanel(subject, children) {
+  const panel = byId("panel");
+  const keyOf = (element) => element.key ?? element.ariaLabel ?? element.textContent;
+  const all = (selector) => [...panel.querySelectorAll(selector)];
+  const isSame = panel.subject === subject;
+  const focused = panel.contains(document.activeElement) && keyOf(document.activeElement);
+  const opened = new Set(all("details[open]").map(keyOf));
+  const scrolled = panel.scrollTop;
+
+  panel.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  panel.subject = subject;
+  if (isSame) for (const details of all("details")) details.open = opened.has(keyOf(details));
+  panel.scrollTop = isSame ? scrolled : 0;
+  if (focused === false) return;
+  const same = isSame && all(":enabled, summary").find((control) => keyOf(control) === focused);
+  (same || panel).focus({ preventScroll: true });
+}
+
+/** Offer `parts` to the user as a file. */
+function saveFile(name, parts, type) {
+  const href = URL.createObjectURL(new Blob(parts, { type }));
+  tag("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+function saveDiagram(name, svg) {
+  saveFile(`${name}.svg`, [new XMLSerializer().serializeToString(svg), "\n"], "image/svg+xml");
+}

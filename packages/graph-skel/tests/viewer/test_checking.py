@@ -1,0 +1,178 @@
+import re
+
+import numpy as np
+import pytest
+
+from graph_skel import Evidence, as_graph, as_skeleton
+from graph_skel.columns import Example
+from graph_skel.findings import Findings, Mark
+from graph_skel.formats.numbering import Feature
+from graph_skel.labels.names import name_groups
+from graph_skel.viewer import editor_data, notebook_frame, render_page
+
+
+def select(page, label):
+    page.locator(".supernode", has_text=label).click()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def node(document, name):
+    return next(node for node in document["nodes"] if node["node_id"] == name)
+
+
+def test_a_member_shows_its_evidence_first_and_its_score_last(show, texas):
+    texas["metadata"] |= {"scan": "gemma-2-2b", "info": {"neuronpedia_source_set": "clt-hp"}}
+    node(texas, "F1").update(feature=100_007, activation=2.5)
+    found = Evidence((Example("born in", " Waco", ","),), (" Texas",), suppresses=(" <b>Ohio",))
+    page = show(render_page(texas, feature_store=lambda *_: {Feature(1, 7): found}))
+    select(page, "Dallas")
+    member = page.locator(".members li", has_text="Fort Worth")
+    member.locator("summary").click()
+    score = as_skeleton(texas).scores.total[texas["nodes"].index(node(texas, "F1"))]
+    parts = ["activation 2.5", "born in Waco,", "Promotes\nTexas", "Suppresses\n<b>Ohio"]
+    parts += ["Neuronpedia", f"Score {score:.3f}", "importance: its paths"]
+    places = [member.inner_text().index(part) for part in parts]
+    assert places == sorted(places)
+    link = member.locator("a").get_attribute("href")
+    assert link == "https://www.neuronpedia.org/gemma-2-2b/1-clt-hp/7"
+
+
+@pytest.mark.parametrize(("query", "count"), [("fort wo", 1), ("f4", 1), ("capital", 2), ("?!", 0)])
+def test_search_finds_pinned_and_unpinned_nodes_by_label_id_and_token(page, query, count):
+    page.fill("#search", query)
+    assert page.locator(".results li").count() == count
+
+
+def test_pinning_and_unpinning_move_the_figures_and_keep_the_focus(page, saved_groups):
+    page.fill("#search", "F4")
+    page.get_by_label("Pin F4").press("Enter")
+    assert page.text_content("#figure-flow") == "100%"
+    assert saved_groups(page)["F4"] == ["F4"]
+    page.get_by_label("Unpin F4").press("Enter")
+    assert page.text_content("#figure-flow") == "50%"
+    assert page.evaluate("document.activeElement.ariaLabel") == "Pin F4"
+
+
+def test_a_groups_unpinned_neighbours_can_join_it(show, texas, saved_groups):
+    texas["qParams"] = {"supernodes": [["Texas", "F2"]]}
+    texas["links"][4]["weight"] = -3
+    page = show(render_page(texas))
+    select(page, "Texas")
+    assert page.locator(".unpinned-inputs .remark").all_text_contents() == ["\u22123.00", "+2.00"]
+    assert "Austin" in page.text_content(".unpinned-outputs")
+    press(page, "Add Fort Worth")
+    assert saved_groups(page) == {"Texas": ["F1", "F2"]}
+
+
+def test_inputs_add_up_with_the_inside_the_unpinned_and_the_errors(show, graph_json):
+    sources = {"E0": 7, "F0": 3, "F1": -1, "F2": 4, "F3": -3, "R0": 2}
+    links = [(source, "F4", weight) for source, weight in sources.items()] + [("F4", "L0", 1)]
+    groups = [["pair", "F0", "F1"], ["sink", "F2", "F4"], ["in", "E0"]]
+    page = show(render_page(graph_json(links, qParams={"supernodes": groups})))
+    select(page, "sink")
+    rows = [
+        re.sub(r"\n.*?(\d+%)$", r" \1", row) for row in page.locator(".inputs li").all_inner_texts()
+    ]
+    assert rows == [
+        "in 35%",
+        "pair 10%",
+        "inside this group 20%",
+        "unpinned nodes 15%",
+        "error nodes 10%",
+        "links of opposite sign that cancel 10%",
+    ]
+
+
+@pytest.mark.parametrize("max_links", [10**6, 40])
+def test_the_page_recomputes_what_python_computes(show, random_json, monkeypatch, max_links):
+    monkeypatch.setattr(editor_data, "MAX_PAGE_LINKS", max_links)
+    document = random_json(3, features=16)
+    document["links"] += [link | {"weight": -link["weight"] / 2} for link in document["links"][::5]]
+    page = show(render_page(document | {"qParams": {"pinnedIds": ["F3", "L0"]}}))
+    pinnable = page.evaluate("graph.nodes.filter(n => n.inputs !== undefined).map(n => n.id)")
+    assert (len(pinnable) == 24) == (max_links > 40)
+    rng, lost_somewhere = np.random.default_rng(0), False
+    for count in (1, 3, 6, 9, len(pinnable)):
+        ids = rng.permutation(pinnable)[:count].tolist()
+        groups = [[f"g{i}", *ids[i::3]] for i in range(3)]
+        skeleton = as_skeleton(document | {"qParams": {"supernodes": groups}})
+        found = page.evaluate(
+            """sent => {
+              const groups = readGroups(graph, sent), place = (group) => groups.indexOf(group);
+              const { kept, lostTokens } = flowOf(graph, DATA.flow, new Set(membersOf(groups)));
+              const edges = edgesBetween(groups).map(
+                (edge) => [place(edge.source), place(edge.target), edge.weight, edge.share]);
+              return { kept, lost: lostTokens.map((token) => token.index), edges };
+            }""",
+            [{"members": list(group.members)} for group in skeleton.groups],
+        )
+        assert found["kept"] == pytest.approx(skeleton.figures.flow, abs=1e-6)
+        assert found["lost"] == list(skeleton.figures.lost_tokens)
+        assert np.allclose(sorted(found["edges"]), sorted(skeleton.edges), atol=1e-5)
+        lost_somewhere |= bool(found["lost"])
+    assert lost_somewhere
+
+    labels = ["“Straße”", "strasse", "STRASSE", "other"]
+    for i in range(4):
+        node(document, f"F{i}").update(layer="1", ctx_idx=0)
+    graph = as_graph(document)
+    twins = [[graph.ids.index(f"F{i}")] for i in range(4)]
+    script = "all => all.reduce((made, x) => [...made, { label: distinct(x, made) }], [])"
+    numbered = [group["label"] for group in page.evaluate(script, labels)]
+    assert numbered == name_groups(graph, twins, labels) != labels
+
+
+def test_the_panel_starts_at_its_top_leads_back_and_shows_in_a_narrow_window(page):
+    page.set_viewport_size({"width": 400, "height": 600})
+    try:
+        select(page, "Texas")
+        link = page.locator(".inputs").get_by_role("button", name="Dallas")
+        link.focus()
+        assert page.evaluate("panel.scrollTop") > 0
+        link.press("Enter")
+        assert page.evaluate("[panel.scrollTop, document.activeElement.id]") == [0, "panel"]
+        assert page.input_value("form input") == "Dallas"
+        assert 0 < page.locator("form input").bounding_box()["y"] < 560
+        press(page, "← Back")
+        assert page.input_value("form input") == "Texas"
+        press(page, "← Back")
+        assert page.text_content("#panel h2") == "Supernodes"
+    finally:
+        page.set_viewport_size({"width": 1200, "height": 800})
+
+
+def test_findings_are_shown_and_are_called_outdated_once_the_pins_change(show, texas, overlaps):
+    marks = {
+        "doubt": Mark("p 0.9 → 0.95", -0.5, True, ("Then: “Houston”",)),
+        "Texas": Mark("ok", 1),
+    }
+    findings = Findings(
+        "It does <b>not</b> explain.", ("Removed 10%.",), "Bars: change in p.", marks
+    )
+    page = show(render_page(texas, findings=findings))
+    shown = page.inner_text("#findings")
+    assert all(text in shown for text in (findings.verdict, *findings.lines, findings.scale))
+    assert findings.verdict in page.text_content(".caption")
+    assert page.locator("svg .flagged").all_text_contents() == ["⚠ p 0.9 → 0.95"]
+    assert overlaps(page) == []
+    select(page, "doubt")
+    assert "Houston" in page.text_content("#panel .flagged")
+    assert page.is_hidden("#outdated")
+    press(page, "Unpin not a capital")
+    assert page.is_visible("#outdated")
+    assert findings.verdict not in page.text_content(".caption")
+
+
+def test_a_probability_is_drawn_as_the_file_states_it(show, texas):
+    node(texas, "L0").update(token_prob=0, clerp='Output "a-b" (p=0.000)')
+    assert show(render_page(texas)).text_content(".logit .note") == "p = 0.000"
+    node(texas, "L0").update(token_prob=None, clerp="a-b")
+    assert show(render_page(texas)).locator(".logit .note").count() == 0
+
+
+def test_the_page_works_inside_a_notebooks_frame(show, texas):
+    frame = show(f'<meta charset="utf-8">{notebook_frame(texas)}').frames[1]
+    assert frame.locator(".supernode").count() == 3
