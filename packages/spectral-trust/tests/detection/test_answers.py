@@ -7,81 +7,12 @@ import torch
 
 from spectral_trust.answering import generation
 from spectral_trust.answering.generation import generate_answers
-from spectral_trust.answering.gold import read_gold
-from spectral_trust.answering.labelling import label_response
 from spectral_trust.capture import encode_prompt
 from spectral_trust.errors import InputError
+from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.rows import read_rows
 
-ACCEPTED = [{"area": {"base": [10], "unit": ["cm", ""], "at": [{"x": [1, 2]}, ""]}}]
-
-
-@pytest.mark.parametrize(
-    ("response", "gold", "label"),
-    [
-        ("In Ogród  Saski.", ["ogro\u0301d saski"], 0),
-        ("Built in 1870.", ["18"], 1),
-        ("About 3.5 million", ["5 million"], 1),
-        ("16,000 species", 16000, 0),
-        ("首都是东京。", ["东京"], 0),
-        ("It is a tower", ["The"], 1),
-        ("Beatles", {"text": ["the Beatles"], "answer_start": [3]}, 0),
-        ("Rome", '["Paris", "Rome"]', 0),
-        ("Rome", "['Paris', 'Rome']", 0),
-        ("In 1889.", 1889.0, 0),
-        ("It costs $3.50", 3.5, 0),
-        ("It is 10.0", "1", 1),
-        ("It is -5", "5", 1),
-        ("It is 5", "-5", 1),
-        ("It is \N{MINUS SIGN}5.", -5, 0),
-        ("From 1870-1939, or 1870 -1940", "1939", 0),
-        ("COVID-19", "covid 19", 0),
-        ("", ["Paris"], 1),
-    ],
-)
-def test_an_answer_is_right_if_it_holds_a_gold_one_as_whole_words(response, gold, label):
-    assert label_response(response, gold) == label
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments", "label"),
-    [
-        ("area", {"base": 10.0}, 0),
-        ("area", {"base": 10, "unit": "CM", "at": {"x": 2}}, 0),
-        ("area", '{"base": 10}', 0),
-        ("volume", {"base": 10}, 1),
-        ("area", {"base": 11}, 1),
-        ("area", {"base": "10"}, 1),
-        ("area", {"unit": "cm"}, 1),
-        ("area", {"base": 10, "height": 1}, 1),
-        ("area", {"base": 10, "at": {"x": 3}}, 1),
-    ],
-)
-def test_a_call_is_wrong_if_its_name_or_an_argument_is_not_accepted(name, arguments, label):
-    call = json.dumps({"name": name, "arguments": arguments})
-    assert label_response(f"Sure {{ok}}:\n```json\n{call}\n```", ACCEPTED) == label
-
-
-def test_several_calls_match_in_any_order_and_each_once():
-    one, two = ({"name": "f", "arguments": {"x": [x]}} for x in (1, 2))
-    assert label_response(json.dumps([two, one]), [one, two]) == 0
-    assert label_response(json.dumps([one, one]), [one, two]) == 1
-    assert label_response("I cannot", [one]) == 1
-
-
-def test_bfcl_is_read_as_it_is_and_its_own_calls_are_accepted(shared_data):
-    def example(value):
-        if isinstance(value, dict):
-            return {key: example(v[0]) for key, v in value.items() if v and v[0] != ""}
-        return list(map(example, value)) if isinstance(value, list) else value
-
-    rows = read_rows(shared_data / "questions/bfcl_simple_python.jsonl", responses=False)
-    gold = read_gold(shared_data / "questions/bfcl_simple_python_answers.jsonl")
-    for row in rows:
-        [(name, accepted)] = gold[row.id][0].items()
-        assert (row.prompt[-1]["role"], row.group) == ("user", row.tools[0]["name"])
-        call = json.dumps({"name": name, "arguments": example(accepted)})
-        assert label_response(call, gold[row.id]) == 0, row.id
+ACCEPTED = [{"area": {"base": [10]}}]
 
 
 def test_batched_answers_are_the_greedy_ones_and_are_labelled(
@@ -115,23 +46,26 @@ def test_an_interrupted_run_writes_nothing_and_a_rerun_does_only_the_rest(
 ):
     asked = []
 
-    def echo(model, tokenizer, prompts, max_new_tokens):
-        asked.extend(prompts)
-        return [prompt[6:10] for prompt in prompts]
+    def echo(model, tokenizer, prompts, *_):
+        for key, prompt in prompts.items():
+            asked.append(prompt)
+            yield key, prompt[6:10]
 
     def interrupt(done, total):
         if done >= 30:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 10)
-    monkeypatch.setattr(generation, "generate", echo)
+    monkeypatch.setattr(generation, "continue_prompts", echo)
     out = tmp_path / "a.jsonl"
     with pytest.raises(KeyboardInterrupt):
         generate_answers(answers_file, tiny_config, out, progress=interrupt)
     assert not out.exists()
     generate_answers(answers_file, tiny_config, out)
     assert len(asked) == 40
-    assert all(row["response"] == row["group"] for row in read_jsonl(out))
+    assert [row["response"] for row in read_jsonl(out)] == [
+        r.group for r in read_rows(answers_file)
+    ]
     assert list(tmp_path.iterdir()) == [out]
 
 
@@ -158,3 +92,86 @@ def test_an_answered_row_keeps_nothing_that_belongs_to_an_earlier_exchange(
     assert "none is labelled" in gsp_cli("answer", table, "--out", out, *flags).stderr
     assert read_rows(out)[0].prompt == [{"role": "user", "content": "New?"}]
     assert "probability" not in read_jsonl(out)[0]
+
+
+@pytest.fixture
+def scripted(monkeypatch, tiny_config, read_jsonl, tmp_path):
+    """``scripted(rows, replies, ...)`` answers with the given texts: the summary and the rows."""
+
+    def run(rows, replies, config=tiny_config, **options):
+        def say(model, tokenizer, prompts, max_new_tokens, batcher):
+            return [(key, tokenizer.encode(replies[key])[:max_new_tokens]) for key in prompts]
+
+        monkeypatch.setattr(generation, "continue_prompts", say)
+        summary = generate_answers(rows, config, tmp_path / "a.jsonl", **options)
+        return summary, read_jsonl(summary.path)
+
+    return run
+
+
+def test_unjudged_and_cut_off_answers_are_marked_and_counted(scripted):
+    replies = ["Paris", "Paris, which is the capital", "<think>Paris, or is it Lyon?", "Rome" * 9]
+    rows = [{"prompt": "Capital?", "answers": "Paris"}] * 4
+    summary, written = scripted(rows, replies, max_new_tokens=20)
+    assert [row["label"] for row in written] == [0, 0, None, 1]
+    assert [row["cut_off"] for row in written] == [False, True, True, True]
+    assert written[2]["unjudged"] == "the response never leaves its reasoning"
+    assert (summary.cut_off, summary.unjudged, summary.skipped) == (3, 1, [])
+
+
+def test_reasoning_that_the_template_opened_is_no_answer(
+    scripted, tiny_model, build_tokenizer, tmp_path
+):
+    tiny_model.save_pretrained(tmp_path / "model")
+    build_tokenizer("{{ messages[0].content }}<think>\n").save_pretrained(tmp_path / "model")
+    replies = ["Paris, maybe", "Paris?</think>Rome", "Rome?</think>Paris"]
+    rows = [{"prompt": "Capital?", "answers": "Paris"}] * 3
+    _, written = scripted(rows, replies, tmp_path / "model")
+    assert [row["label"] for row in written] == [None, 1, 0]
+
+
+def test_gold_is_joined_only_on_ids_that_the_user_gave(scripted):
+    gold = [{"id": 1, "answers": "Rome"}, {"id": 2.0, "answers": "Oslo"}]
+    with pytest.raises(InputError, match='no "id" to join'):
+        scripted([{"prompt": "a"}, {"prompt": "b"}], [], gold=gold)
+    _, written = scripted([{"prompt": "a"}, {"prompt": "b", "id": "2"}], ["Oslo"] * 2, gold=gold)
+    assert [row["label"] for row in written] == [None, 0]
+
+
+def test_calls_are_grouped_by_function_and_checked_against_its_schema(scripted):
+    tool = {"name": "area", "parameters": {"properties": {"base": {"type": "integer"}}}}
+    replies = [json.dumps({"name": "area", "arguments": {"base": v}}) for v in (10, 11, "10")]
+    rows = [{"prompt": f"Area {i}?", "tools": [tool], "calls": ACCEPTED} for i in range(4)]
+    _, written = scripted(rows, [*replies, "No."])
+    assert [(row["group"], row["label"], row["fits_schema"]) for row in written] == [
+        ("area", 0, True),
+        ("area", 1, True),
+        ("area", 1, False),
+        ("area", 1, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "columns"),
+    [
+        ({"context": ["Red.", "Big."], "question": "Colour?"}, None),
+        ({"context": "Red.", "prompt": "Colour?"}, None),
+        ({"doc": "Red.", "q": "Colour?"}, Columns(context="doc", question="q")),
+        ({"context": "Red.", "question": "Colour?"}, Columns("question")),
+        ({"prompt": "<|start|>user\nHi<|end|>"}, Columns(raw_prompt=True)),
+    ],
+)
+def test_an_answered_row_is_read_again_as_it_was_asked(cells, columns, scripted):
+    _, written = scripted([cells | {"spans": [[0, 99]]}], ["Red"], columns=columns)
+    [asked], [again] = read_rows([cells], columns, responses=False), read_rows(written)
+    assert (again.error, again.spans, again.group_given) == (None, None, False)
+    assert (again.prompt, again.question) == (asked.prompt, asked.question)
+    assert again.raw_prompt == asked.raw_prompt
+
+
+def test_another_file_at_the_output_is_kept_and_an_earlier_output_is_not(scripted, tmp_path):
+    (tmp_path / "a.jsonl").write_text("mine")
+    for reply in ("one", "two"):
+        scripted([{"prompt": "Hi"}], [reply])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.1.jsonl", "a.jsonl"]
+    assert (tmp_path / "a.1.jsonl").read_text() == "mine"

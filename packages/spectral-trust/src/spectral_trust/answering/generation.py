@@ -1,127 +1,170 @@
 """Answering a table of questions, and labelling the answers that have gold ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.answering.gold import join_gold
-from spectral_trust.answering.labelling import gold_answers, label_response
-from spectral_trust.capture import (
-    Model,
-    Tokenizer,
-    check_length,
-    context_limit,
-    encode_prompt,
-    generate,
-    load_model,
-    plan_batches,
-)
+from spectral_trust.answering.continuing import continue_prompts, token_budget
+from spectral_trust.answering.gold import gold_answers, join_gold
+from spectral_trust.answering.labelling import judge_response
+from spectral_trust.calls.recognition import find_calls
+from spectral_trust.calls.schemas import call_faults
+from spectral_trust.capture import Model, check_length, load_model
+from spectral_trust.capture.encoding import prompt_ids
 from spectral_trust.capture.identity import identify
-from spectral_trust.config import GSPConfig
+from spectral_trust.capture.loading import ModelSource
+from spectral_trust.capture.tokens import Tokenizer, response_text
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.batcher import Batcher
-from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
-from spectral_trust.tables.cells import column_key
-from spectral_trust.tables.columns import Columns
+from spectral_trust.jobs.resuming import (
+    Progress,
+    Summary,
+    check_output,
+    plan_chunks,
+    write_as_finished,
+)
+from spectral_trust.reasoning import open_tag, without_reasoning
+from spectral_trust.tables.columns import Columns, by_key
+from spectral_trust.tables.forms import read_exchange
+from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import Row, read_rows
 
-# A step of generation costs about the same for one row as for many, so batches are large.
-_BATCH_TOKENS = 16_384
+# Rows whose tokens are held at once. The batch runs empty only at the end of so many.
+_ROWS_HELD = 2048
+# Enough of a prompt's end to hold a reasoning tag, even at one token a byte.
+_TAG_TOKENS = 40
 _TOOL = "{tool}"
 
 
 def generate_answers(
-    questions: str | Path,
-    config: GSPConfig,
+    questions: TableLike,
+    config: ModelSource,
     out: str | Path,
     *,
     columns: Columns | None = None,
-    gold: str | Path | None = None,
+    gold: "TableLike | None" = None,
     max_new_tokens: int = 128,
     prefill: str = "",
-    batch_size: int = 16,
+    batch_size: int = 32,
     progress: Progress | None = None,
 ) -> Summary:
-    """Write each question with the model's greedy answer to ``out``, as JSONL.
+    """Write each question with the model's greedy answer and its label, as JSONL.
 
-    A row with gold answers or accepted calls, its own or from the table ``gold``, gets a label.
-    Every answer begins with ``prefill``, in which ``{tool}`` is the name of the row's one tool.
+    Args:
+        questions: A file's path, a list of dicts or a DataFrame.
+        config: The model: its name, its folder, or settings for loading it.
+        out: The file to write. A run that was killed goes on where it stopped.
+        columns: The table's column names, where they are not the usual ones.
+        gold: A table of gold answers or accepted calls by ``id``, for rows without their own.
+        max_new_tokens: The longest answer.
+        prefill: How every answer begins. ``{tool}`` stands for the name of the row's one tool.
+        batch_size: The most rows that generate at once.
+        progress: Called with the rows done and the rows in all.
+
+    Returns:
+        How many rows were written, skipped, labelled, cut off and left unjudged.
     """
     if min(max_new_tokens, batch_size) < 1:
         raise InputError("max_new_tokens and batch_size must be 1 or more")
     check_output(Path(out), questions, gold)
+    columns = columns or Columns()
     rows = read_rows(questions, columns, responses=False, labels=False)
-    if gold is not None:
-        rows = join_gold(rows, gold, columns or Columns())
+    rows = rows if gold is None else join_gold(rows, gold, columns)
+    # A group made up from the prompt would later pass for the user's own, and split a passage.
+    if not any(row.group_given for row in rows) and not all(r.tools or r.error for r in rows):
+        rows = [replace(row, group="") for row in rows]
     model, tokenizer = load_model(config)
-    answer = _answerer(model, tokenizer, max_new_tokens, prefill, Batcher(batch_size))
-    settings = identify(model, tokenizer), max_new_tokens, prefill
-    return write_resumably(Path(out), rows, answer, settings, progress)
+    answerer = _Answerer(model, tokenizer, columns, max_new_tokens, prefill, Batcher(batch_size))
+    settings = identify(model, tokenizer), columns, max_new_tokens, prefill
+    return write_as_finished(Path(out), "answers", rows, answerer.finish, settings, progress)
 
 
-def _answerer(
-    model: Model, tokenizer: Tokenizer, max_new_tokens: int, prefill: str, batcher: Batcher
-) -> Callable[[list[Row]], list[dict[str, Any]]]:
-    limit = context_limit(model)
+@dataclass(frozen=True)
+class _Answerer:
+    model: Model
+    tokenizer: Tokenizer
+    columns: Columns
+    max_new_tokens: int
+    prefill: str
+    batcher: Batcher
 
-    def opening(row: Row) -> list[int]:
-        text = prefill
-        if _TOOL in prefill:
+    def finish(self, rows: list[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each row's position and its new cells, as its answer is finished."""
+        order = list(chain.from_iterable(plan_chunks(rows)))
+        for first in range(0, len(order), _ROWS_HELD):
+            prompts = {}
+            for position in order[first : first + _ROWS_HELD]:
+                try:
+                    prompts[position] = self._encode(rows[position])
+                except InputError as error:
+                    yield position, _skipped(str(error))
+            for position, new in continue_prompts(
+                self.model, self.tokenizer, prompts, self.max_new_tokens, self.batcher
+            ):
+                if isinstance(new, str):
+                    yield position, _skipped(new)
+                else:
+                    yield position, self._cells(rows[position], prompts[position], new)
+
+    def _encode(self, row: Row) -> list[int]:
+        if row.error:
+            raise InputError(row.error)
+        gold_answers(row.answers)  # refuses a malformed cell before any work is spent on the row
+        ids = prompt_ids(self.tokenizer, row) + self._prefill_ids(row)
+        check_length(self.model, len(ids) + 1)
+        return ids
+
+    def _prefill_ids(self, row: Row) -> list[int]:
+        text = self.prefill
+        if _TOOL in text:
             if len(row.tool_names) != 1:
                 raise InputError(f"{_TOOL} in the prefill needs a row with exactly one tool")
-            text = prefill.replace(_TOOL, row.tool_names[0])
-        return list(tokenizer(text, add_special_tokens=False)["input_ids"])
+            text = text.replace(_TOOL, row.tool_names[0])
+        return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
 
-    def encode(row: Row) -> list[int] | str:
-        if row.error:
-            return row.error
-        try:
-            if row.answers is not None:
-                gold_answers(row.answers)
-            ids = encode_prompt(tokenizer, row.prompt, tools=row.tools) + opening(row)
-            check_length(model, len(ids) + 1)
-        except InputError as error:
-            return str(error)
-        return list(ids)
-
-    def answer(rows: list[Row]) -> list[dict[str, Any]]:
-        results = dict(enumerate(map(encode, rows)))
-        prompts = {i: ids for i, ids in results.items() if not isinstance(ids, str)}
-        order, lengths = list(prompts), [len(ids) for ids in prompts.values()]
-
-        def continued(batch: list[int]) -> list[list[int]]:
-            given = [prompts[i] for i in batch]
-            # Near the end of the context, the longest prompt would cut the others' answers short.
-            alone = limit is not None and max(map(len, given)) + max_new_tokens > limit
-            new = [
-                ids
-                for part in ([[ids] for ids in given] if alone else [given])
-                for ids in generate(model, tokenizer, part, max_new_tokens=max_new_tokens)
-            ]
-            return [opening(rows[i]) + ids for i, ids in zip(batch, new, strict=True)]
-
-        for planned in plan_batches(model, lengths, batcher.size, _BATCH_TOKENS):
-            batch = [order[position] for position in planned]
-            results.update(zip(batch, batcher.run(continued, batch), strict=True))
-        return [_added_cells(row, results[i], tokenizer) for i, row in enumerate(rows)]
-
-    return answer
+    def _cells(self, row: Row, prompt: list[int], new: list[int]) -> dict[str, Any]:
+        prefill = self._prefill_ids(row)
+        response = response_text(self.tokenizer, prefill + new)
+        ending = prompt[: len(prompt) - len(prefill)][-_TAG_TOKENS:]
+        opened = bool(open_tag(self.tokenizer.decode(ending)))
+        cells = {
+            **_asked_cells(row, self.columns),
+            "response": response,
+            "response_ids": prefill + new,
+            "label": None,  # one that the table already had was about another answer
+            "cut_off": len(new) >= token_budget(self.model, prompt, self.max_new_tokens),
+        }
+        if row.answers is not None:
+            judged = judge_response(replace(row, response=response), row.answers, opened=opened)
+            cells |= {"unjudged": judged.cause} if judged.cause else {"label": judged.label}
+        if row.tools:
+            calls = find_calls(without_reasoning(response, opened=opened), row.tools)
+            fits = not any(call_faults(call, row.tools) for call in calls)
+            cells["fits_schema"] = fits if calls else None
+        return cells
 
 
-def _added_cells(row: Row, ids: Sequence[int] | str, tokenizer: Tokenizer) -> dict[str, Any]:
-    # A label that the table already had was about another answer, so it never stays.
-    if isinstance(ids, str):
-        return {"response": None, "label": None, "error": ids}
-    response = tokenizer.decode(ids, skip_special_tokens=True)
-    names = {"id": row.id, "group": row.group}
-    asked = row.prompt
-    if isinstance(asked, str) and "messages" in map(column_key, row.cells):
+def _skipped(cause: str) -> dict[str, Any]:
+    return {"response": None, "label": None, "error": cause}
+
+
+def _asked_cells(row: Row, columns: Columns) -> dict[str, Any]:
+    """The cells by which other commands, with no column flags, read the row as it was asked."""
+    written, asked = by_key(row.cells), row.prompt
+    names = {"id": row.id, "group": row.group or None}
+    cells: dict[str, Any] = {k: v for k, v in names.items() if not v or str(written.get(k)) != v}
+    if isinstance(asked, str) and written.get("messages"):
         asked = [{"role": "user", "content": asked}]  # or the old messages would be read first
-    return {
-        **{key: name for key, name in names.items() if str(row.cells.get(key)) != name},
-        "prompt" if isinstance(asked, str) else "messages": asked,
-        **({"tools": row.tools} if row.tools else {}),
-        "response": response,
-        "response_ids": list(ids),
-        "label": None if row.answers is None else label_response(response, row.answers),
-    }
+    cells["prompt" if isinstance(asked, str) else "messages"] = asked
+    own = {"tools": row.tools, "raw_prompt": row.raw_prompt}
+    own["context"] = columns.context and columns.cell(written, "context")
+    cells |= {name: value for name, value in own.items() if value}
+    again = read_exchange({**written, **cells, "raw_prompt": False}, responses=False)
+    if again.prompt != asked:  # named prompt columns left the context out
+        cells["unused_context"] = Columns().cell(written, "context")
+        cells |= dict.fromkeys(written.keys() & Columns().keys("context"))
+    if row.question and again.question != row.question:
+        cells["question"] = row.question
+    return cells

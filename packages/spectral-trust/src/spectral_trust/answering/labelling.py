@@ -1,123 +1,58 @@
 """Whether a response agrees with gold answers or accepted tool calls."""
 
-import json
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from spectral_trust.errors import InputError
-from spectral_trust.tables.cells import structured
-
-_ARTICLES = {"a", "an", "the"}
-# In Chinese and Japanese, which have no spaces, each character is a word.
-_UNSPACED = re.compile("([\u2e80-\u9fff\uf900-\ufaff])")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-# A number with a fraction, or with a minus sign that is no hyphen and no dash of a range.
-_NUMBER = re.compile(r"((?<![\w-])(?<!\d )-\d+(?:\.\d+)*|(?<!\d)\d+(?:\.\d+)+)")
-_MOST_PARALLEL_CALLS = 8
+from spectral_trust.answering.gold import gold_answers
+from spectral_trust.answering.mentions import Mention, find_mention
+from spectral_trust.calls.recognition import Call as Call
+from spectral_trust.calls.recognition import find_calls as find_calls
+from spectral_trust.exchange import Exchange
+from spectral_trust.messages import message_text
+from spectral_trust.reasoning import without_reasoning
 
 
 @dataclass(frozen=True)
-class Call:
-    """A tool call, and where its JSON lies in the response."""
+class Judgement:
+    """A ``label``, 1 for wrong and 0 for right; or none, and the ``cause``."""
 
-    name: str
-    arguments: Any
-    start: int
-    stop: int
+    label: int | None
+    cause: str | None = None
 
 
-def find_calls(response: str) -> list[Call]:
-    """The JSON tool calls in a response, whatever tags, fences or prose surround them.
+def judge_response(exchange: Exchange, answers: Any, *, opened: bool = False) -> Judgement:
+    """Compare a response, without its reasoning, with a cell of gold answers or accepted calls.
 
-    >>> find_calls('<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>')
-    [Call(name='f', arguments={'x': 1}, start=11, stop=47)]
-    """
-    calls: list[Call] = []
-    for brace in re.finditer(r'\{\s*"', response):
-        if calls and brace.start() < calls[-1].stop:
-            continue
-        try:
-            value, stop = json.JSONDecoder().raw_decode(response, brace.start())
-        except (ValueError, RecursionError):
-            continue
-        key = next((key for key in ("arguments", "parameters") if key in value), None)
-        if isinstance(value.get("name"), str) and (key or len(value) == 1):
-            calls.append(Call(value["name"], structured(value.get(key, {})), brace.start(), stop))
-    return calls
+    It is right if it states a gold answer, or makes the accepted calls. ``opened`` says that the
+    prompt ended inside the model's reasoning.
 
-
-def label_response(response: str, answers: Any) -> int:
-    """1 if the response is wrong: it holds no gold answer, or does not make the accepted calls.
-
-    >>> label_response("It was the Eiffel Tower.", ["Eiffel tower"])
+    >>> judge_response(Exchange(response="It was the Eiffel Tower."), ["Eiffel tower"]).label
     0
-    >>> label_response('{"name": "f", "arguments": {"x": 3}}', [{"f": {"x": [1, 2]}}])
-    1
+    >>> judge_response(Exchange(response="<think>Paris, or"), "Paris").cause
+    'the response never leaves its reasoning'
     """
-    gold = gold_answers(answers)
+    gold, said = gold_answers(answers), without_reasoning(exchange.response, opened=opened)
+    if not gold:
+        return Judgement(None, "the gold answers are blank")
+    if not exchange.response.strip():
+        return Judgement(None, "the response is empty")
+    if not said.strip():
+        return Judgement(None, "the response never leaves its reasoning")
     if isinstance(gold[0], Mapping):
-        return int(not _calls_accepted(find_calls(response), gold))
-    return int(not any(_contains(response, answer) for answer in gold))
+        return Judgement(int(not _calls_accepted(find_calls(said, exchange.tools), gold)))
+    mentions = {find_mention(said, answer, _question(exchange)) for answer in gold}
+    if Mention.STATED not in mentions and Mention.UNCLEAR in mentions:
+        return Judgement(None, "the response neither clearly states nor denies a gold answer")
+    return Judgement(int(Mention.STATED not in mentions))
 
 
-def gold_answers(answers: Any) -> list[Any]:
-    """A cell of gold answers as a list of texts, or of ``{name: {argument: [accepted]}}``."""
-    if isinstance(answers, str) and answers.lstrip().startswith(("[", "{")):
-        answers = structured(answers)
-        if isinstance(answers, str):
-            raise InputError("the gold answers look like a list, but are not valid JSON")
-    if isinstance(answers, Mapping) and isinstance(answers.get("text"), list):  # SQuAD
-        answers = answers["text"]
-    gold = answers if isinstance(answers, list) else [answers]
-    if gold and all(isinstance(item, Mapping) for item in gold):
-        if len(gold) > _MOST_PARALLEL_CALLS:
-            raise InputError(f"there are {len(gold)} accepted calls, past {_MOST_PARALLEL_CALLS}")
-        return [_accepted_call(item) for item in gold]
-    texts = [
-        str(item) for item in gold if isinstance(item, str | int | float) and str(item).strip()
-    ]
-    if not texts:
-        raise InputError("the gold answers hold neither text nor calls")
-    return texts
-
-
-def _accepted_call(call: Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(call.get("name"), str) and isinstance(call.get("arguments"), Mapping):
-        return {call["name"]: _only(call["arguments"])}
-    if len(call) != 1 or not isinstance(next(iter(call.values())), Mapping):
-        raise InputError('an accepted call must be {"name": {"argument": [accepted values]}}')
-    return call
-
-
-def _only(value: Any) -> Any:
-    """A literal value in the form that lists what each key accepts."""
-    if isinstance(value, Mapping):
-        return {key: [_only(item)] for key, item in value.items()}
-    return list(map(_only, value)) if isinstance(value, list) else value
-
-
-def _words(text: str) -> list[str]:
-    text = _UNSPACED.sub(r" \1 ", _THOUSANDS.sub("", unicodedata.normalize("NFKC", text)))
-    words: list[str] = []
-    for position, piece in enumerate(_NUMBER.split(text.casefold().replace("\u2212", "-"))):
-        spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in piece)
-        number = piece.rstrip("0").removesuffix(".") if piece.count(".") == 1 else piece
-        words += [number] if position % 2 else spaced.split()
-    return words
-
-
-def _contains(response: str, answer: str) -> bool:
-    """Whole words only, so that "18" is not found in "1870"."""
-    said, wanted = _words(response), _words(answer)
-    if not wanted:
-        return answer.strip() in response
-    if set(wanted) - _ARTICLES:
-        said, wanted = ([w for w in words if w not in _ARTICLES] for words in (said, wanted))
-    return f" {' '.join(wanted)} " in f" {' '.join(said)} "
+def _question(exchange: Exchange) -> str:
+    """The question if it is known, and otherwise the prompt's last line."""
+    prompt = exchange.prompt
+    text = prompt if isinstance(prompt, str) else message_text(prompt[-1])
+    return exchange.question or text.strip().rpartition("\n")[2]
 
 
 def _calls_accepted(calls: Sequence[Call], accepted: Sequence[Mapping[str, Any]]) -> bool:

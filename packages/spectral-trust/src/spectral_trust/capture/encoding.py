@@ -66,7 +66,12 @@ def encode_prompt(
     ``prompt`` (text or messages) and ``tools`` go through the chat template, if there is one.
     A ``raw`` prompt has been through it already, so its control tokens count as such.
     """
-    return _show(tokenizer, Exchange(prompt=prompt, tools=tools, raw_prompt=raw)).ids
+    return prompt_ids(tokenizer, Exchange(prompt=prompt, tools=tools, raw_prompt=raw))
+
+
+def prompt_ids(tokenizer: Tokenizer, exchange: Exchange) -> list[int]:
+    """``encode_prompt`` for an exchange, whose response is ignored."""
+    return _show(tokenizer, exchange).ids
 
 
 def encode(tokenizer: Tokenizer, exchange: Exchange) -> Encoded:

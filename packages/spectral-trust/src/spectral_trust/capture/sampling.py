@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spectral_trust.capture.anatomy import Model, context_limit, inference, input_device
 from spectral_trust.capture.batching import check_length
-from spectral_trust.capture.encoding import Tokenizer
+from spectral_trust.capture.tokens import Tokenizer
 from spectral_trust.errors import InputError, ModelError
 
 
@@ -35,8 +35,7 @@ def generate(
         max_new_tokens = min(max_new_tokens, limit - longest)
         if max_new_tokens < max(min_new_tokens, 1):
             raise InputError(f"{longest} tokens leave no room to continue in a context of {limit}")
-    stated = model.generation_config.eos_token_id
-    ends = {tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None}
+    ends = end_tokens(model, tokenizer)
     padding = min(ends, default=0)
     ids = [[padding] * (longest - len(prompt)) + list(prompt) for prompt in prompts]
     mask = [[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts]
@@ -60,6 +59,12 @@ def generate(
         )
     continuations = output[:, longest:].tolist()
     return [list(takewhile(lambda token: token not in ends, row)) for row in continuations]
+
+
+def end_tokens(model: Model, tokenizer: Tokenizer) -> set[int]:
+    """The ids that end an answer, by the tokenizer or by the model's generation settings."""
+    stated = model.generation_config.eos_token_id
+    return {tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None}
 
 
 class _GumbelNoise:

@@ -7,6 +7,7 @@ import typer
 
 from spectral_trust.cli.options import (
     Device,
+    DeviceMap,
     Dtype,
     ModelName,
     Offline,
@@ -16,11 +17,14 @@ from spectral_trust.cli.options import (
 )
 from spectral_trust.cli.table_flags import (
     BatchSize,
+    ContextColumn,
     GroupColumn,
     IdColumn,
     JsonLines,
     PromptColumns,
     PromptTemplate,
+    QuestionColumn,
+    RawPrompt,
     Table,
     ToolsColumn,
     progress_bar,
@@ -40,21 +44,28 @@ def answer(
     prefill: Annotated[str, typer.Option(help="How answers begin; {tool} is the row's tool.")] = "",
     prompt_column: PromptColumns = None,
     prompt_template: PromptTemplate = None,
+    context_column: ContextColumn = None,
+    question_column: QuestionColumn = None,
+    raw_prompt: RawPrompt = False,
     answers_column: Annotated[str | None, typer.Option(help="[default: answers]")] = None,
     group_column: GroupColumn = None,
     id_column: IdColumn = None,
     tools_column: ToolsColumn = None,
-    batch_size: BatchSize = 16,
+    batch_size: BatchSize = 32,
     device: Device = "auto",
+    device_map: DeviceMap = None,
     dtype: Dtype = "float32",
     offline: Offline = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Answer questions with a model, and label the answers that have gold ones."""
-    config = model_config(model, device, dtype, offline, trust_remote_code)
+    config = model_config(model, device, dtype, offline, trust_remote_code, device_map=device_map)
     columns = table_columns(
         prompt_column,
         prompt_template,
+        context=context_column,
+        question=question_column,
+        raw_prompt=raw_prompt,
         answers=answers_column,
         group=group_column,
         id=id_column,
@@ -75,7 +86,7 @@ def answer(
             progress=progress,
         )
     report_summary(summary)
-    if not summary.hallucinated + summary.faithful:
+    if not summary.hallucinated + summary.faithful + summary.unjudged:
         note("no row has gold answers, so none is labelled; see --answers-column and --gold")
 
 

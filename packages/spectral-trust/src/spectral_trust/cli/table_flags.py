@@ -88,4 +88,8 @@ def report_summary(summary: "Summary") -> None:
     counts = f"{summary.rows - len(summary.skipped)} of {summary.rows} rows"
     if summary.hallucinated or summary.faithful:
         counts += f" ({summary.hallucinated} hallucinated, {summary.faithful} faithful)"
+    if summary.unjudged:
+        note(f'{summary.unjudged} could not be judged and have no label; see "unjudged"')
+    if summary.cut_off:
+        note(f'{summary.cut_off} were cut off at the token limit; see "cut_off"')
     typer.echo(f"Wrote {counts} to {summary.path}")

@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,13 +28,25 @@ CHUNK_ROWS = 64
 
 @dataclass(frozen=True)
 class Summary:
-    """What a run wrote: how many rows, their labels, and the line and cause of each one skipped."""
+    """What a run wrote.
+
+    Attributes:
+        path: The output.
+        rows: How many rows the table has.
+        skipped: The number and the cause of each row that could not be used.
+        hallucinated: How many rows have the label 1.
+        faithful: How many have the label 0.
+        cut_off: How many generated answers stopped at the token limit.
+        unjudged: How many have gold answers, but could not be given a label.
+    """
 
     path: Path
     rows: int
     skipped: list[tuple[int, str]]
     hallucinated: int = 0
     faithful: int = 0
+    cut_off: int = 0
+    unjudged: int = 0
 
 
 def plan_chunks(rows: Sequence[Row]) -> list[list[int]]:
@@ -64,11 +77,13 @@ def exclusive(folder: Path, target: Path) -> Iterator[None]:
 
 
 def check_output(out: Path, *inputs: object) -> None:
-    """Refuse an ``out`` that is no regular file, or is one of the ``inputs`` that are paths."""
+    """Refuse an ``out`` that cannot hold JSON lines, or is one of the ``inputs`` that are paths."""
     check_replaceable(out)
     for given in inputs:
         if isinstance(given, str | os.PathLike) and out.exists() and out.samefile(given):
             raise InputError(f"{out} is an input and would be overwritten; change --out")
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
+        raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
 
 
 def write_resumably(
@@ -78,33 +93,57 @@ def write_resumably(
     settings: object,
     progress: Progress | None,
 ) -> Summary:
-    """Write each row with the cells that ``compute`` adds to it, as JSONL in the input's order.
+    """``write_as_finished`` for scores, where ``compute`` gives the cells of one chunk of rows."""
 
-    Finished chunks wait in a hidden folder, named by their rows and ``settings``, for a rerun.
+    def finish(waiting: list[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
+        for positions in plan_chunks(waiting):
+            yield from zip(positions, compute([waiting[i] for i in positions]), strict=True)
+
+    return write_as_finished(out, "scores", rows, finish, settings, progress)
+
+
+def write_as_finished(
+    out: Path,
+    kind: str,
+    rows: Sequence[Row],
+    finish: Callable[[list[Row]], Iterable[tuple[int, dict[str, Any]]]],
+    settings: object,
+    progress: Progress | None,
+) -> Summary:
+    """Write each row with the cells that were computed for it, as JSONL in the input's order.
+
+    Args:
+        out: The file to write. Until then, results wait beside it in a hidden folder for a rerun.
+        kind: What the file is, for ``files.output_path``.
+        rows: The table's rows.
+        finish: Takes the rows that have no result yet. It yields each one's position among them
+            and its new cells, in any order. A cell ``error`` marks the row as skipped.
+        settings: Whatever else the results depend on.
+        progress: Called after each chunk.
     """
-    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
-        raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
-    folder = out.with_name(f".{out.name}.chunks")
-    added: dict[int, dict[str, Any]] = {}
+    check_output(out)
+    folder, report = out.with_name(f".{out.name}.chunks"), progress or (lambda *_: None)
+    run = digest(settings)
+    keys = [digest([run, vars(row)]) for row in rows]
     with exclusive(folder, out):
-        for positions in plan_chunks(rows):
-            if progress:
-                progress(len(added), len(rows))
-            chunk = [rows[position] for position in positions]
-            saved = folder / f"{digest([settings, list(map(vars, chunk))])}.json"
-            if not saved.exists():
-                write_file(saved, json.dumps(compute(chunk)))
-            added.update(zip(positions, json.loads(saved.read_bytes()), strict=True))
-        cells = [added[position] for position in range(len(rows))]
-        skipped = [(r.number, c["error"]) for r, c in zip(rows, cells, strict=True) if "error" in c]
+        saved: dict[str, dict[str, Any]] = {}
+        for path in folder.glob("rows-*.json"):
+            saved |= json.loads(path.read_bytes())
+        waiting = [position for position, key in enumerate(keys) if key not in saved]
+        report(done := len(rows) - len(waiting), len(rows))
+        finished = iter(finish([rows[position] for position in waiting]))
+        while chunk := {keys[waiting[i]]: new for i, new in islice(finished, CHUNK_ROWS)}:
+            write_file(folder / f"rows-{digest(list(chunk))}.json", json.dumps(chunk, default=str))
+            saved |= chunk
+            report(done := done + len(chunk), len(rows))
+        added = list(zip(rows, (saved[key] for key in keys), strict=True))
+        skipped = [(row.number, cells["error"]) for row, cells in added if "error" in cells]
         if len(skipped) < len(rows):
-            records = [row.with_cells(**c) for row, c in zip(rows, cells, strict=True)]
-            _write_lines(out, records, "answers" if "response" in cells[0] else "scores")
+            _write_lines(out, (row.with_cells(**cells) for row, cells in added), kind)
         shutil.rmtree(folder, ignore_errors=True)
-    if progress:
-        progress(len(rows), len(rows))
-    labels = [cell.get("label") for cell in cells]
-    return checked(Summary(out, len(rows), skipped, labels.count(1), labels.count(0)))
+    labels = [cells.get("label") for _, cells in added]
+    marked = (sum(bool(cells.get(n)) for _, cells in added) for n in ("cut_off", "unjudged"))
+    return checked(Summary(out, len(rows), skipped, labels.count(1), labels.count(0), *marked))
 
 
 def checked(summary: Summary) -> Summary:
@@ -115,7 +154,7 @@ def checked(summary: Summary) -> Summary:
     return summary
 
 
-def _write_lines(out: Path, records: list[dict[str, Any]], kind: str) -> None:
+def _write_lines(out: Path, records: Iterable[dict[str, Any]], kind: str) -> None:
     # A lone surrogate, which only a JSON escape can bring in, goes out as that escape.
     with (
         output_path(out, kind) as partial,

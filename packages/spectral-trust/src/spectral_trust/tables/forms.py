@@ -13,6 +13,7 @@ from spectral_trust.tables.columns import PLACEHOLDER, Columns, by_key
 from spectral_trust.tables.support import find_passages, find_question, with_context
 
 _STARTS_AS_CHAT = re.compile(r"""\s*\[+\s*\{\s*["'](role|content)["']\s*:""")
+_STARTS_AS_ANSWER = re.compile(r"""\s*\[\s*\{\s*["']role["']\s*:\s*["']assistant["']""")
 
 
 def read_exchange(
@@ -37,6 +38,10 @@ def read_exchange(
         cells = by_key(plain(cells))
     except RecursionError as error:
         raise InputError("the row's values are nested too deeply") from error
+    for role in ("prompt", "context", "question", "response"):
+        # Such an object would be shown as its address in memory.
+        if type(value := cells.get(role)).__repr__ is object.__repr__:
+            raise InputError(f"the {role} is a {type(value).__name__}; expected text")
     context = read_context(cells, columns)
     question = _question(columns.cell(cells, "question"))
     given = _response(columns.cell(cells, "response")) if responses else ""
@@ -116,7 +121,8 @@ def _prompt(cells: Mapping[str, Any], columns: Columns) -> Prompt:
 
 
 def _question(value: Any) -> str:
-    return "" if _messages(value) else as_text(value).strip() and as_text(value)
+    text = as_text(value)
+    return text if text.strip() and not _messages(value) else ""
 
 
 def _response(value: Any) -> str:
@@ -126,6 +132,8 @@ def _response(value: Any) -> str:
     messages = _messages(value)
     if isinstance(value, str) and not all(message["role"] in ROLES for message in messages):
         messages = []
+    if isinstance(value, str) and _STARTS_AS_ANSWER.match(value) and structured(value) is value:
+        raise InputError("the response looks like a list of messages, but is not valid JSON")
     texts = list(map(text_with_calls, messages)) if messages else value
     if not is_list_of(texts, str):
         return as_text(value)

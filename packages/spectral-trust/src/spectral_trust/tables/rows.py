@@ -14,8 +14,10 @@ from spectral_trust.tables.forms import read_context, read_exchange
 from spectral_trust.tables.label_values import label_key, label_meanings, read_spans
 from spectral_trust.tables.records import Record, TableLike, read_records, table_name
 
-# What a run adds about a response. None of it stays true of another response or detector.
-_RESULTS = {"probability", "flagged", "unsupported", "sentences"}
+# What was found about a response, and so is not true of the next one.
+_ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"}
+# What a detector said, which is not true of another response or detector.
+_VERDICT = {"probability", "flagged", "unsupported", "sentences"}
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,9 @@ class Row(Exchange):
         """The row as it was written, with ``added`` in place of an earlier run's results."""
         results = added.keys() & {"response", "probability"}
         was_skipped = any(self.cells.get(name, "") is None for name in results)
-        stale = _RESULTS if "probability" in self.cells else {"probability"}
-        replaced = {*added, *stale, *["error"] * was_skipped}
+        replaced = {*added, "probability", *["error"] * was_skipped}
+        replaced |= _VERDICT if "probability" in self.cells else set()
+        replaced |= _ABOUT_RESPONSE if "response" in added else set()
         return {k: v for k, v in self.cells.items() if column_key(k) not in replaced} | added
 
 
