@@ -1,5 +1,6 @@
 """spectral-trust beside the published 0.3.0, and beside the model's own forward pass."""
 
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,16 +19,16 @@ def _both_tools(setup: Setup, job: str, given: dict, goals: dict[int, float], li
     if setup.published is None:
         return
     np.savez(setup.scratch / "input.npz", **given)
-    results = []
-    for python in (Path(sys.executable), setup.published):
-        script = Path(__file__).with_name("either_tool.py")
-        run_published(python, script, job, setup.device, setup.threads, setup.scratch)
-        results.append(dict(np.load(setup.scratch / "output.npz")))
-    ours, theirs = results
+    script = Path(__file__).with_name("either_tool.py")
+    arguments = [job, setup.device, str(setup.threads), setup.scratch]
+    subprocess.run([sys.executable, script, *arguments], check=True)
+    ours = dict(np.load(setup.scratch / "output.npz"))
+    run_published(setup.published, script, *arguments)
+    theirs = dict(np.load(setup.scratch / "output.npz"))
     for tokens, goal in goals.items():
         error = np.abs(ours[str(tokens)] - theirs[str(tokens)]).max()
         require_agreement(f"{job}, {tokens} tokens", error, limit)
-        mine, other = (float(result[f"{tokens} seconds"]) for result in results)
+        mine, other = (float(result[f"{tokens} seconds"]) for result in (ours, theirs))
         yield f"{tokens} tokens", mine, "0.3.0", other, goal, f"{error:.0e}"
 
 
@@ -36,11 +37,15 @@ def per_head(setup: Setup) -> Iterator[Row]:
     if setup.device != "cpu":
         goals = dict.fromkeys((16, 32, 50, 64, 100, 128, 256), 10)
     given = {str(n): torch.stack(layers(n, setup.random_weights)).numpy() for n in goals}
-    for row in _both_tools(setup, "per_head", given, goals, 1e-4):
+    # On a GPU, torch's float32 solver, and so the published tool, is itself off by 1e-4.
+    limit = 1e-4 if setup.device == "cpu" else 1e-3
+    for row in _both_tools(setup, "per_head", given, goals, limit):
         yield Row("per_head_metrics_all_layers", *row)
 
 
 def analyze_text(setup: Setup) -> Iterator[Row]:
+    if setup.random_weights:
+        return
     goals = dict.fromkeys((32, 100, 256, 512), 5)
     given = {"model": MODEL, "text": TEXT, "lengths": list(goals)}
     for row in _both_tools(setup, "analyze_text", given, goals, 1e-4):

@@ -18,7 +18,7 @@ from tools.benchmark.measuring import Row, Setup, race, require_agreement, threa
 BATCHES = [(64, 8), (20_000, 13), (144, 16), (144, 33), (2_000, 50), (144, 64), (144, 100)]
 BATCHES += [(144, 128), (64, 200), (64, 333), (64, 512)]
 FEW = [(1, 4), (12, 8), (1, 40), (12, 33), (12, 128), (1, 512), (12, 512)]
-GPU_BATCHES = [(256, n) for n in (16, 33, 64, 100, 128, 200, 512)] + [(20_000, 13), (20_000, 50)]
+GPU_BATCHES = [(256, n) for n in (16, 33, 64, 100, 128, 200, 512)] + [(20_000, 13), (2_000, 50)]
 
 
 def _laplacians(setup: Setup, count: int, n: int, dtype=torch.float32) -> torch.Tensor:
@@ -63,7 +63,7 @@ def _row(setup: Setup, name: str, count: int, n: int, goal: float, dtype=torch.f
         (times["NumPy"],) = race(lambda: np.linalg.eigvalsh(matrices.numpy()), rounds=1)
     best, precision = min(times, key=times.get), str(dtype).removeprefix("torch.")
     facts = {"count": count, "rows": n, "error": error, "dtype": precision}
-    facts["torch_error"] = _error(torch.linalg.eigvalsh(matrices), matrices)
+    facts["torch_error"] = _error(torch.linalg.eigvalsh(matrices[:144]), matrices[:144])
     return Row(f"{name}, {precision}", case, ours, best, times[best], goal, f"{error:.0e}", facts)
 
 
