@@ -18,7 +18,7 @@ triton = pytest.importorskip("triton")
 INTERPRETED = """
 import sys
 from safetensors.torch import load_file, save_file
-from spectral_core.kernels.cuda import programs
+from spectral_core.kernels.cuda import programs, tuning
 from spectral_core.kernels.problem import Problem
 
 given, results = load_file(sys.argv[1]), {}
@@ -34,8 +34,9 @@ run(["double"])
 run(["graph 5", "graph 8"], Problem.NORMALIZED)
 run(["faulty"], Problem.NORMALIZED)
 run(["eigh"], vectors=True)
-programs.TILES[4][32] = 8, 16, 1
-programs.plan.cache_clear()
+run(["staged"])
+tuning.TILINGS[4][32] = tuning.Tiling(8, 16, 1, 8)
+tuning.plan.cache_clear()
 run(["tiled"])
 save_file({name: values.contiguous().clone() for name, values in results.items()}, sys.argv[1])
 """
@@ -54,6 +55,7 @@ def test_the_interpreter_agrees_with_lapack(tmp_path, hard_matrices, attention, 
         "graph 5": attention(1, 5),
         "graph 8": attention(2, 8) + 0.01,
         "eigh": hard_matrices(7)[[0]].float(),
+        "staged": hard_matrices(18)[[0]].float(),
         "tiled": hard_matrices(19)[[0]].float(),
     }
     faulty = torch.stack([torch.ones(4, 4), -torch.ones(4, 4), torch.eye(4)[[1, 0, 3, 2]]])
@@ -76,10 +78,10 @@ def test_the_interpreter_agrees_with_lapack(tmp_path, hard_matrices, attention, 
 def test_the_kernels_compile_for_sm_90(block, item):
     from triton.backends.compiler import GPUTarget
 
-    from spectral_core.kernels.cuda.programs import plan
+    from spectral_core.kernels.cuda.tuning import plan
 
     kinds = dict.fromkeys(["source", "workspace", "values", "vectors"], f"*fp{8 * item}")
-    kinds |= {"between": "i64", "table": "*i64", "unsolved": "*i8", "ratios": "*fp64"}
+    kinds |= {"between": "i64", "table": "*i64", "unsolved": "*i64", "ratios": "*fp64"}
     for launch in plan(block, item):
         kinds |= dict.fromkeys(launch.constants, "constexpr")
         if "ratios" in launch.kernel.arg_names:
@@ -125,7 +127,7 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA dev
 def test_the_gpu_kernels_solve_ordinary_batches_themselves(monkeypatch, attention, error, dtype, n):
     from spectral_core.kernels.cuda import programs
 
-    monkeypatch.setattr(programs, "WORKSPACE_BYTES", 0)  # so that the batch takes two turns
+    monkeypatch.setattr(programs, "WORKSPACE_BYTES", 100 * n * n)  # A batch takes several turns.
     weights = (attention(18, n) + 1e-3).to("cuda", dtype)
     matrices = laplacian((weights.double() + weights.mT) / 2)
     for batches in [weights], list(weights.split(7)):

@@ -7,7 +7,7 @@ it cannot solve well, so the common case pays for no check of its own.
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -30,11 +30,16 @@ def solve(
     """For each batch, its eigenvalues, and then its eigenvectors if ``vectors``."""
     given = inputs.as_list(matrices)
     batches = [inputs.as_batch(batch) for batch in given]
-    if problem is Problem.MATRIX and len(batches) == 1 and _is_plain_job(batches[0], vectors):
+    calls = _share_out(batches, vectors)
+    if (
+        calls == [("torch", [0])]
+        and problem is Problem.MATRIX
+        and _is_exactly_symmetric(batches[0])
+    ):
         return [lapack.solve(batches[0], vectors)]
     results: list[tuple[Tensor, ...]] = [()] * len(batches)
     unsure = []
-    for kernel, positions in _share_out(batches, vectors):
+    for kernel, positions in calls:
         group = [batches[position] for position in positions]
         if kernel == "torch":
             values, bases, sure = _solve_with_torch(group, problem, vectors)
@@ -63,14 +68,9 @@ def solve(
     return results
 
 
-def _is_plain_job(batch: Tensor, vectors: bool) -> bool:
-    """Whether ``batch`` is finite, exactly symmetric, and torch's to solve.
-
-    Sharing out and the usual checks would take ten times as long as a tiny matrix's solution.
-    """
-    n, count = batch.shape[-1], math.prod(batch.shape[:-2])
-    kernel = kernel_name(batch.device, n, count, vectors=vectors)
-    return kernel == "torch" and not (batch - batch.mT).any()
+def _is_exactly_symmetric(batch: Tensor) -> bool:
+    """If so it is finite too, and skips checks that take ten times as long as a tiny solution."""
+    return batch.numel() <= ENTRIES_AT_ONCE and not (batch - batch.mT).any()
 
 
 def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:
@@ -79,26 +79,32 @@ def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:
     return result
 
 
-def _share_out(batches: list[Tensor], vectors: bool) -> Iterator[tuple[Kernel, list[int]]]:
-    """Positions of the batches that go through one call, with its kernel."""
+def _share_out(batches: list[Tensor], vectors: bool) -> list[tuple[Kernel, list[int]]]:
+    """For each call to make, its kernel and the positions of its batches."""
     alike: dict[tuple[torch.device, torch.dtype, int, bool], list[int]] = defaultdict(list)
     tracking = torch.is_grad_enabled()
-    sizes = [batch.shape[-1] for batch in batches]
+    sizes, entries = [batch.shape[-1] for batch in batches], [batch.numel() for batch in batches]
     for position, (batch, n) in enumerate(zip(batches, sizes, strict=True)):
         band = block_size(n) if batch.is_cuda else bisect_left(SIZE_LIMITS, n)
-        needs_torch = (tracking and batch.requires_grad) or not batch.numel()
+        needs_torch = (tracking and batch.requires_grad) or not entries[position]
         alike[batch.device, batch.dtype, band, needs_torch].append(position)
+    calls: list[tuple[Kernel, list[int]]] = []
     for (device, dtype, _, needs_torch), positions in alike.items():
-        size = max(sizes[position] for position in positions)
-        count = sum(math.prod(batches[position].shape[:-2]) for position in positions)
-        kernel = "torch" if needs_torch else kernel_name(device, size, count, vectors=vectors)
-        if kernel == "triton" and not trial.passes(device, dtype, block_size(size), vectors):
-            kernel = "torch"
-        # torch needs equal sizes; our kernels take any mix.
-        calls = defaultdict(list)
+        kernel: Kernel = "torch"
+        if not needs_torch:
+            size = max([sizes[position] for position in positions])
+            count = sum([entries[position] // sizes[position] ** 2 for position in positions])
+            kernel = kernel_name(device, size, count, vectors=vectors)
+            if kernel == "triton" and not trial.passes(device, dtype, block_size(size), vectors):
+                kernel = "torch"
+        if kernel != "torch":
+            calls.append((kernel, positions))
+            continue
+        by_size = defaultdict(list)  # torch needs equal sizes; our kernels take any mix.
         for position in positions:
-            calls[sizes[position] if kernel == "torch" else None].append(position)
-        yield from ((kernel, together) for together in calls.values())
+            by_size[sizes[position]].append(position)
+        calls += [(kernel, together) for together in by_size.values()]
+    return calls
 
 
 def _symmetric(stack: Tensor, problem: Problem) -> Tensor:

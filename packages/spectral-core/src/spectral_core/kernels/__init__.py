@@ -21,8 +21,8 @@ CPU_ROWS = 2048
 # Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
 CPU_ENTRIES = 256
 # One GPU program walks a whole matrix, so a few large ones would leave the device idle. By the
-# most rows: the fewest matrices at which Triton beats torch on an H100.
-GPU_FEWEST = {256: 1, 512: 1, 1024: 8, 2048: 16}
+# block size: the fewest matrices at which Triton beats torch on an H100.
+GPU_FEWEST = {256: 1, 512: 2, 1024: 5, 2048: 14}
 GPU_ROWS_WITH_VECTORS = 512
 # torch solves this many entries in about a tenth of a second. Compiling a kernel takes seconds,
 # and loading it from the cache a third of one.
@@ -69,8 +69,8 @@ def kernel_name(
     if _one_off.get() and count * size * size < ONE_OFF_ENTRIES:
         return "torch"
     if (device := torch.device(device)).type == "cuda":
-        fewest = next((k for rows, k in GPU_FEWEST.items() if size <= rows), torch.inf)
-        fits = size > 0 and count >= fewest and not (vectors and size > GPU_ROWS_WITH_VECTORS)
+        fits = size > 0 and count >= GPU_FEWEST.get(max(256, block_size(size)), torch.inf)
+        fits &= not vectors or size <= GPU_ROWS_WITH_VECTORS
         return "triton" if fits and _has_triton() and not has_failed(device) else "torch"
     if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
         return "torch"

@@ -10,14 +10,25 @@ import triton.language as tl
 
 from spectral_core.kernels import problem as shared
 from spectral_core.kernels.cuda.forming import form
-from spectral_core.kernels.cuda.sturm import store_tridiagonal
-from spectral_core.kernels.cuda.workspace import FACTS, FLOOR, MATRIX, SCALE, SHIFT, SIZE, V, W
+from spectral_core.kernels.cuda.sturm import prepare_tridiagonal
+from spectral_core.kernels.cuda.workspace import (
+    DIAGONAL,
+    FACTS,
+    FLOOR,
+    MATRIX,
+    OFF_DIAGONAL,
+    SCALE,
+    SHIFT,
+    SIZE,
+    V,
+    W,
+)
 
 FIEDLER_EPSILONS = tl.constexpr(shared.FIEDLER_EPSILONS)
 
 
 # Triton would compile again for each size and alignment that it could make use of.
-@triton.jit(do_not_specialize=["source", "between", "stride", "n", "listed", "problem"])
+@triton.jit(do_not_specialize=["source", "between", "stride", "n", "table", "listed", "problem"])
 def reduce(
     source,
     between: tl.int64,
@@ -26,14 +37,14 @@ def reduce(
     table,
     listed,
     problem,
-    unsolved,
     workspace,
     spacing,
     pitch,
     BLOCK: tl.constexpr,
-    STRIP: tl.constexpr,
+    SIDE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
     """Form and reduce each matrix, in tiles of ``ROWS`` by ``COLUMNS``.
 
@@ -47,21 +58,22 @@ def reduce(
         stride = tl.load(table + 3 * program + 1).to(tl.int32)
         n = tl.load(table + 3 * program + 2).to(tl.int32)
     work = workspace + program * spacing
-    peak, shift, sound = form(source + start, stride, n, problem, work, pitch, BLOCK, STRIP)
+    peak, shift = form(source + start, stride, n, problem, work, pitch, SIDE, COLUMNS)
     if ROWS == BLOCK:
-        diagonal, off = _in_registers(work, n, BLOCK)
+        # Once half of the rows are done, a tile of a quarter the size holds the rest.
+        for stage in tl.static_range(STAGES):
+            _in_registers(work, n, BLOCK, BLOCK >> stage, stage == STAGES - 1)
     else:
-        diagonal, off = _in_memory(work, n, pitch, BLOCK, ROWS, COLUMNS)
+        _in_memory(work, n, pitch, BLOCK, ROWS, COLUMNS)
 
     epsilon: tl.constexpr = 2.0**-52 if peak.dtype == tl.float64 else 2.0**-23
-    unit = store_tridiagonal(diagonal, off, n, work, pitch, epsilon, BLOCK)
+    unit = prepare_tridiagonal(n, work, pitch, epsilon, BLOCK)
     facts = work + FACTS * pitch
     tl.store(facts + SIZE, n.to(peak.dtype))
     tl.store(facts + SCALE, peak * unit)
     tl.store(facts + SHIFT, shift)
     # No eigenvalue of a Laplacian is over twice its largest entry.
     tl.store(facts + FLOOR, 2 * peak * (FIEDLER_EPSILONS * epsilon))
-    tl.store(unsolved + program, tl.where(sound, 0, 1).to(tl.int8))
 
 
 @triton.jit
@@ -82,27 +94,32 @@ def _reflection(row, index, k):
 
 
 @triton.jit
-def _in_registers(work, n, BLOCK: tl.constexpr):
-    """For a matrix that is one tile, and never leaves the registers."""
-    index = tl.arange(0, BLOCK)
-    matrix = work + MATRIX * BLOCK
-    a = tl.load(matrix + index[:, None] * BLOCK + index[None, :])
-    diagonal, off = tl.zeros([BLOCK], a.dtype), tl.zeros([BLOCK], a.dtype)
-    for step in range(n):
+def _in_registers(work, n, PITCH: tl.constexpr, TILE: tl.constexpr, LAST: tl.constexpr):
+    """Clear the lower half of a leading square, or all of it if ``LAST``, in the registers."""
+    index = tl.arange(0, TILE)
+    matrix, stop, n = work + MATRIX * PITCH, 0 if LAST else TILE // 2, tl.minimum(n, TILE)
+    entries = matrix + index[:, None] * PITCH + index[None, :]
+    a = tl.load(entries)
+    diagonal, off = tl.zeros([TILE], a.dtype), tl.zeros([TILE], a.dtype)
+    tl.debug_barrier()
+    for step in range(n - stop):
         k = n - 1 - step
         row = tl.sum(a * (index[:, None] == k).to(a.dtype), 0)
         u, beta = _reflection(row, index, k)
         diagonal, off = tl.where(index == k, row, diagonal), tl.where(index == k, beta, off)
-        tl.store(matrix + k * BLOCK + index, u)
+        tl.store(matrix + k * PITCH + index, u)
         p = tl.sum(a * u[:, None], 0)
         w = p - 0.5 * tl.sum(p * u, 0) * u
         a = a - u[:, None] * w[None, :] - w[:, None] * u[None, :]
-    return diagonal, off
+    tl.store(entries, a, mask=index[:, None] < stop)
+    tl.store(work + DIAGONAL * PITCH + index, diagonal)
+    tl.store(work + OFF_DIAGONAL * PITCH + index, off)
+    tl.debug_barrier()
 
 
 @triton.jit
 def _in_memory(work, n, pitch, BLOCK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """For a larger one. Each change, (v, w), waits for the pass that forms the next product."""
+    """For a large matrix. Each change, (v, w), waits for the pass that forms the next product."""
     index = tl.arange(0, BLOCK)
     matrix, held = work + MATRIX * pitch, index < pitch
     v_at, w_at, partial = work + V * pitch, work + W * pitch, matrix + pitch * pitch
@@ -128,7 +145,9 @@ def _in_memory(work, n, pitch, BLOCK: tl.constexpr, ROWS: tl.constexpr, COLUMNS:
             written = (index >= band * COLUMNS) & (index < k)
             p += tl.load(partial + band * pitch + index, mask=written, other=0.0)
         v, w = u, p - 0.5 * tl.sum(p * u, 0) * u
-    return diagonal, off
+    tl.store(work + DIAGONAL * pitch + index, diagonal, mask=held)
+    tl.store(work + OFF_DIAGONAL * pitch + index, off, mask=held)
+    tl.debug_barrier()
 
 
 @triton.jit

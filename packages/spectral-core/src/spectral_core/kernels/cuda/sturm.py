@@ -23,9 +23,12 @@ RADIUS, STRIDE = tl.constexpr(shared.RADIUS), tl.constexpr(shared.STRIDE)
 
 
 @triton.jit
-def store_tridiagonal(diagonal, off, n, work, pitch, epsilon: tl.constexpr, BLOCK: tl.constexpr):
-    """Store T with its spectrum inside [-RADIUS, RADIUS], and return what it was divided by."""
+def prepare_tridiagonal(n, work, pitch, epsilon: tl.constexpr, BLOCK: tl.constexpr):
+    """Bring T's spectrum inside [-RADIUS, RADIUS], and return what T was divided by."""
     index = tl.arange(0, BLOCK)
+    diagonal = tl.load(work + DIAGONAL * pitch + index, mask=index < n, other=0.0)
+    off = tl.load(work + OFF_DIAGONAL * pitch + index, mask=index < n, other=0.0)
+    tl.debug_barrier()
     bound = tl.max(tl.abs(diagonal), 0) + 2 * tl.max(tl.abs(off), 0)  # Gershgorin's
     unit = tl.maximum(bound, 1.0) * (1 / RADIUS)
     # Rows of padding lie above every probe, and so change no count.
@@ -38,9 +41,12 @@ def store_tridiagonal(diagonal, off, n, work, pitch, epsilon: tl.constexpr, BLOC
     return unit
 
 
-@triton.jit(do_not_specialize=["room", "problem"])
+@triton.jit(do_not_specialize=["values", "room", "problem", "unsolved"])
 def bisect(values, room, problem, unsolved, workspace, spacing, pitch, RANKS: tl.constexpr):
-    """Write ``RANKS`` eigenvalues a program, in the precision of ``values``, ``room`` a matrix."""
+    """Write ``RANKS`` eigenvalues a program, in the precision of ``values``, ``room`` a matrix.
+
+    A matrix that is handed back gets a NaN among its values, and sets the flag ``unsolved``.
+    """
     dtype: tl.constexpr = values.dtype.element_ty
     steps: tl.constexpr = 53 if dtype == tl.float64 else 24
     program = tl.program_id(0).to(tl.int64)
@@ -72,10 +78,11 @@ def bisect(values, room, problem, unsolved, workspace, spacing, pitch, RANKS: tl
 
     found = probe * tl.load(facts + SCALE) + tl.load(facts + SHIFT)
     if problem != PLAIN:
-        found = tl.where(rank == 0, 0.0, found)
-        too_small = (rank == 1) & (found <= tl.load(facts + FLOOR))
-        tl.store(unsolved + program + 0 * rank, too_small.to(tl.int8), mask=too_small & (rank < n))
-    tl.store(values + program * room + rank, found, mask=rank < n)
+        found = tl.where((rank == 1) & (found <= tl.load(facts + FLOOR)), float("nan"), found)
+        found = tl.where(rank == 0, 0 * tl.abs(found), found)
+    found = tl.where(rank < n, found, 0.0)
+    tl.store(values + program * room + rank, found, mask=rank < room)
+    tl.store(unsolved + 0 * rank, 1, mask=found != found)
 
 
 @triton.jit

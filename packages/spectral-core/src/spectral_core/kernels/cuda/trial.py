@@ -65,8 +65,8 @@ def _try_kernels(device: torch.device, dtype: torch.dtype, block: int, vectors: 
             matrix = (matrix.sum(1).diag() - matrix) * scale * scale[:, None]
         expected = torch.linalg.eigvalsh(matrix)
         _require_near(found, expected, expected[-1] * TOLERANCES[dtype])
-    if not solved:
-        raise ArithmeticError("it left an ordinary matrix unsolved")
+    if not solved or programs.solve([noise[1].to(device)], Problem.MATRIX, False)[2]:
+        raise ArithmeticError("it does not tell sound matrices from faulty ones")
 
 
 def _require_near(found: Tensor, expected: Tensor, limit: Tensor) -> None:

@@ -25,7 +25,7 @@ def _ratio(coupling, pivot):
     return -coupling / tl.where(tl.abs(pivot) < TINY_PIVOT, TINY_PIVOT, pivot)
 
 
-@triton.jit(do_not_specialize=["room"])
+@triton.jit(do_not_specialize=["values", "room", "unsolved"])
 def twist(values, ratios, room, unsolved, workspace, spacing, pitch, RANKS: tl.constexpr):
     """From float64 eigenvalues, the tridiagonal form's eigenvectors, not yet of unit length.
 
@@ -47,7 +47,8 @@ def twist(values, ratios, room, unsolved, workspace, spacing, pitch, RANKS: tl.c
     gap = tl.load(values + program * room + rank + 1, mask=rank + 1 < n, other=0.0) - value
     share: tl.constexpr = DOUBLE_GAP if scale.dtype == tl.float64 else SINGLE_GAP
     too_close = (rank + 1 < n) & (gap / scale <= share * RADIUS)
-    tl.store(unsolved + program + 0 * rank, too_close.to(tl.int8), mask=too_close)
+    tl.store(values + program * room + rank, float("nan"), mask=too_close)
+    tl.store(unsolved + 0 * rank, 1, mask=too_close)
     value = (value - tl.load(facts + SHIFT)) / scale
 
     # Eliminate from both ends, keeping the ratio of each entry to its neighbour.
@@ -80,7 +81,7 @@ def twist(values, ratios, room, unsolved, workspace, spacing, pitch, RANKS: tl.c
         tl.store(down + i * pitch, entry, mask=real & (i > meeting))
 
 
-@triton.jit(do_not_specialize=["room"])
+@triton.jit(do_not_specialize=["vectors", "room"])
 def reflect_back(
     ratios, vectors, room, workspace, spacing, pitch, BLOCK: tl.constexpr, RANKS: tl.constexpr
 ):
