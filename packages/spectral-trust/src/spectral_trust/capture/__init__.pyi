@@ -15,5 +15,7 @@ from .encoding import encode_text as encode_text
 from .forward import capture as capture
 from .loading import load_model as load_model
 from .loading import load_tokenizer as load_tokenizer
+from .passes import record_attention as record_attention
 from .recorder import LayerCapture as LayerCapture
 from .sampling import generate as generate
+from .sharing import SharedPrefixes as SharedPrefixes

@@ -3,8 +3,9 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -41,6 +42,11 @@ class Anatomy:
                 decoder = module
         raise ModelError(f"cannot find the {depth} blocks of {type(model).__name__}")
 
+    @cached_property
+    def config(self) -> Any:
+        """The config of the text model."""
+        return self.decoder.config.get_text_config()
+
     @property
     def pluggable(self) -> bool:
         """Whether attention goes through transformers' registry; Bloom's and MPT's does not."""
@@ -67,10 +73,16 @@ class Anatomy:
 
 @contextmanager
 def inference(model: Model) -> Iterator[None]:
-    """Borrow a model: no gradients, no dropout, one thread at a time, and put back as found."""
-    decoder = Anatomy.of(model).decoder
-    with _LOCKS.setdefault(decoder, threading.RLock()), torch.no_grad():
-        training = [module for module in model.modules() if module.training]
+    """Borrow a model: no gradients, no dropout, and put back as found.
+
+    Threads take turns only where a pass changes the model: in training mode, or offloaded.
+    """
+    with ExitStack() as turn, torch.no_grad():
+        turn.enter_context(_LOCKS.setdefault(Anatomy.of(model).decoder, threading.RLock()))
+        modules = list(model.modules())
+        training = [module for module in modules if module.training]
+        if not training and not any(hasattr(module, "_hf_hook") for module in modules):
+            turn.close()
         for module in training:
             module.training = False
         try:

@@ -52,7 +52,7 @@ def plan_batches(
     model: Model, lengths: Sequence[int], batch_size: int, max_tokens: int = BATCH_TOKENS
 ) -> list[list[int]]:
     """Group positions of ``lengths`` into batches of similar length, longest first."""
-    switch = _rope_switch(model)
+    switch = rope_switch(model)
     batches: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         if batches:
@@ -66,7 +66,7 @@ def plan_batches(
     return batches
 
 
-def _rope_switch(model: Model) -> int:
+def rope_switch(model: Model) -> int:
     """The length past which LongRoPE (Phi-3) changes its frequencies, for the whole batch."""
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     if rope.get("rope_type") != "longrope":

@@ -1,23 +1,18 @@
 """One forward pass that hands each layer's attention to a callback, then drops it."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
-from spectral_trust.capture.batching import Example, check_length, pad_right
-from spectral_trust.capture.recorder import Finished, LayerCapture, Recorder
-from spectral_trust.capture.scores import Scores, take_rows
+from spectral_trust.capture.batching import Example, check_length
+from spectral_trust.capture.listening import listening
+from spectral_trust.capture.packed import Packed
+from spectral_trust.capture.padded import Padded
+from spectral_trust.capture.recorder import Finished, LayerCapture, Layout, Recorder, Wanted
+from spectral_trust.capture.sharing import SharedPrefixes
 from spectral_trust.errors import InputError, ModelError
-
-# transformers treats any name that holds "sdpa" or "flash" as one of its own.
-_IMPLEMENTATION = "spectral_trust"
-_ACTIVE: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 def capture(
@@ -27,16 +22,50 @@ def capture(
     *,
     column_sums: bool = False,
     hidden: bool = False,
+    all_hidden: Collection[int] = (),
     mean_heads: bool = False,
     layers: Collection[int] | None = None,
+    prefixes: SharedPrefixes | None = None,
 ) -> Tensor | None:
     """Run the examples as one batch, calling ``on_layer`` for each layer that has attention.
 
-    Returns the final hidden state, ``(batch, T, d)``. With ``layers``, only those are read, the
-    pass stops after the last of them, and nothing is returned. No logits or cache are made.
-    ``mean_heads`` averages the rows over the heads as they are computed, leaving one head.
+    No logits or cache are made, and a beginning that examples share is computed once.
+
+    Args:
+        model: A causal model. Other threads can go on using it.
+        examples: Token ids, and the rows that are wanted of each.
+        on_layer: Gets a ``LayerCapture``, which is dropped afterwards.
+        column_sums: Also give the attention that each token receives, and the diagonal.
+        hidden: Also give each block's output at the wanted rows.
+        all_hidden: The layers whose output is also given at every position.
+        mean_heads: Average the rows over the heads as they are computed, leaving one head.
+        layers: Read only these, and stop the pass after the last of them.
+        prefixes: Made from these examples and those of other batches, to share with them too.
+
+    Returns:
+        The final hidden state at the wanted rows, ``(batch, R, d)``; ``None`` with ``layers``.
     """
     anatomy = Anatomy.of(model)
+    _check(model, examples)
+    last = len(anatomy.blocks) - 1 if layers is None else max(layers, default=0)
+    wanted = Wanted(column_sums, hidden, all_hidden, mean_heads, layers, last)
+    shared = prefixes or SharedPrefixes(model, examples)
+    shared.prepare(wanted)
+    layout: Layout = Padded(examples, wanted, input_device(model))
+    if any(map(shared.path, examples)):
+        layout = Packed(examples, wanted, input_device(model), shared)
+    recorder, final = Recorder(layout, wanted, on_layer), None
+    nothing_else = {"use_cache": False, "output_attentions": False, "output_hidden_states": False}
+    with inference(model), listening(anatomy, recorder, drop_weights=True), suppress(Finished):
+        final = layout.wanted_states(anatomy.decoder(**layout.inputs(), **nothing_else)[0])
+    if recorder.last_read is None:
+        raise ModelError(f"{type(model).__name__} has no softmax attention in the layers asked for")
+    if isinstance(layout, Packed):
+        layout.commit()
+    return final
+
+
+def _check(model: Model, examples: Sequence[Example]) -> None:
     vocabulary = model.get_input_embeddings().num_embeddings
     for example in examples:
         check_length(model, len(example.ids))
@@ -44,85 +73,3 @@ def capture(
             raise InputError(f"the wanted rows are not among the {len(example.ids)} tokens")
         if min(example.ids) < 0 or max(example.ids) >= vocabulary:
             raise InputError("a token id is outside the model's vocabulary; is this its tokenizer?")
-    # Padding goes on the right, where causal attention cannot see it. So no mask or position ids
-    # are needed, and SDPA keeps its fastest kernel.
-    ids = pad_right([example.ids for example in examples], input_device(model))
-    recorder = Recorder(examples, on_layer, column_sums, hidden, mean_heads, layers)
-    final = None
-    with inference(model), _recording(anatomy, recorder), suppress(Finished):
-        final = anatomy.decoder(
-            input_ids=ids,
-            use_cache=False,
-            output_attentions=False,
-            output_hidden_states=False,
-        )[0]
-    if recorder.last_read is None:
-        raise ModelError(f"{type(model).__name__} has no softmax attention in the layers asked for")
-    if final is None:
-        return None
-    return take_rows(final[:, None], pad_right([e.rows for e in examples], final.device))[:, 0]
-
-
-def _attend(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **kwargs: Any
-) -> tuple[Tensor, None]:
-    """The attention function that the model calls while it is being read."""
-    from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
-    recorder = _ACTIVE.get()
-    scaling = kwargs.get("scaling") or query.shape[-1] ** -0.5
-    extras = kwargs.get("softcap"), kwargs.get("s_aux"), kwargs.get("position_bias")
-    scores = Scores(query, key, attention_mask, scaling, *extras)
-    output = None
-    if recorder is not None and recorder.wanted:
-        if attention_mask is None and not getattr(module, "is_causal", True):
-            raise ModelError(f"{type(module).__name__} looks both ways; expected a causal model")
-        output = recorder.read_scores(scores, value)
-    if output is None and scores.fusable:
-        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-    return scores.output(value) if output is None else output, None
-
-
-@cache
-def _register() -> None:
-    from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
-    from transformers.modeling_utils import AttentionInterface
-
-    AttentionInterface.register(_IMPLEMENTATION, _attend)
-    AttentionMaskInterface.register(_IMPLEMENTATION, sdpa_mask)  # or sliding windows vanish
-
-
-@contextmanager
-def _recording(anatomy: Anatomy, recorder: Recorder) -> Iterator[None]:
-    def after_block(layer: int, _: nn.Module, __: Any, output: Any) -> None:
-        if _ACTIVE.get() is recorder:
-            recorder.leave_block(layer, anatomy.residual_stream(output))
-
-    def ask_for_weights(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
-        return args, kwargs | {"output_attentions": True}
-
-    def after_attention(module: nn.Module, _: Any, output: Any) -> Any:
-        if _ACTIVE.get() is not recorder:
-            return output
-        weights = output[-1]
-        if not isinstance(weights, Tensor) or weights.ndim != 4 or weights[:, :, 0, 1:].gt(0).any():
-            raise ModelError(f"{type(module).__name__} does not return causal attention weights")
-        if recorder.wanted:
-            recorder.read_weights(weights)
-        return type(output)([*output[:-1], None])  # or the model would keep every layer's
-
-    _register()
-    config = anatomy.decoder.config.get_text_config()
-    with ExitStack() as undo:
-        undo.callback(_ACTIVE.reset, _ACTIVE.set(recorder))
-        # The public setter also rewrites every sub-config, which could not be undone exactly.
-        undo.callback(setattr, config, "_attn_implementation_internal", config._attn_implementation)
-        config._attn_implementation_internal = _IMPLEMENTATION if anatomy.pluggable else "eager"
-        for layer, block in enumerate(anatomy.blocks):
-            undo.enter_context(block.register_forward_hook(partial(after_block, layer)))
-            if not anatomy.pluggable and (found := anatomy.attention(layer)):
-                undo.enter_context(found[0].register_forward_hook(after_attention))
-                if "output_attentions" in inspect.signature(found[0].forward).parameters:
-                    asking = found[0].register_forward_pre_hook(ask_for_weights, with_kwargs=True)
-                    undo.enter_context(asking)
-        yield

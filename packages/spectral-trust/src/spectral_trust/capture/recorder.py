@@ -1,15 +1,13 @@
-"""What is kept of each layer during one pass."""
+"""What ``capture`` keeps of each layer, and when it hands that over."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from spectral_trust.capture.batching import Example, pad_right
-from spectral_trust.capture.scores import Scores, future_bias, take_rows
+from spectral_trust.capture.scores import Scores
 from spectral_trust.errors import ModelError
-from spectral_trust.precision import WIDE, widened
 
 
 @dataclass(frozen=True)
@@ -24,135 +22,105 @@ class LayerCapture:
     column_sums: Tensor | None = None  # (batch, heads, T), over all of an example's rows
     diagonal: Tensor | None = None  # (batch, heads, T)
     hidden: Tensor | None = None  # (batch, R, d): the block's output at the wanted rows
+    all_hidden: Tensor | None = None  # (batch, T, d): the block's output at every position
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The options of ``capture`` that say what to read."""
+
+    column_sums: bool
+    hidden: bool
+    all_hidden: Collection[int]
+    mean_heads: bool
+    layers: Collection[int] | None
+    last: int  # the last layer that runs
+
+    def reads(self, layer: int) -> bool:
+        """Whether ``layer`` is handed over."""
+        return self.layers is None or layer in self.layers
+
+
+class Layout(Protocol):
+    """How a batch of examples lies in the tensors of one pass."""
+
+    def inputs(self) -> dict[str, Tensor]:
+        """The model's arguments."""
+
+    def mask(self, **arguments: Any) -> Tensor | None:
+        """An attention mask, from the arguments of transformers' mask functions."""
+
+    def attend(
+        self, layer: int, scores: Scores, value: Tensor
+    ) -> tuple[Tensor, LayerCapture | None]:
+        """A layer's attention output and, if the layer is wanted, what is read of it."""
+
+    def read_weights(self, layer: int, weights: Tensor) -> LayerCapture:
+        """What is read of a layer whose whole attention matrix the model has formed."""
+
+    def wanted_states(self, hidden: Tensor) -> Tensor:
+        """Hidden states at each example's wanted rows, ``(batch, R, d)``."""
+
+    def all_states(self, layer: int, hidden: Tensor) -> Tensor:
+        """Hidden states at each example's positions, ``(batch, T, d)``."""
 
 
 class Finished(Exception):
     """Ends the forward pass once the last wanted layer is read."""
 
 
-class _Positions:
-    """Index tensors of a batch on one device, made once for all layers."""
-
-    def __init__(self, examples: Sequence[Example], device: torch.device) -> None:
-        lengths = [len(example.ids) for example in examples]
-        self.shortest = min(lengths)
-        self.rows = pad_right([example.rows for example in examples], device)
-        self.real_rows = _real([len(example.rows) for example in examples], device)
-        self.real_tokens = _real(lengths, device)
-        self.every_row = all(example.rows == range(len(example.ids)) for example in examples)
-        self.causal_bias = None if self.every_row else future_bias(self.rows, max(lengths))
-
-
-def _real(counts: list[int], device: torch.device) -> Tensor | None:
-    """Ones and zeros, ``(batch, 1, longest, 1)``, or ``None`` if nothing is padding."""
-    if min(counts) == max(counts):
-        return None
-    real = torch.arange(max(counts)) < torch.tensor(counts)[:, None]
-    return real[:, None, :, None].to(device, torch.float32)
-
-
-class _Sweep:
-    """Gathers column sums, the diagonal and whole matrices from a layer's chunks of rows."""
-
-    def __init__(self, at: _Positions, length: int, sums: bool, whole: bool, mean: bool) -> None:
-        self.at, self.length = at, length
-        self.wants_sums, self.wants_whole, self.mean = sums, whole, mean
-        self.rows: Tensor | None = None
-        self.sums: Tensor | None = None
-        self.diagonal: Tensor | None = None
-
-    def add(self, start: int, chunk: Tensor) -> None:
-        stop = chunk.shape[-1]
-        if self.at.real_tokens is not None and stop > self.at.shortest:
-            chunk.mul_(self.at.real_tokens[:, :, start:stop])
-        if self.wants_sums:
-            if self.sums is None or self.diagonal is None:
-                self.sums, self.diagonal = chunk.new_zeros((2, *chunk.shape[:2], self.length))
-            self.sums[..., :stop] += chunk.sum(-2)
-            self.diagonal[..., start:stop] = chunk.diagonal(start, -2, -1)
-        if self.wants_whole:
-            chunk = chunk.mean(1, keepdim=True) if self.mean else chunk
-            if stop - start == self.length:
-                self.rows = chunk
-                return
-            if self.rows is None:
-                self.rows = chunk.new_zeros((*chunk.shape[:2], self.length, self.length))
-            self.rows[..., start:stop, :stop] = chunk
-
-
-@dataclass
 class Recorder:
-    """The state of one pass: which block is running, and what was read from it so far."""
+    """Listens to one pass: knows which block is running, and calls ``on_layer`` for it."""
 
-    examples: Sequence[Example]
-    on_layer: Callable[[LayerCapture], None]
-    column_sums: bool
-    hidden: bool
-    mean_heads: bool
-    layers: Collection[int] | None
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, layout: Layout, wanted: Wanted, on_layer: Callable[[LayerCapture], None]
+    ) -> None:
+        self.layout, self.wanted, self.on_layer = layout, wanted, on_layer
         self.layer = 0
         self.last_read: int | None = None
         self._pending: LayerCapture | None = None
-        self._positions: dict[torch.device, _Positions] = {}
 
-    @property
-    def wanted(self) -> bool:
-        """Whether the running block is to be read."""
-        return self.layers is None or self.layer in self.layers
+    def mask(self, **arguments: Any) -> Tensor | None:
+        """The layout's attention mask."""
+        return self.layout.mask(**arguments)
 
-    def read_scores(self, scores: Scores, value: Tensor) -> Tensor | None:
-        """Read a layer from its queries and keys; return its output if that was a by-product."""
-        at = self._at(value.device)
-        sweep = _Sweep(at, value.shape[2], self.column_sums, at.every_row, self.mean_heads)
-        output = None
-        if at.every_row or self.column_sums:
-            # Probabilities that are needed anyway also give the output, except in half precision,
-            # where SDPA is faster and closer to what the model does by itself.
-            if value.dtype in WIDE or not scores.fusable:
-                output = scores.output(value, sweep.add)
-            else:
-                for start, chunk in scores.sweep():
-                    sweep.add(start, chunk)
-        self._keep(sweep, lambda: scores.rows(at.rows, at.causal_bias))
-        return output
+    def attend(self, module: nn.Module, *tensors: Any, **options: Any) -> tuple[Tensor, None]:
+        """Compute a layer's attention output, reading the layer if it is wanted."""
+        output, captured = self.layout.attend(self.layer, *Scores.of(module, *tensors, **options))
+        if captured is not None:
+            self._keep(captured)
+        return output, None
 
     def read_weights(self, weights: Tensor) -> None:
-        """Read a layer whose whole attention matrix the model has formed."""
-        at = self._at(weights.device)
-        sweep = _Sweep(at, weights.shape[-1], self.column_sums, at.every_row, self.mean_heads)
-        if at.every_row or self.column_sums:
-            sweep.add(0, widened(weights))
-        self._keep(sweep, lambda: widened(take_rows(weights, at.rows)))
+        """Read a layer of a model with attention code of its own."""
+        if weights[:, :, 0, 1:].gt(0).any():
+            raise ModelError("the model's attention looks both ways; expected a causal model")
+        if self.wanted.reads(self.layer):
+            self._keep(self.layout.read_weights(self.layer, weights))
 
-    def leave_block(self, layer: int, output: Tensor) -> None:
+    def leave_block(self, layer: int, hidden: Tensor) -> None:
         """Hand over what waited for the block's output, and move on to the next block."""
-        pending, self._pending, self.layer = self._pending, None, layer + 1
-        if pending is not None:
-            if output.ndim != 3:
+        captured, self._pending, self.layer = self._pending, None, layer + 1
+        if captured is not None:
+            if hidden.ndim != 3:
                 raise ModelError(f"layer {layer} has several residual streams; use analyze_heads")
-            at = self._at(output.device)
-            hidden = output.clone() if at.every_row else take_rows(output[:, None], at.rows)[:, 0]
-            self.on_layer(replace(pending, hidden=hidden))
-        if self.layers is not None and layer >= max(self.layers, default=0):
-            raise Finished
+            if self.wanted.hidden:
+                captured = replace(captured, hidden=self.layout.wanted_states(hidden))
+            if layer in self.wanted.all_hidden:
+                captured = replace(captured, all_hidden=self.layout.all_states(layer, hidden))
+            self.on_layer(captured)
+        self._finish_after(layer)
 
-    def _keep(self, sweep: _Sweep, chosen_rows: Callable[[], Tensor]) -> None:
+    def _keep(self, captured: LayerCapture) -> None:
         if self.last_read == self.layer:
             raise ModelError(f"layer {self.layer} attends more than once, which is not supported")
         self.last_read = self.layer
-        if (rows := sweep.rows) is None:
-            rows = chosen_rows().mean(1, keepdim=True) if self.mean_heads else chosen_rows()
-            if sweep.at.real_rows is not None:
-                rows.mul_(sweep.at.real_rows)
-        captured = LayerCapture(self.layer, rows, sweep.sums, sweep.diagonal)
-        if self.hidden:
+        if self.wanted.hidden or self.layer in self.wanted.all_hidden:
             self._pending = captured
         else:
             self.on_layer(captured)  # now, so that the rows are gone before the MLP's peak
+            self._finish_after(self.layer)
 
-    def _at(self, device: torch.device) -> _Positions:
-        if device not in self._positions:
-            self._positions[device] = _Positions(self.examples, device)
-        return self._positions[device]
+    def _finish_after(self, layer: int) -> None:
+        if self.wanted.layers is not None and layer >= self.wanted.last:
+            raise Finished

@@ -1,13 +1,16 @@
 """Softmax attention for chosen query rows, without ever forming the whole matrix."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import pad, scaled_dot_product_attention
 
-from spectral_trust.precision import widened
+from spectral_core import full_matmul
+from spectral_trust.errors import ModelError
+from spectral_trust.precision import WIDE, widened
 
 # Scores held at once in a sweep over all rows: near the cache on a CPU, few launches on a GPU.
 _CPU_CHUNK = 1 << 21
@@ -29,15 +32,34 @@ def future_bias(rows: Tensor, length: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Scores:
-    """What one layer hands its attention function. Without a mask, attention is causal."""
+    """What one layer hands its attention function. Without a mask, attention is causal.
 
-    query: Tensor  # (batch, heads, T, width)
+    The Q queries belong to the last Q of the T keys; the earlier keys come from a cache.
+    """
+
+    query: Tensor  # (batch, heads, Q, width)
     key: Tensor  # (batch, key heads, T, width)
-    mask: Tensor | None  # boolean (True attends) or additive, (batch or 1, heads or 1, T, T)
+    mask: Tensor | None  # boolean (True attends) or additive, (batch or 1, heads or 1, Q, T)
     scaling: float
     softcap: float | None = None
     sinks: Tensor | None = None  # (heads,): a learned logit that takes a share of every row
-    bias: Tensor | None = None  # (batch or 1, heads, T, T)
+    bias: Tensor | None = None  # (batch or 1, heads, Q, T)
+
+    @classmethod
+    def of(cls, module: nn.Module, *tensors: Any, **options: Any) -> tuple["Scores", Tensor]:
+        """The scores and the values among the arguments of an attention function."""
+        query, key, value, *rest = tensors
+        mask = rest[0] if rest else options.get("attention_mask")
+        if mask is None and not getattr(module, "is_causal", True):
+            raise ModelError(f"{type(module).__name__} looks both ways; expected a causal model")
+        scaling = options.get("scaling") or query.shape[-1] ** -0.5
+        extras = options.get("softcap"), options.get("s_aux"), options.get("position_bias")
+        return cls(query, key, mask, scaling, *extras), value
+
+    def up_to(self, length: int) -> "Scores":
+        """Without the keys from ``length`` on, which a static cache has yet to fill."""
+        mask, bias = (None if m is None else m[..., :length] for m in (self.mask, self.bias))
+        return replace(self, key=self.key[:, :, :length], mask=mask, bias=bias)
 
     @property
     def fusable(self) -> bool:
@@ -52,12 +74,17 @@ class Scores:
             masks.append(take_rows(self.bias, rows))
         return self._softmax(take_rows(self.query, rows), widened(self.key), masks)
 
+    def whole(self) -> Tensor:
+        """Attention of all queries to all keys, ``(batch, heads, Q, T)``."""
+        length = self.key.shape[2]
+        return torch.cat([pad(rows, (0, length - rows.shape[-1])) for _, rows in self.sweep()], 2)
+
     def sweep(self) -> Iterator[tuple[int, Tensor]]:
         """All rows in chunks: the first row's number, and the rows up to their last key."""
         batch, heads, length, _ = self.query.shape
         budget = _CPU_CHUNK if self.query.is_cpu else _GPU_CHUNK
-        step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * length)))
-        key = widened(self.key).contiguous()
+        step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * self.key.shape[2])))
+        key = _in_rows(self.key)
         future = key.new_full((step, step), -torch.inf).triu_(1)
         for start in range(0, length, step):
             stop = min(start + step, length)
@@ -73,13 +100,39 @@ class Scores:
         """The attention output, ``(batch, T, heads, width)``, from a sweep over all rows."""
         batch, heads, length, _ = self.query.shape
         output = value.new_empty((batch, length, heads, value.shape[-1]))
-        wide = widened(value).contiguous()
+        wide = _in_rows(value)
         for start, chunk in self.sweep():
             weighed = _grouped_matmul(chunk, wide[:, :, : chunk.shape[-1]])
             output[:, start : start + chunk.shape[-2]] = weighed.transpose(1, 2)
             if on_chunk is not None:
                 on_chunk(start, chunk)
         return output
+
+    def unread_output(self, value: Tensor) -> Tensor:
+        """The attention output where no row is wanted: from SDPA, if that can compute it."""
+        if not self.fusable:
+            return self.output(value)
+        query, key, mask = self.query, self.key, self.mask
+        count, cached = query.shape[2], key.shape[2] - query.shape[2]
+        if mask is None and (cached > count or self.bias is not None):
+            mask = query.new_ones((count, key.shape[2]), dtype=torch.bool).tril_(cached)
+        elif mask is None and cached:  # SDPA's causal kernel aligns the first query and key
+            query = pad(query, (0, 0, cached, 0))
+        if mask is not None and self.bias is not None:
+            least = torch.finfo(query.dtype).min
+            bias = self.bias.where(mask, least) if mask.dtype == torch.bool else self.bias + mask
+            mask = bias.to(query.dtype)
+        groups = query.shape[1] // key.shape[1]
+        # On a GPU, only flash attention takes grouped keys, and it takes no mask or float32.
+        if groups > 1 and not query.is_cpu and (mask is not None or query.dtype in WIDE):
+            key, value = (x.repeat_interleave(groups, 1) for x in (key, value))
+        output = scaled_dot_product_attention(
+            *(query, key, value, mask),
+            is_causal=mask is None,
+            scale=self.scaling,
+            enable_gqa=key.shape[1] != query.shape[1],
+        )
+        return output[:, :, -count:].transpose(1, 2).contiguous()
 
     def _softmax(self, query: Tensor, key: Tensor, masks: list[Tensor]) -> Tensor:
         scores = _grouped_matmul(widened(query) * self.scaling, key.mT)
@@ -97,11 +150,14 @@ class Scores:
         return torch.softmax(scores, -1, out=scores).mul_(kept)
 
 
+def _in_rows(tensor: Tensor) -> Tensor:
+    """Keys or values in full precision, with each head's rows next to one another."""
+    tensor = widened(tensor)
+    return tensor if tensor.stride(2) == tensor.shape[3] else tensor.contiguous()
+
+
 def _grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:
     """``by_head @ by_group`` where several heads share a key or value, without repeating it."""
     batch, heads, rows, width = by_head.shape
-    device = by_head.device.type
-    autocast = torch.is_autocast_enabled(device)  # would take the product back to half precision
-    with torch.autocast(device, enabled=False) if autocast else nullcontext():
-        product = by_head.reshape(batch, by_group.shape[1], -1, width) @ by_group
+    product = full_matmul(by_head.reshape(batch, by_group.shape[1], -1, width), by_group)
     return product.view(batch, heads, rows, -1)

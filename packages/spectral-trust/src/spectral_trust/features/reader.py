@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from spectral_core import full_matmul
 from spectral_trust.capture import LayerCapture
 from spectral_trust.families.reading import Reading
 from spectral_trust.families.words import Words
@@ -32,8 +33,7 @@ class Reader:
             self.masks[device] = weights, same, columns[:, :, None]
         weights, same, columns = self.masks[device]
         own, choosing = rows[:, :, 1:], rows[:, :, :-1]
-        with torch.autocast(device.type, enabled=False):
-            sums = (rows.flatten(1, 2) @ weights[:, 0]).unflatten(1, rows.shape[1:3])
+        sums = full_matmul(rows.flatten(1, 2), weights[:, 0]).unflatten(1, rows.shape[1:3])
         kept = {
             "within": own.gather(-1, columns.expand(*own.shape[:3], -1)),
             "first": own[..., 0].clone(),
