@@ -1,12 +1,11 @@
 """Where this machine keeps local models. Outputs name one by a fingerprint, never by its folder."""
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from spectral_trust.errors import InputError
-from spectral_trust.files import write_file
+from spectral_trust.files import cache_folder, write_file
 from spectral_trust.fingerprints import digest
 from spectral_trust.model_names import LOCAL_MODEL, model_folder
 
@@ -33,7 +32,4 @@ def is_local_name(name: str) -> bool:
 
 
 def _notes(name: str) -> Path:
-    from platformdirs import user_cache_path
-
-    cache = Path(os.environ.get("SPECTRAL_TRUST_CACHE") or user_cache_path("spectral-trust"))
-    return cache / "models" / digest(name)
+    return cache_folder() / "models" / digest(name)

@@ -1,36 +1,37 @@
 """One forward pass over a batch of exchanges, and every wanted family from it."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
 
 import torch
 
-from spectral_trust.answering.labelling import find_calls
-from spectral_trust.capture import (
-    Example,
-    Model,
-    Tokenizer,
-    capture,
-    check_length,
-    encode_exchange,
-    plan_batches,
-)
-from spectral_trust.errors import InputError
+from spectral_trust.capture import Example, Model, SharedPrefixes, Tokenizer, capture, check_length
+from spectral_trust.capture.anatomy import Anatomy
+from spectral_trust.capture.encoding import Encoded, encode
+from spectral_trust.errors import InputError, is_out_of_memory
+from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import as_families
 from spectral_trust.families.family import Family
-from spectral_trust.features.questions import WordReader
+from spectral_trust.features.questions import WordReader, guess_question
 from spectral_trust.features.reduction import Extracted as Extracted
 from spectral_trust.features.reduction import Reduction
 from spectral_trust.jobs.batcher import Batcher
-from spectral_trust.tables.rows import Row
 
 # An answer's spectra cost its length cubed in every head.
 MAX_ANSWER_TOKENS = 4096
 
 
 class Extractor:
-    """Computes ``families`` with a loaded model, and remembers what batch size fits."""
+    """Computes feature families with a loaded model, and remembers what batch size fits.
+
+    Args:
+        model: A causal model.
+        tokenizer: Its tokenizer.
+        families: ``Family`` objects, or names of built-in ones for their newest definitions.
+        batcher: Holds the batch size; 8 by default.
+        max_length: Exchanges of more tokens are refused.
+        by_token: Also keep each token's part in the families that are pooled over tokens.
+    """
 
     def __init__(
         self,
@@ -44,68 +45,74 @@ class Extractor:
         self.model, self.tokenizer, self.families = model, tokenizer, as_families(families)
         self.batcher, self.max_length, self.by_token = batcher or Batcher(8), max_length, by_token
         self.needs = {need for family in self.families for need in family.needs}
-        self.words = WordReader(tokenizer, True)
+        if {"question", "last_line"} <= self.needs:
+            raise InputError("version 1 of relevance or copying cannot run beside a later family")
+        self._words = WordReader(tokenizer, last_line="last_line" in self.needs)
 
-    def __call__(self, rows: Sequence[Row]) -> list[Extracted | str]:
-        """The features of each row, or why it has none."""
+    def __call__(self, exchanges: Sequence[Exchange]) -> list[Extracted | str]:
+        """The features of each exchange, or why it has none."""
         results: dict[int, Extracted | str] = {}
-        examples = {}
-        for position, row in enumerate(rows):
+        encoded = {}
+        for position, exchange in enumerate(exchanges):
             try:
-                examples[position] = self._encode(row)
+                encoded[position] = self.encode(exchange)
             except InputError as error:
                 results[position] = str(error)
-        order, lengths = list(examples), [len(example.ids) for example in examples.values()]
-        for planned in plan_batches(self.model, lengths, self.batcher.size):
-            batch = [order[position] for position in planned]
-            done = self.batcher.run(lambda part: self._extract([examples[i] for i in part]), batch)
-            results.update(zip(batch, done, strict=True))
-        return [results[position] for position in range(len(rows))]
+        done = self._run(list(encoded.values()))
+        results.update((position, done[index]) for index, position in enumerate(encoded))
+        return [results[position] for position in range(len(exchanges))]
 
-    def _encode(self, row: Row) -> Example:
-        if row.error:
-            raise InputError(row.error)
-        response: Any = row.response
-        ids = row.response_ids
-        # Stored ids count only while they still spell the response in this tokenizer.
-        if ids and min(ids) >= 0 and max(ids) < len(self.tokenizer):
-            response = ids if self._text(ids) == response else response
-        example = encode_exchange(self.tokenizer, row.prompt, response, tools=row.tools)
+    def encode(self, exchange: Exchange) -> Encoded:
+        """The tokens of ``exchange``, or an ``InputError`` if it cannot have features."""
+        if error := getattr(exchange, "error", None):  # a table's row that could not be read
+            raise InputError(error)
+        example = encode(self.tokenizer, exchange)
         check_length(self.model, len(example.ids), self.max_length)
-        if len(example.rows) > MAX_ANSWER_TOKENS:
-            count = len(example.rows)
+        if (count := len(example.rows)) > MAX_ANSWER_TOKENS:
             raise InputError(f"the response has {count} tokens, past {MAX_ANSWER_TOKENS}")
         if example.rows[0] == 0:
             raise InputError("the prompt has no token of its own")
-        return self._call_only(example) if row.tools else example
+        if example.question is None and "last_line" not in self.needs:
+            return encode(self.tokenizer, replace(exchange, question=guess_question(exchange)))
+        return example
 
-    def _text(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(ids, skip_special_tokens=True))
+    def reduction(self, examples: Sequence[Encoded]) -> Reduction:
+        """What turns the layers of this batch into features."""
+        words = [self._words(example, example.question) for example in examples]
+        return Reduction(self.model, self.families, examples, words, self.by_token)
 
-    def _call_only(self, example: Example) -> Example:
-        """Narrow the answer to the JSON of its tool calls, if it has any."""
-        start = example.rows[0]
-        answer = example.ids[start:]
-        if not (calls := find_calls(self._text(answer))):
-            return example
+    def _run(self, examples: list[Encoded]) -> dict[int, Extracted | str]:
+        # The row before an answer is wanted too: it chose the answer's first token.
+        wanted = [Example(e.ids, range(e.rows[0] - 1, len(e.ids))) for e in examples]
+        shared = SharedPrefixes(self.model, wanted)
 
-        def characters(count: int) -> int:
-            return len(self._text(answer[:count]))
+        def compute(batch: list[int]) -> list[Extracted]:
+            chosen = [examples[i] for i in batch], [wanted[i] for i in batch]
+            try:
+                return self._extract(*chosen, shared)
+            except (MemoryError, RuntimeError) as error:
+                # A row that is alone may yet fit, without the prefixes held for other rows.
+                if not (len(batch) == 1 and is_out_of_memory(error) and shared.release()):
+                    raise
+            return self._extract(*chosen, shared)
 
-        counts = range(len(answer) + 1)
-        first = start + bisect_right(counts, calls[0].start, key=characters) - 1
-        stop = start + bisect_left(counts, calls[-1].stop, key=characters)
-        return Example(example.ids[:stop], range(first, stop))
+        results: dict[int, Extracted | str] = {}
+        for batch in shared.batches(self.batcher.size):
+            results.update(zip(batch, self.batcher.run(compute, batch), strict=True))
+        return results
 
     @torch.no_grad()
-    def _extract(self, examples: list[Example]) -> list[Extracted]:
-        words = [self.words(example, None) for example in examples]
-        reduction = Reduction(self.model, self.families, words, self.by_token)
+    def _extract(
+        self, examples: list[Encoded], wanted: list[Example], shared: SharedPrefixes
+    ) -> list[Extracted]:
+        reduction, depth = self.reduction(examples), len(Anatomy.of(self.model).blocks)
         final = capture(
             self.model,
-            [Example(e.ids, range(e.rows[0] - 1, len(e.ids))) for e in examples],
+            wanted,
             reduction.add,
             column_sums="column_sums" in self.needs,
             hidden="hidden" in self.needs,
+            layers=None if "logits" in self.needs else range(depth),  # spares the last MLP
+            prefixes=shared,
         )
-        return reduction.finish(examples, final)
+        return reduction.finish(final)

@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
 
 from spectral_trust.capture import Example, Tokenizer, encode_prompt
 from spectral_trust.capture.prefixes import common_length
 from spectral_trust.errors import InputError
+from spectral_trust.exchange import Exchange
 from spectral_trust.families.words import Words, read_words
+from spectral_trust.messages import message_text
 
 # Version 1 took the prompt's last line if that has this many tokens (the lower bound steps over
 # a chat template's closing lines), and otherwise its last _LAST_TOKENS.
@@ -20,8 +23,17 @@ _SENTENCE_END = re.compile(r"(?<=[.!?؟])\s+|(?<=[。！？])(?!$)")  # noqa: RU
 _QUESTION_MARK = re.compile(r"[?？؟]\W*$")  # noqa: RUF001
 
 
+def guess_question(exchange: Exchange) -> str:
+    """The question of an exchange that does not give it apart: a line of its last user turns."""
+    if isinstance(exchange.prompt, str):
+        return asking_line(exchange.prompt)
+    turns = groupby(exchange.prompt, key=lambda message: message["role"])
+    asked = ["\n".join(map(message_text, run)) for role, run in turns if role == "user"]
+    return asking_line(asked[-1] if asked else "")
+
+
 def asking_line(text: str) -> str:
-    """The line of a prompt that asks, for a row that does not give its question apart.
+    """The line of ``text`` that asks; of a text of one line, the sentence.
 
     That is a line that ends in a question mark: the last line, else the first, else the latest
     between them. Without one it is the shorter of the first and the last line.
@@ -30,6 +42,8 @@ def asking_line(text: str) -> str:
     ('Who won?', 'Who won?')
     """
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    if len(lines) == 1:
+        lines = _SENTENCE_END.split(lines[0])
     ends = [lines[-1], lines[0]]
     short = [line for line in [*ends, *reversed(lines)] if len(line) <= _LONGEST_QUESTION]
     sentences = [_SENTENCE_END.split(lines[-1])[-1], _SENTENCE_END.split(lines[0])[0]]

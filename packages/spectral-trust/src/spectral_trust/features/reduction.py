@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_trust.capture import Example, LayerCapture, Model
+from spectral_trust.capture import LayerCapture, Model
+from spectral_trust.capture.encoding import Encoded
 from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled
@@ -41,9 +42,15 @@ class Reduction:
     """Computes ``families`` for a batch: ``add`` each layer, then ``finish``."""
 
     def __init__(
-        self, model: Model, families: Sequence[Family], words: Sequence[Words], by_token: bool
+        self,
+        model: Model,
+        families: Sequence[Family],
+        examples: Sequence[Encoded],
+        words: Sequence[Words],
+        by_token: bool,
     ) -> None:
         self.model, self.families, self.by_token = model, families, by_token
+        self.examples = examples
         self.reader = Reader(words, any("rows" in family.needs for family in families))
         self.heads: dict[int, int] = {}
         # For each exchange and family, the values of each run of layers so far.
@@ -56,12 +63,14 @@ class Reduction:
         if self.reader.held > _MOST_HELD:
             self._reduce()
 
-    def finish(self, examples: Sequence[Example], final: Tensor | None) -> list[Extracted]:
-        """The features of ``examples``; ``final`` is the last hidden state at the same rows."""
+    def finish(self, final: Tensor | None) -> list[Extracted]:
+        """Each example's features; ``final`` is the last hidden state at the same rows."""
         if self.reader.layers:
             self._reduce()
         results = []
-        for answer, runs in zip(self._answers(examples, final), self.runs, strict=True):
+        for example, answer, runs in zip(
+            self.examples, self._answers(final), self.runs, strict=True
+        ):
             features, by_token = {}, {}
             for family in self.families:
                 parts = [family.compute(answer)] if family.per == "answer" else runs[family.name]
@@ -70,7 +79,9 @@ class Reduction:
                     parts = [part.total() for part in parts]
                 features[family.name] = _flat(family, parts)
             layers, heads = list(self.heads), max(self.heads.values())
-            results.append(Extracted(features, layers, heads, answer.ids, by_token))
+            results.append(
+                Extracted(features, layers, heads, answer.ids, by_token, example.offsets)
+            )
         return results
 
     def _reduce(self) -> None:
@@ -85,8 +96,8 @@ class Reduction:
                 _check_shape(family, tuple(shape), tuple(reading.first.shape[:2]))
                 runs[family.name].append(result.total() if pooled and not self.by_token else result)
 
-    def _answers(self, examples: Sequence[Example], final: Tensor | None) -> list[Answer]:
-        split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :]) for e in examples]
+    def _answers(self, final: Tensor | None) -> list[Answer]:
+        split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :]) for e in self.examples]
         if final is None or not any("logits" in family.needs for family in self.families):
             return [Answer(*parts) for parts in split]
         confidence = token_confidence(self.model, final, [ids for _, ids in split])
