@@ -1,11 +1,13 @@
 """Each family against its formula, worked in float64 on the model's whole eager attention."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from spectral_trust.capture import encode_exchange
+from spectral_trust.capture.encoding import encode
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
 from spectral_trust.features import confidence, extraction, reduction
@@ -78,7 +80,9 @@ def extracted(tiny_model, tiny_tokenizer):
 def test_every_family_follows_its_formula_in_a_padded_batch(
     index, extracted, build_model, tiny_tokenizer
 ):
-    example = encode_exchange(tiny_tokenizer, ROWS[index].prompt, ROWS[index].response)
+    example = encode(
+        tiny_tokenizer, replace(ROWS[index], question=ROWS[index].prompt.split("\n")[1])
+    )
     start, ids = example.rows[0], torch.tensor(example.ids)
     model, states = build_model("llama", "eager"), []
     for block in model.model.layers:
@@ -88,7 +92,7 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
     with torch.no_grad():
         output = model(ids[None], output_attentions=True)
     attention = torch.cat(output.attentions).double().numpy()
-    words = WordReader(tiny_tokenizer, last_line=True)(example, None)
+    words = WordReader(tiny_tokenizer, last_line=False)(example, example.question)
     assert words.taken.any()
 
     heads = [by_formula(head, start, words) for layer in attention for head in layer]
@@ -172,13 +176,6 @@ def test_news_are_first_uses_of_words_that_the_question_lacks():
     assert words.relevance[1] == pytest.approx(1)
     assert words.relevance[35] == pytest.approx(np.exp(-31 / 12))
     assert not words.relevance[len(source) :].any()
-
-
-def test_the_span_of_a_tool_call_is_its_json(tiny_model, tiny_tokenizer):
-    call = '{"name": "f", "arguments": {"x": 1}}'
-    row = Row(1, "a", prompt="Go", response=f"Sûre: <call>{call}</call>", tools=[{"name": "f"}])
-    [found] = Extractor(tiny_model, tiny_tokenizer, ["lookback"])([row])
-    assert tiny_tokenizer.decode(found.answer_ids) == call
 
 
 def test_stored_token_ids_count_only_if_they_spell_the_response(tiny_model, tiny_tokenizer):

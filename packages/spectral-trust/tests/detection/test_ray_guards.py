@@ -6,8 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
+from spectral_trust import ModelSettings
 from spectral_trust.errors import InputError
+from spectral_trust.features.cluster import Cluster
 from spectral_trust.features.run import extract_features
+from spectral_trust.features.worker import Job
 
 ray = pytest.importorskip("ray")
 
@@ -51,6 +54,26 @@ def test_an_address_that_ray_refuses_is_one_line(run):
         run("head")
 
 
+@pytest.mark.parametrize(
+    ("device", "on_worker", "given", "resources"),
+    [
+        ("auto", "cpu", "auto", {"num_cpus": 8, "num_gpus": 0}),  # as on Apple silicon
+        ("auto", "cuda", "auto", {"num_cpus": 1, "num_gpus": 1}),
+        ("cuda:1", "cuda", "cuda", {"num_cpus": 1, "num_gpus": 1}),
+        ("mps", "mps", "mps", {"num_cpus": 1, "num_gpus": 1}),
+    ],
+)
+def test_a_gpu_that_ray_counts_does_not_force_cuda(
+    device, on_worker, given, resources, init, monkeypatch
+):
+    node = {"Alive": True, "Resources": {"CPU": 8.0, "GPU": 1.0}}
+    monkeypatch.setattr(ray, "nodes", lambda: [node])
+    monkeypatch.setattr(ray, "remote", Mock())
+    monkeypatch.setattr(ray, "get", lambda _: (None, on_worker))
+    cluster = Cluster(ModelSettings("lab/model", device), Job([], 8, None), None)
+    assert (cluster.settings.device, cluster.workers, cluster.resources) == (given, 1, resources)
+
+
 def test_ray_asks_for_cloud_metadata_only_where_the_guards_expect():
     """If a new Ray fails this, read what the added files do before accepting it."""
     asking = re.compile(
@@ -58,7 +81,7 @@ def test_ray_asks_for_cloud_metadata_only_where_the_guards_expect():
     )
     root = Path(ray.__file__).parent
     found = (path for path in root.rglob("*.py") if asking.search(path.read_bytes()))
-    assert {path.relative_to(root).as_posix() for path in found} <= {
+    assert {path.relative_to(root).as_posix() for path in found} == {
         "_common/usage/usage_lib.py",
         "dashboard/modules/usage_stats/usage_stats_head.py",  # a part of the API server
         "_private/accelerators/tpu.py",  # only on a node that has TPUs

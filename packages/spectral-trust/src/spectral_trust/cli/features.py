@@ -7,6 +7,7 @@ import typer
 
 from spectral_trust.cli.options import (
     Device,
+    DeviceMap,
     Dtype,
     ModelName,
     Offline,
@@ -16,11 +17,14 @@ from spectral_trust.cli.options import (
 )
 from spectral_trust.cli.table_flags import (
     BatchSize,
+    ContextColumn,
     GroupColumn,
     IdColumn,
     MaxLength,
     PromptColumns,
     PromptTemplate,
+    QuestionColumn,
+    RawPrompt,
     ResponseColumn,
     Table,
     ToolsColumn,
@@ -33,9 +37,14 @@ from spectral_trust.cli.table_flags import (
 def features(
     answers: Table,
     model: ModelName,
-    out: Annotated[Path, typer.Option(help="The folder to write; run again to resume.")],
+    out: Annotated[
+        Path, typer.Option(help="The folder to write. Rows that it holds are not computed again.")
+    ],
     prompt_column: PromptColumns = None,
     prompt_template: PromptTemplate = None,
+    context_column: ContextColumn = None,
+    question_column: QuestionColumn = None,
+    raw_prompt: RawPrompt = False,
     response_column: ResponseColumn = None,
     label_column: Annotated[str | None, typer.Option(help="[default: label]")] = None,
     hallucinated: Annotated[
@@ -47,6 +56,10 @@ def features(
     group_column: GroupColumn = None,
     id_column: IdColumn = None,
     tools_column: ToolsColumn = None,
+    family: Annotated[
+        list[str] | None,
+        typer.Option(help="A family to compute; may be repeated. [default: the 14 usual ones]"),
+    ] = None,
     engine: Annotated[str, typer.Option(help="local, or ray for Ray Data.")] = "local",
     workers: Annotated[
         int | None, typer.Option(min=1, help="Ray workers, each with a model. [default: 1 a GPU]")
@@ -57,16 +70,20 @@ def features(
     batch_size: BatchSize = 8,
     max_length: MaxLength = None,
     device: Device = "auto",
+    device_map: DeviceMap = None,
     dtype: Dtype = "float32",
     offline: Offline = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Compute every feature family for a table of prompts, responses and labels."""
-    limits = {"batch_size": batch_size, "max_length": max_length}
-    config = model_config(model, device, dtype, offline, trust_remote_code, **limits)
+    """Compute the feature families for a table of prompts, responses and labels."""
+    settings = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
+    config = model_config(model, device, dtype, offline, trust_remote_code, **settings)
     columns = table_columns(
         prompt_column,
         prompt_template,
+        context=context_column,
+        question=question_column,
+        raw_prompt=raw_prompt,
         response=response_column,
         label=label_column,
         hallucinated=hallucinated,
@@ -75,6 +92,7 @@ def features(
         id=id_column,
         tools=tools_column,
     )
+    from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.run import extract_features
 
     with progress_bar("features") as progress:
@@ -82,6 +100,7 @@ def features(
             answers,
             config,
             out,
+            families=family or DEFAULT_FAMILIES,
             columns=columns,
             engine=engine,
             workers=workers,

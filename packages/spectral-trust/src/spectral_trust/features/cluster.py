@@ -13,11 +13,13 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from spectral_trust.capture.identity import ModelIdentity
-from spectral_trust.config import GSPConfig
+from spectral_trust.capture.folders import remember_folder
+from spectral_trust.capture.identity import ModelIdentity, identify
+from spectral_trust.capture.loading import load_model, resolve_device
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
-from spectral_trust.features.worker import Worker
+from spectral_trust.features.worker import Job, Worker
 from spectral_trust.model_names import model_folder
+from spectral_trust.model_settings import ModelSettings
 from spectral_trust.tables.rows import Row
 
 # Ray Data retries for ever, even a chunk that kills every worker, so attempts are counted here.
@@ -69,7 +71,7 @@ def _guard(guards: ExitStack) -> None:
 def _connected(address: str | None) -> AbstractContextManager[Any]:
     """The cluster that the program is already on, the one at ``address``, or a private one."""
     if importlib.util.find_spec("ray") is None:
-        raise InputError("the engine ray needs Ray: pip install 'ray[data]'")
+        raise InputError("the engine ray needs Ray: pip install 'ray[data]>=2.61,<2.62'")
     import ray
 
     if ray.is_initialized():
@@ -88,13 +90,15 @@ def _connected(address: str | None) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def ray_engine(config: GSPConfig, workers: int | None, address: str | None) -> Iterator["Cluster"]:
+def ray_engine(
+    settings: ModelSettings, job: Job, workers: int | None, address: str | None
+) -> Iterator["Cluster"]:
     """Workers on Ray for as long as the block lasts."""
     with _connected(address):
         from ray.exceptions import RayError
 
         try:
-            yield Cluster(config, workers)
+            yield Cluster(settings, job, workers)
         except RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, SpectralTrustError):
@@ -104,18 +108,22 @@ def ray_engine(config: GSPConfig, workers: int | None, address: str | None) -> I
 
 
 class Cluster:
-    """Runs ``Worker`` on one GPU each or, without GPUs, on one machine each."""
+    """Runs ``Worker`` on one GPU each or, without GPUs that torch can use, on one machine each."""
 
-    def __init__(self, config: GSPConfig, workers: int | None) -> None:
+    def __init__(self, settings: ModelSettings, job: Job, workers: int | None) -> None:
         import ray
 
-        if folder := model_folder(config.model_name):  # workers start in another folder
-            config = replace(config, model_name=str(folder.resolve()))
-        self.workers, self.resources = _share_out(config.device, workers)
-        # Ray shows each worker its own GPU as the first.
-        self.config = replace(config, device="cuda") if self.resources["num_gpus"] else config
-        identify = ray.remote(max_calls=1, **self.resources)(_identity)
-        self.identity: ModelIdentity = ray.get(identify.remote(self.config))
+        device = str(settings.device)
+        if device.startswith("cuda"):  # Ray shows each worker its own GPU as the first
+            settings = replace(settings, device="cuda")
+        self.settings, self.job = settings, job
+        _share_out(device if device != "auto" else "cpu", workers)  # refuse before loading
+        probe = ray.remote(max_calls=1, **_share_out(device, 1)[1])(_probe)
+        self.identity: ModelIdentity
+        self.identity, resolved = ray.get(probe.remote(settings))
+        self.workers, self.resources = _share_out(resolved, workers)
+        if folder := model_folder(settings.name):  # the worker may be on another machine
+            remember_folder(self.identity.name, folder)
 
     def parts(self, chunks: Mapping[int, Sequence[Row]]) -> Iterator[tuple[int, bytes]]:
         """Each chunk's number and its Parquet bytes, as workers finish them."""
@@ -131,7 +139,7 @@ class Cluster:
         attempts = _attempt_counter()
         computed = dataset.map_batches(
             _Actor,
-            fn_constructor_args=(self.config, attempts),
+            fn_constructor_args=(self.settings, self.job, attempts),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(items))),
@@ -158,8 +166,9 @@ def _share_out(device: str, workers: int | None) -> tuple[int, dict[str, int]]:
     return workers, {"num_cpus": each, "num_gpus": int(gpus > 0)}
 
 
-def _identity(config: GSPConfig) -> ModelIdentity:
-    return Worker(config).identity
+def _probe(settings: ModelSettings) -> tuple[ModelIdentity, str]:
+    """The model's identity, and the device that a worker really gets: Ray counts Apple's GPU."""
+    return identify(*load_model(settings)), resolve_device(settings.device).type
 
 
 def _attempt_counter() -> Any:
@@ -178,8 +187,8 @@ def _attempt_counter() -> Any:
 
 
 class _Actor:
-    def __init__(self, config: GSPConfig, attempts: Any) -> None:
-        self.worker, self.attempts = Worker(config), attempts
+    def __init__(self, settings: ModelSettings, job: Job, attempts: Any) -> None:
+        self.worker, self.attempts = Worker(*load_model(settings), job), attempts
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         import ray
