@@ -2,6 +2,8 @@ from .analysis.results import load_analysis as load_analysis
 from .analysis.results import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
 from .capture.instrumenter import LLMInstrumenter as LLMInstrumenter
+from .capture.loading import load_model as load_model
+from .capture.passes import record_attention as record_attention
 from .config import GSPConfig as GSPConfig
 from .detector.calibrating import calibrate as calibrate
 from .detector.evaluation import evaluate as evaluate
