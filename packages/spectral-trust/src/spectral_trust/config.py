@@ -1,37 +1,42 @@
-"""Every setting of an analysis, checked when it is made."""
+"""``GSPConfig``: every setting in one editable object, as spectral-trust 0.3.0 has them.
 
-import math
+The rest of the package takes the small frozen settings that its methods return.
+"""
+
 import os
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import Any, TypeVar
 
-from spectral_trust.errors import InputError
 from spectral_trust.model_names import DEFAULT_MODEL
+from spectral_trust.model_settings import ModelSettings
+from spectral_trust.settings import (
+    AnalysisSettings,
+    GraphSettings,
+    HeadAggregation,
+    Normalization,
+    OutputSettings,
+    RunSettings,
+    Symmetrization,
+    check_setting,
+)
 
-HeadAggregation = Literal["uniform", "attention_weighted"]
-Symmetrization = Literal["symmetric", "row_norm", "col_norm"]
-Normalization = Literal["sym", "rw", "none"]
-
-_CHOICES = {
-    "head_aggregation": get_args(HeadAggregation),
-    "symmetrization": get_args(Symmetrization),
-    "normalization": get_args(Normalization),
-}
-_LIMITS = ("max_length", "num_layers_analyze")
-_COUNTS = ("batch_size", "runs", "max_new_tokens")
+_Settings = TypeVar("_Settings", GraphSettings, AnalysisSettings, RunSettings)
 
 
 @dataclass
 class GSPConfig:
     """Which model to run, how to turn its attention into graphs, and what to report.
 
+    docs/spectral-trust/python.md describes each field. A bad value is refused as it is set.
+
     >>> GSPConfig(normalization="symmetric")
     Traceback (most recent call last):
     spectral_trust.errors.InputError: normalization is 'symmetric'; expected sym, rw or none
     """
 
-    # In the order of spectral-trust 0.3.0. Those hidden from the repr are taken and unused, since
-    # the spectrum is always whole and exact.
+    # In the order of spectral-trust 0.3.0. The fields with repr=False are accepted and ignored:
+    # they chose between solvers, and here the spectrum is always whole and exact.
     model_name: str = DEFAULT_MODEL
     max_length: int | None = None
     device: str = "auto"
@@ -67,27 +72,51 @@ class GSPConfig:
 
     _: KW_ONLY
     per_head: bool = False
+    head_graphs: bool = False
     eigenvectors: bool = False
     max_new_tokens: int = 32
     seed: int = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         value = _plain(name, value)
-        # Checked here rather than after construction, since programs also edit a config in place.
-        if name in _CHOICES and value not in _CHOICES[name]:
-            *others, last = _CHOICES[name]
-            raise InputError(f"{name} is {value!r}; expected {', '.join(others)} or {last}")
-        is_count = name in _COUNTS or (name in _LIMITS and value is not None)
-        if is_count and not (isinstance(value, int) and value >= 1):
-            raise InputError(f"{name} is {value!r}; expected a whole number, 1 or more")
-        if name == "hfer_cutoff_ratio" and not 0 < value <= 1:
-            raise InputError(f"{name} is {value}; expected a share above 0 and at most 1")
-        if name == "temperature" and not 0 <= value < math.inf:
-            raise InputError(f"{name} is {value}; expected 0 (greedy) or more")
+        check_setting(name, value)  # here, since programs also edit a config in place
         object.__setattr__(self, name, value)
 
+    def model_settings(self) -> ModelSettings:
+        """A frozen copy of the fields that say which model is loaded, and how."""
+        return ModelSettings(
+            name=os.fspath(self.model_name),
+            device=self.device,
+            dtype=self.torch_dtype,
+            device_map=self.device_map,
+            offline=self.local_files_only,
+            trust_remote_code=self.trust_remote_code,
+            options=dict(self.model_kwargs),
+        )
+
+    def graph_settings(self) -> GraphSettings:
+        """A frozen copy of the fields that say how attention becomes a graph."""
+        return self._copied(GraphSettings)
+
+    def analysis_settings(self) -> AnalysisSettings:
+        """A frozen copy of the fields that say what is measured."""
+        return self._copied(AnalysisSettings, graph=self.graph_settings(), per_layer=True)
+
+    def run_settings(self) -> RunSettings:
+        """A frozen copy of the fields that say how continuations are sampled."""
+        return self._copied(RunSettings)
+
+    def output_settings(self) -> OutputSettings:
+        """A frozen copy of the fields that say what saving writes."""
+        page, latex = self.save_plots or self.display_plots, self.latex_export
+        return OutputSettings(Path(self.output_dir), page, latex, latex, self.plot_metrics)
+
+    def _copied(self, kind: type[_Settings], **given: Any) -> _Settings:
+        names = (item.name for item in fields(kind) if item.name not in given)
+        return kind(**{name: getattr(self, name) for name in names}, **given)
+
     def to_dict(self) -> dict[str, Any]:
-        """The settings as JSON values. Of ``model_kwargs``, which may hold a key, only names."""
+        """The settings as JSON values. ``model_kwargs`` may hold a token, so only its keys show."""
         settings = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
         for name in ("model_name", "device"):
             settings[name] = str(settings[name])

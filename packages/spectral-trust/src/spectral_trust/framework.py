@@ -1,39 +1,38 @@
-"""The front door: a model and its settings, and everything that can be asked of them."""
+"""``GSPDiagnosticsFramework``: spectral-trust 0.3.0's front, over ``analysis`` and ``report``.
+
+It turns a ``GSPConfig`` into frozen settings, and each ``Analysis`` into a dictionary.
+"""
 
 import webbrowser
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from spectral_trust.analysis.measure import measure
-from spectral_trust.analysis.results import (
-    Result,
-    comparison_document,
-    summarize_runs,
-    to_document,
-    trajectories,
-)
-from spectral_trust.analysis.texts import Request, analyze, analyze_examples, encode
-from spectral_trust.capture import Example, Model, Prompt, Tokenizer
-from spectral_trust.capture.instrumenter import LLMInstrumenter
+from spectral_trust.analysis import batches
+from spectral_trust.analysis.comparing import Comparison
+from spectral_trust.analysis.measure import OnProgress
+from spectral_trust.analysis.results import Analysis, ResultDict
+from spectral_trust.analysis.stored import analysis_document, comparison_document
+from spectral_trust.analysis.texts import Subject
+from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
-from spectral_trust.files import Contents, json_text, write_together
-from spectral_trust.graphs import GraphConstructor
-from spectral_trust.metrics.analyzer import SpectralAnalyzer
-from spectral_trust.metrics.definitions import METRIC_FAMILIES
+from spectral_trust.exchange import Prompt
+from spectral_trust.instrumenter import LLMInstrumenter
 from spectral_trust.metrics.heads import PerHeadDiagnostics
+from spectral_trust.report.outputs import save
+from spectral_trust.steps.analyzer import SpectralAnalyzer
+from spectral_trust.steps.constructor import GraphConstructor
 
 if TYPE_CHECKING:
     import pandas
 
 Text = str | Sequence[int]
-# Texts analysed at a time by analyze_dataset, whose table needs none of their spectra kept.
-_DATASET_CHUNK = 256
 
 
 class GSPDiagnosticsFramework:
-    """Spectral diagnostics of the model that ``config`` names, or of one that you pass in.
+    """Spectral diagnostics of the model that ``config`` names, or of a ``model`` that you pass in.
 
     A model that you pass in is left as it was found. Nothing is written unless you ask.
     """
@@ -65,7 +64,7 @@ class GSPDiagnosticsFramework:
         self.reset_ablations()
 
     def ablate_head(self, layer_idx: int, head_idx: int) -> None:
-        """Zero this head's output in every later call, until ``reset_ablations``."""
+        """Zero head ``head_idx`` of layer ``layer_idx`` in later calls, until they are reset."""
         self.instrumenter.ablate_head(layer_idx, head_idx)
 
     def reset_ablations(self) -> None:
@@ -82,15 +81,27 @@ class GSPDiagnosticsFramework:
         response: str | None = None,
         tools: Sequence[dict[str, Any]] | None = None,
         token_span: Sequence[int] | None = None,
+        raw_prompt: bool = False,
         sample: bool = False,
-    ) -> Result:
-        """The diagnostics of a text, or of a prompt's response under the chat template.
+        on_progress: OnProgress | None = None,
+    ) -> ResultDict:
+        """The diagnostics of one text or answer, as a dictionary.
 
-        Without ``response``, the model answers the prompt itself. With ``sample``, or with
-        ``config.runs`` above 1, the result also holds sampled ``runs`` and their ``run_summary``.
+        Give a ``text`` (a string or token ids), or a ``prompt`` with its ``response`` and any
+        ``tools``; without a response the model writes one. ``raw_prompt`` says that the prompt
+        already has the chat template. ``token_span``, ``(start, end)``, or ``subgraph_indices``
+        chooses the tokens of the graph. With ``sample``, or ``config.runs`` above 1, the result
+        also holds sampled ``runs``. ``on_progress`` is called with the share of the work that is
+        done. docs/spectral-trust/python.md lists the result's keys.
         """
-        request = Request(text, prompt, response, tools, token_span, subgraph_indices)
-        result = analyze(self.instrumenter, request, sample=sample or self.config.runs > 1)
+        config = self.config
+        if subgraph_indices is None and token_span is None:
+            subgraph_indices = config.subgraph_indices
+        subject = Subject(text, prompt, response, tools, token_span, subgraph_indices, raw_prompt)
+        sample = sample or config.runs > 1 or (prompt is not None and response is None)
+        drawn = save_results and config.output_settings().page
+        study = self.instrumenter.study(on_progress, head_graphs=config.head_graphs or drawn)
+        result = self._as_dict(study.analyze(subject, config.run_settings() if sample else None))
         if save_results:
             self.save_results(result)
         return result
@@ -101,9 +112,16 @@ class GSPDiagnosticsFramework:
         *,
         prompts: Iterable[Prompt] | None = None,
         responses: Iterable[str] | None = None,
-    ) -> list[Result]:
-        """``analyze_text`` for many texts, or prompts and responses, in padded batches."""
-        return analyze_examples(self.instrumenter, self._encode(texts, prompts, responses))
+        raw_prompt: bool = False,
+    ) -> list[ResultDict]:
+        """A result as ``analyze_text``'s for each of ``texts``, or of the prompts' ``responses``.
+
+        One of fewer than two tokens gets NaN metrics, and the reason under the key ``skipped``.
+        """
+        subjects = self._subjects(texts, prompts, responses, raw_prompt)
+        study = self.instrumenter.study()
+        analyses = batches.analyze_all(study, subjects, batches.encode_all(study, subjects))
+        return [self._as_dict(analysis) for analysis in analyses]
 
     def analyze_heads(
         self,
@@ -111,123 +129,112 @@ class GSPDiagnosticsFramework:
         *,
         prompts: Iterable[Prompt] | None = None,
         responses: Iterable[str] | None = None,
+        raw_prompt: bool = False,
     ) -> list[list[PerHeadDiagnostics]]:
-        """Only the per-head metrics of each text or response: the cheapest way to get them."""
-        examples = self._encode(texts, prompts, responses)
-        with self.instrumenter.running() as model:
-            measured = measure(model, examples, self.config, layers=False, heads=True)
+        """As ``analyze_batch``, but cheaper: only the per-head metrics, by text and then layer."""
+        subjects = self._subjects(texts, prompts, responses, raw_prompt)
+        study = self.instrumenter.study(per_layer=False, per_head=True)
+        measured = batches.measure_all(study, batches.encode_all(study, subjects))
         return [measurement.heads for measurement in measured]
 
     def analyze_dataset(
-        self, texts: Iterable[str], labels: Iterable[Any] | None = None
+        self,
+        texts: Iterable[str] | None = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        prompts: Iterable[Prompt] | None = None,
+        responses: Iterable[str] | None = None,
+        raw_prompt: bool = False,
     ) -> "pandas.DataFrame":
-        """A row for each text and layer. ``attrs["families"]`` gives each metric's family."""
-        import pandas
+        """As ``analyze_batch``, in a table with a row for each text and layer, and its label.
 
-        texts = _listed(texts, "texts")
+        With ``config.per_head`` it has a column for each head and metric, as ``head3_hfer``.
+        ``attrs["families"]`` gives each metric column's family.
+        """
+        subjects = self._subjects(texts, prompts, responses, raw_prompt)
         given = None if labels is None else _listed(labels, "labels")
-        if given is not None and len(given) != len(texts):
-            raise InputError(f"there are {len(texts)} texts but {len(given)} labels")
-        examples, rows = self._encode(texts, None, None), []
-        for first in range(0, len(examples), _DATASET_CHUNK):
-            results = analyze_examples(self.instrumenter, examples[first : first + _DATASET_CHUNK])
-            for text_id, result in enumerate(results, first):
-                names = [*trajectories(result), "connectivity"]
-                rows += [
-                    {"text_id": text_id, "text": texts[text_id], "layer": layer.layer}
-                    | {name: getattr(layer, name) for name in names}
-                    | {"num_tokens": len(result["tokens"])}
-                    | ({} if given is None else {"label": given[text_id]})
-                    for layer in result["layer_diagnostics"]
-                ]
-        table = pandas.DataFrame(rows)
-        table.attrs["families"] = {k: v for k, v in METRIC_FAMILIES.items() if k in table}
-        return table
+        if given is not None and len(given) != len(subjects):
+            raise InputError(f"there are {len(subjects)} texts but {len(given)} labels")
+        study = self.instrumenter.study(head_graphs=False)
+        return batches.tabulate(study, subjects, batches.encode_all(study, subjects), given)
 
-    def _encode(
+    def save_results(self, results: ResultDict) -> list[Path]:
+        """Write ``analysis.json``, and the page, figures and LaTeX data that the config asks for.
+
+        Those of an earlier analysis in ``config.output_dir`` are removed. Returns the paths.
+        """
+        return self._save(Analysis.from_dict(results), analysis_document(results))
+
+    def save_comparison(self, first: ResultDict, second: ResultDict) -> list[Path]:
+        """As ``save_results``, with ``comparison.json`` for two results, called A and B."""
+        return self._save(_compared(first, second), comparison_document(first, second))
+
+    def create_visualizations(self, results: ResultDict) -> list[Path]:
+        """Write only ``report.html`` and the figures of a result, and return their paths."""
+        return self._save(Analysis.from_dict(results), page=True, table=False)
+
+    def visualize_comparison(self, result1: ResultDict, result2: ResultDict) -> list[Path]:
+        """As ``create_visualizations``, with two results laid over each other."""
+        return self._save(_compared(result1, result2), page=True, table=False)
+
+    def visualize_multi_run(self, run_results_list: Sequence[ResultDict]) -> list[Path]:
+        """As ``create_visualizations``, with the mean and deviation of several results."""
+        if not run_results_list:
+            raise InputError("expected one or more runs")
+        return self.create_visualizations(run_results_list[0] | {"runs": run_results_list})
+
+    def save_latex_data(self, results: ResultDict) -> Path:
+        """Write only a result's layer metrics, as a table for PGFPlots, and return its path."""
+        return self._save(Analysis.from_dict(results), page=False, table=True)[0]
+
+    def save_comparison_latex_data(self, res1: ResultDict, res2: ResultDict) -> Path:
+        """As ``save_latex_data``, with two results in one table."""
+        return self._save(_compared(res1, res2), page=False, table=True)[0]
+
+    def _subjects(
         self,
         texts: Iterable[Text] | None,
         prompts: Iterable[Prompt] | None,
         responses: Iterable[str] | None,
-    ) -> list[Example]:
+        raw_prompt: bool,
+    ) -> list[Subject]:
+        indices = self.config.subgraph_indices
         if texts is not None and prompts is None and responses is None:
-            requests = [Request(text) for text in _listed(texts, "texts")]
-        elif texts is None and prompts is not None and responses is not None:
-            asked, answered = _listed(prompts, "prompts"), _listed(responses, "responses")
-            if len(asked) != len(answered):
-                raise InputError(f"there are {len(asked)} prompts but {len(answered)} responses")
-            requests = [Request(None, *pair) for pair in zip(asked, answered, strict=True)]
-        else:
+            return [Subject(text, indices=indices) for text in _listed(texts, "texts")]
+        if texts is not None or prompts is None or responses is None:
             raise InputError("give either texts, or prompts and responses")
-        examples = []
-        for position, request in enumerate(requests):
-            try:
-                examples.append(encode(self.instrumenter, request))
-            except InputError as error:
-                raise InputError(f"item {position}: {error}") from error
-        return examples
+        asked, answered = _listed(prompts, "prompts"), _listed(responses, "responses")
+        if len(asked) != len(answered):
+            raise InputError(f"there are {len(asked)} prompts but {len(answered)} responses")
+        pairs = zip(asked, answered, strict=True)
+        return [Subject(None, *pair, indices=indices, raw_prompt=raw_prompt) for pair in pairs]
 
-    def save_results(self, results: Result) -> list[Path]:
-        """Write ``analysis.json``, and the figures and LaTeX data that the config asks for."""
-        files: Contents = {"analysis.json": json_text(to_document(results))}
-        if self.config.save_plots or self.config.display_plots:
-            from spectral_trust.report.outputs import analysis_report
+    def _as_dict(self, analysis: Analysis) -> ResultDict:
+        result = analysis.to_dict()
+        for each in (result, *result.get("runs", ())):
+            if outputs := self.instrumenter.model_outputs(each["token_ids"]):
+                each["model_outputs"] = outputs
+        return result
 
-            files |= analysis_report(results, self.config)
-        if self.config.latex_export:
-            from spectral_trust.report.outputs import analysis_latex
-
-            files |= analysis_latex(results)
-        return self._write(files)
-
-    def save_comparison(self, first: Result, second: Result) -> list[Path]:
-        """Write ``comparison.json``, and the figures and LaTeX data that the config asks for."""
-        files: Contents = {"comparison.json": json_text(comparison_document(first, second))}
-        if self.config.save_plots or self.config.display_plots:
-            from spectral_trust.report.outputs import comparison_report
-
-            files |= comparison_report(first, second, self.config)
-        if self.config.latex_export:
-            from spectral_trust.report.outputs import comparison_latex
-
-            files |= comparison_latex(first, second)
-        return self._write(files)
-
-    def create_visualizations(self, results: Result) -> list[Path]:
-        """Write ``report.html`` and its figures into ``config.output_dir``."""
-        from spectral_trust.report.outputs import analysis_report
-
-        return self._write(analysis_report(results, self.config))
-
-    def visualize_comparison(self, result1: Result, result2: Result) -> list[Path]:
-        """As ``create_visualizations``, with two results laid over each other."""
-        from spectral_trust.report.outputs import comparison_report
-
-        return self._write(comparison_report(result1, result2, self.config))
-
-    def visualize_multi_run(self, run_results_list: Sequence[Result]) -> list[Path]:
-        """As ``create_visualizations``, with the mean and spread of several results."""
-        runs = {"runs": run_results_list, "run_summary": summarize_runs(run_results_list)}
-        return self.create_visualizations(run_results_list[0] | runs)
-
-    def save_latex_data(self, results: Result) -> Path:
-        """Write the layer metrics as a table for PGFPlots."""
-        from spectral_trust.report.outputs import analysis_latex
-
-        return self._write(analysis_latex(results))[0]
-
-    def save_comparison_latex_data(self, res1: Result, res2: Result) -> Path:
-        """Write the layer metrics of two results as one table for PGFPlots."""
-        from spectral_trust.report.outputs import comparison_latex
-
-        return self._write(comparison_latex(res1, res2))[0]
-
-    def _write(self, files: Contents) -> list[Path]:
-        folder = Path(self.config.output_dir)
-        paths = write_together(folder, files)
-        if self.config.display_plots and "report.html" in files:
-            webbrowser.open((folder / "report.html").resolve().as_uri())
+    def _save(
+        self, shown: Analysis | Comparison, document: dict[str, Any] | None = None, **only: bool
+    ) -> list[Path]:
+        config = self.config
+        settings = replace(config.output_settings(), **only)
+        if settings.page and self.instrumenter.model is not None:
+            complete = self.instrumenter.study().with_head_graphs
+            if isinstance(shown, Comparison):
+                shown = Comparison(complete(shown.a), complete(shown.b))
+            else:
+                shown = complete(shown)
+        paths = save(shown, settings, document)
+        if config.display_plots and settings.page:
+            webbrowser.open((settings.folder / "report.html").resolve().as_uri())
         return paths
+
+
+def _compared(first: ResultDict, second: ResultDict) -> Comparison:
+    return Comparison(Analysis.from_dict(first), Analysis.from_dict(second))
 
 
 def _listed(items: Iterable[Any], name: str) -> list[Any]:

@@ -5,26 +5,31 @@ import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from spectral_core import laplacian
-from spectral_trust.config import GSPConfig
+from spectral_core import full_matmul
 from spectral_trust.errors import InputError
 from spectral_trust.precision import widened
+from spectral_trust.settings import GraphSettings
 
 _EPSILON = 1e-8
 # One exact spectrum of this size takes minutes on a CPU, and its matrix a gigabyte.
 MAX_NODES = 16_384
 
 
+class TooFewTokensError(InputError):
+    """A text or span has fewer than the two tokens that a graph needs."""
+
+
 def select_nodes(
     length: int, token_span: Sequence[int] | None = None, indices: Sequence[int] | None = None
 ) -> Sequence[int]:
     """The positions, among ``length`` tokens, that become nodes: a span, an index set or all.
+
+    ``token_span`` is ``(start, end)``, without ``end``. A bad choice raises ``InputError``.
 
     >>> select_nodes(8, token_span=(5, 8)), select_nodes(8, indices=[0, 4, 2])
     (range(5, 8), [0, 4, 2])
@@ -50,7 +55,7 @@ def select_nodes(
             if count > 1:
                 raise InputError(f"token index {index} is given more than once")
     if len(nodes) < 2:
-        raise InputError(f"a graph needs at least 2 tokens, and this one has {len(nodes)}")
+        raise TooFewTokensError(f"a graph needs at least 2 tokens, and this one has {len(nodes)}")
     if len(nodes) > MAX_NODES:
         raise InputError(f"a graph of {len(nodes)} tokens is past {MAX_NODES}; give a token span")
     return nodes
@@ -77,35 +82,35 @@ def induced(attention: Tensor, nodes: Sequence[int]) -> Tensor:
     return attention[..., index, :][..., index]
 
 
-def rescaled(attention: Tensor, config: GSPConfig) -> Tensor:
+def rescaled(attention: Tensor, settings: GraphSettings) -> Tensor:
     """Attention with rows or columns scaled to sum to 1, if ``symmetrization`` asks for that."""
-    if config.symmetrization == "symmetric":
+    if settings.symmetrization == "symmetric":
         return attention
     attention = widened(attention)
-    axis = -1 if config.symmetrization == "row_norm" else -2
+    axis = -1 if settings.symmetrization == "row_norm" else -2
     return attention / (attention.sum(axis, keepdim=True) + _EPSILON)
 
 
-def merged_heads(weights: Tensor, config: GSPConfig) -> Tensor:
+def merged_heads(weights: Tensor, settings: GraphSettings) -> Tensor:
     """One graph for a layer, ``(..., heads, n, n) -> (..., n, n)``."""
     weights = widened(weights)
     if weights.shape[-3] == 1:
         return weights.squeeze(-3)
-    if config.head_aggregation == "uniform":
+    if settings.head_aggregation == "uniform":
         return weights.mean(-3)
     mass = weights.sum((-2, -1))
     share = mass / mass.sum(-1, keepdim=True).clamp_min(torch.finfo(mass.dtype).tiny)
-    return torch.einsum("...h,...hij->...ij", share, weights)
+    return full_matmul(share[..., None, :], weights.flatten(-2)).reshape_as(weights[..., 0, :, :])
 
 
-def layer_graph(attention: Tensor, config: GSPConfig) -> Tensor:
+def layer_graph(attention: Tensor, settings: GraphSettings) -> Tensor:
     """A layer's directed graph, from its heads' attention among the nodes."""
-    return merged_heads(rescaled(attention, config), config)
+    return merged_heads(rescaled(attention, settings), settings)
 
 
-def without_loops(weights: Tensor, config: GSPConfig) -> Tensor:
+def without_loops(weights: Tensor, settings: GraphSettings) -> Tensor:
     """``weights`` with a zero diagonal, if ``remove_self_loops`` asks for that."""
-    if config.remove_self_loops:
+    if settings.remove_self_loops:
         weights = weights.clone()
         weights.diagonal(0, -2, -1).zero_()
     return weights
@@ -114,31 +119,3 @@ def without_loops(weights: Tensor, config: GSPConfig) -> Tensor:
 def symmetric(weights: Tensor) -> Tensor:
     """The undirected graph (W + W^T) / 2."""
     return (weights + weights.mT).mul_(0.5)
-
-
-@dataclass
-class GraphConstructor:
-    """The steps from attention to a Laplacian, one at a time."""
-
-    config: GSPConfig = field(default_factory=GSPConfig)
-
-    def symmetrize_attention(self, attention: Tensor) -> Tensor:
-        """Undirected weights of each head, ``(..., T, T)``."""
-        return symmetric(rescaled(widened(attention), self.config))
-
-    def aggregate_heads(self, attention: Tensor, attn_mask: Tensor | None = None) -> Tensor:
-        """``(batch, heads, T, T) -> (batch, T, T)``; where ``attn_mask`` is 0, no edges."""
-        if attn_mask is not None:
-            real = attn_mask.to(attention.device, torch.bool)
-            attention = attention.where(real[..., None, :, None] & real[..., None, None, :], 0)
-        return merged_heads(attention, self.config)
-
-    def construct_laplacian(self, adjacency: Tensor) -> Tensor:
-        """The Laplacian of each graph, ``(batch, T, T)``; a lone graph gains a batch axis."""
-        batch = adjacency[None] if adjacency.ndim == 2 else adjacency
-        return laplacian(without_loops(batch, self.config), self.config.normalization)
-
-    def subgraph_laplacian(self, full_adjacency: Tensor, target_indices: Sequence[int]) -> Tensor:
-        """The Laplacian of the subgraph that ``target_indices`` induce."""
-        nodes = select_nodes(full_adjacency.shape[-1], indices=target_indices)
-        return self.construct_laplacian(induced(full_adjacency, nodes))

@@ -17,6 +17,7 @@ from spectral_trust.capture import (
 )
 from spectral_trust.capture.loading import resolve_device
 from spectral_trust.config import GSPConfig
+from spectral_trust.settings import AnalysisSettings
 
 _TOLERANCE = 1e-5
 # (matrices, rows): GPT-2's heads on a sentence, on an answer and on a page.
@@ -62,7 +63,7 @@ def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str,
 def _model_facts(config: GSPConfig) -> dict[str, Any]:
     model, tokenizer = load_model(config)
     example = encode_text(tokenizer, "The capital of France is Paris.")
-    [measured] = measure(model, [example], config, layers=True, heads=True)
+    [measured] = measure(model, [example], AnalysisSettings(per_head=True))
     return {
         "name": model.name_or_path,
         "architecture": type(model).__name__,

@@ -1,6 +1,5 @@
 """Whole analyses, from text, beside eager attention and float64."""
 
-import json
 
 import numpy as np
 import pytest
@@ -12,15 +11,11 @@ from spectral_trust import (
     METRIC_FAMILIES,
     GSPConfig,
     GSPDiagnosticsFramework,
-    InputError,
     NonFiniteAttentionError,
     layer_delta_features,
-    load_analysis,
-    load_comparison,
     per_head_metrics_all_layers,
     stack_feature_vector,
 )
-from spectral_trust.analysis.results import to_document
 
 TEXT = "The capital of France is Paris."
 
@@ -97,7 +92,7 @@ def test_a_hybrid_model_pairs_true_layer_numbers_with_their_own_outputs(
 def test_padded_batches_solved_layer_by_layer_match_float64(
     per_head, framework, check, monkeypatch
 ):
-    monkeypatch.setattr("spectral_trust.analysis.measure._CPU_BUFFER_BYTES", 1)
+    monkeypatch.setattr("spectral_trust.metrics.heads._CPU_BATCH_BYTES", 1)
     monkeypatch.setattr("spectral_trust.capture.scores._CPU_CHUNK", 1)
     built, texts = framework(per_head=per_head), [TEXT, "Hi", TEXT + " Or not.", "Hello"]
     results = built.analyze_batch(texts)
@@ -145,6 +140,15 @@ def test_connectivity_comes_from_the_edges(framework, build_model):
     for indices, connected in (([0, 1, 5, 6], True), ([0, 1, 20, 21], False)):
         layer = built.analyze_text(TEXT, subgraph_indices=indices)["layer_diagnostics"][0]
         assert (layer.connectivity, layer.fiedler_value > 0) == (connected, connected)
+
+
+def test_the_first_tokens_share_is_of_the_squared_hidden_states(framework, tiny_model, reference):
+    built = framework()
+    outputs = reference.run(tiny_model, built.instrumenter.tokenizer(TEXT).input_ids)[1]
+    sizes = outputs[1].square().sum(1)
+    for nodes, share in (([4, 0, 9], sizes[0] / sizes[[4, 0, 9]].sum()), ([1, 2, 3], 0)):
+        layer = built.analyze_text(TEXT, subgraph_indices=nodes)["layer_diagnostics"][1]
+        assert layer.first_token_share == pytest.approx(float(share), rel=1e-4)
 
 
 def test_nothing_is_computed_or_written_unless_asked(framework, tmp_path, monkeypatch):
@@ -208,8 +212,6 @@ def test_a_dataset_gives_a_row_for_each_text_and_layer(framework):
     alone = built.analyze_text("Other")["layer_diagnostics"][0]
     assert table.fiedler_value[3] == pytest.approx(alone.fiedler_value, abs=1e-5)
     assert table.attrs["families"]["hfer"] == "hybrid"
-    with pytest.raises(InputError, match="item 1: the text is empty"):
-        built.analyze_dataset([TEXT, ""])
 
 
 @pytest.mark.parametrize("per_head", [False, True])
@@ -225,37 +227,6 @@ def test_an_overflow_in_the_last_block_is_an_error_too(framework, build_model):
     model.model.layers[2].mlp.down_proj.weight.data[0] = torch.inf
     with pytest.raises(NonFiniteAttentionError, match="output of layer 2"):
         framework(model).analyze_text(TEXT)
-
-
-def test_a_saved_analysis_opens_with_the_same_values(framework, tmp_path):
-    settings = {"per_head": True, "runs": 2, "max_new_tokens": 3, "calc_velocity": True}
-    built = framework(**settings, output_dir=tmp_path, save_plots=False)
-    result = built.analyze_text("Déjà 東京", save_results=True)
-    assert {path.name for path in tmp_path.iterdir()} - {".results.lock"} == {"analysis.json"}
-    assert to_document(load_analysis(tmp_path / "analysis.json")) == to_document(result)
-
-
-def test_the_first_format_version_still_opens(request):
-    folder = request.path.parent / "fixtures"
-    result = load_analysis(folder / "analysis_v1.json")
-    assert to_document(result) == json.loads((folder / "analysis_v1.json").read_text("utf-8"))
-    assert result["head_diagnostics"][0].metric("hfer").shape == (12,)
-    first, second = load_comparison(folder / "comparison_v1.json")
-    assert (first["text"], second["text"]) == ("Snow is white", "Snow is black")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ('{"format": "spectral-trust analysis", "format_version": 99}', "version 99; upgrade"),
-        ('{"format": "spectral-trust analysis", "format_ver', "not a whole"),
-        ("[]", "not a whole"),
-    ],
-)
-def test_a_newer_or_damaged_analysis_is_refused(content, message, tmp_path):
-    (tmp_path / "a.json").write_text(content)
-    with pytest.raises(InputError, match=message):
-        load_analysis(tmp_path / "a.json")
 
 
 def test_the_published_programs_run_unchanged(tiny_model_dir, build_model):
@@ -288,6 +259,7 @@ def test_real_models_match_float64(name, real_model, framework, check):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_gives_the_cpus_results(framework, build_model):
     settings = {"per_head": True, "directed": True, "runs": 2, "max_new_tokens": 3}
+    settings["head_graphs"] = True
     on_cpu = framework(**settings).analyze_text(TEXT)
     on_gpu = framework(build_model("llama").cuda(), **settings).analyze_text(TEXT)
     assert_allclose(
@@ -296,3 +268,5 @@ def test_cuda_gives_the_cpus_results(framework, build_model):
     assert_allclose(
         *([x.energy for x in r["layer_diagnostics"]] for r in (on_gpu, on_cpu)), rtol=1e-3
     )
+    vectors = (r["head_diagnostics"][1].graphs.fiedler_vectors for r in (on_gpu, on_cpu))
+    assert_allclose(np.abs(np.vecdot(*vectors)), 1, atol=1e-3)

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -226,7 +227,58 @@ def test_compare_takes_two_models_of_different_shapes(run, build_model, tiny_tok
     assert run("compare", "--text1", TEXT, *flags, plots=True).exit_code == 0
     results = load_comparison(tmp_path / "out" / "comparison.json")
     assert [[x.layer for x in r["layer_diagnostics"]] for r in results] == [[0, 1, 2], [1, 3]]
+    difference = json.loads((tmp_path / "out" / "comparison.json").read_text("utf-8"))["difference"]
+    assert difference["layers"] == [[1, 1], [2, 3]]  # depths 1/2 and 1/3, then 1 and 1
+    a, b = (result["layer_diagnostics"][-1].hfer for result in results)
+    assert difference["hfer"][-1] == pytest.approx(b - a)
     assert (tmp_path / "out" / "comparison_layers.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_no_output_names_a_local_models_folder(run, tiny_model_dir, tmp_path):
+    flags = ("--latex", "--json", "--plot", "fiedler", "--no-per-head")
+    done = run("analyze", "--text", TEXT, "--runs", 2, "--max_new_tokens", 2, *flags, plots=True)
+    other = run("compare", "--text1", TEXT, "--model2", tiny_model_dir, "--latex")
+    assert json.loads(done.stdout)["config"]["model_name"] == "local model"
+    outputs = [path.read_bytes() for path in (tmp_path / "out").iterdir()]
+    assert len(outputs) >= 7
+    for content in (*outputs, done.stdout.encode(), other.stdout.encode()):
+        for folder in (tiny_model_dir, tmp_path):
+            assert folder.name.encode() not in content
+
+
+def test_new_data_leaves_no_old_page_or_figure_and_loses_no_edited_one(run, tmp_path):
+    def names():
+        return {path.name for path in (tmp_path / "out").iterdir()} - {".results.lock"}
+
+    flags = ("--plot", "fiedler", "--latex", "--calc_velocity")
+    run("analyze", "--text", TEXT, *flags, plots=True)
+    assert {"heads.pdf", "velocity.svg", "metrics_latex.dat"} < names()
+    run("analyze", "--text", "Another", "--plot", "fiedler", "--no-per-head", plots=True)
+    assert names() == {"analysis.json", "report.html", "layers.svg", "layers.png"}
+    (tmp_path / "out" / "layers.svg").write_text("my edit")
+    run("analyze", "--text", "A third")
+    assert names() == {"analysis.json", "layers.1.svg"}
+    assert (tmp_path / "out" / "layers.1.svg").read_text() == "my edit"
+
+
+@pytest.mark.parametrize("command", [("analyze", "--text"), ("compare", "--text2=Hi", "--text1")])
+def test_a_device_map_reaches_the_loader(command, run):
+    assert '"device_map": "cpu"' in run(*command, TEXT, "--device_map", "cpu", "--json").stdout
+
+
+def test_a_templated_prompt_needs_its_flag(run):
+    flags = ("--prompt", "<|start|>user\nHi<|end|>\n<|start|>assistant\n", "--response", "Yes")
+    assert "--raw-prompt" in run("analyze", *flags).stderr
+    raw = json.loads(run("analyze", *flags, "--raw_prompt", "--json").stdout)
+    plain = json.loads(run("analyze", "--prompt", "Hi", "--response", "Yes", "--json").stdout)
+    assert raw["layer_diagnostics"] == plain["layer_diagnostics"]
+
+
+def test_only_an_analysis_of_several_steps_shows_the_time_left(run, monkeypatch):
+    assert "left" not in run("analyze", "--text", TEXT).stderr
+    monkeypatch.setattr("spectral_trust.metrics.heads._CPU_BATCH_BYTES", 1)
+    done = run("analyze", "--text", TEXT, "--no-per-head")
+    assert re.search(r"Analysing: 33%, about \d+ s left", done.stderr)
 
 
 def test_diagnose_passes_and_fails_when_the_solver_is_wrong(gsp_cli, monkeypatch):

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def run_example(tmp_path, monkeypatch, capsys, real_model):
     monkeypatch.chdir(tmp_path)
-    loaded = "spectral_trust.capture.instrumenter.load_model"
-    monkeypatch.setattr(loaded, lambda config: real_model(config.model_name))
+    loaded = "spectral_trust.instrumenter.load_model"
+    monkeypatch.setattr(loaded, lambda settings: real_model(settings.name))
 
     def run(name):
         runpy.run_path(str(EXAMPLES / name))
@@ -25,8 +25,14 @@ def run_example(tmp_path, monkeypatch, capsys, real_model):
 
 
 def test_the_true_and_false_statements_differ_and_get_a_report(run_example, tmp_path):
-    assert float(re.search(r"moves by (\S+)\.", run_example("true_and_false.py"))[1]) != 0
-    assert (tmp_path / "out" / "true_and_false" / "report.html").exists()
+    printed = run_example("true_and_false.py")
+    rows = [[float(x) for x in line.split()] for line in printed.splitlines()[2:14]]
+    assert [row[0] for row in rows] == list(range(12))
+    assert max(abs(true - false) for _, true, false, *_ in rows) > 0.005
+    head, change = re.search(r"(Head \d+:\d+) differs most.* by ([-+][\d.]+\d)", printed).groups()
+    assert 0.05 < abs(float(change)) < 2  # NaN and rounding both fail
+    page = (tmp_path / "out" / "true_and_false" / "report.html").read_text("utf-8")
+    assert f">{head}</button> differs most in fiedler_value" in page
 
 
 def test_each_ablated_head_moves_a_later_layer(run_example):

@@ -1,7 +1,8 @@
 """Layer and per-head metrics of many texts, solved in large batches while the model runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -9,16 +10,26 @@ from torch import Tensor
 from spectral_core import NonFiniteError
 from spectral_trust.capture import Example, LayerCapture, Model, capture, check_length, plan_batches
 from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.config import GSPConfig
 from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.graphs import as_index, layer_graph, rescaled, select_nodes
 from spectral_trust.metrics.finite import assert_finite_attention
-from spectral_trust.metrics.heads import PerHeadDiagnostics, diagnose_heads, graph_spectra
+from spectral_trust.metrics.head_graphs import describe_heads
+from spectral_trust.metrics.heads import (
+    PerHeadDiagnostics,
+    batch_bytes,
+    diagnose_heads,
+    head_spectra,
+)
 from spectral_trust.metrics.layers import SpectralDiagnostics, diagnose_layers
+from spectral_trust.settings import AnalysisSettings
 
-# Reduced layers wait until they fill this much, since the solvers work best across a large batch.
-_CPU_BUFFER_BYTES = 64 << 20
-_GPU_BUFFER_BYTES = 512 << 20
+# Called with the share of the work that is done, from 0 at the start to 1.
+OnProgress: TypeAlias = Callable[[float], None]
+
+# The edges kept of one text, shared among all its heads so that a report stays under 5 MB.
+_EDGES, _MOST_EDGES_PER_HEAD = 120_000, 2_000
+# A layer's own graph needs eigenvectors, which makes it about as much work as this many heads.
+_HEADS_PER_LAYER_GRAPH = 4
 
 
 @dataclass(frozen=True)
@@ -30,40 +41,69 @@ class Measurement:
 
 
 def measure(
-    model: Model, examples: Sequence[Example], config: GSPConfig, *, layers: bool, heads: bool
+    model: Model,
+    examples: Sequence[Example],
+    settings: AnalysisSettings,
+    on_progress: OnProgress | None = None,
 ) -> list[Measurement]:
-    """Measure the graph on each example's wanted rows: its layer metrics, per-head ones or both."""
+    """Measure the graph on each example's wanted rows, and return a record for each example.
+
+    Memory holds one layer's attention at a time, or as many layers as fill a batch of the solver.
+    """
     for example in examples:
-        check_length(model, len(example.ids), config.max_length)
+        check_length(model, len(example.ids), settings.max_length)
         select_nodes(len(example.rows))
-    depth = config.num_layers_analyze
-    wanted = range(depth) if depth and depth < len(Anatomy.of(model).blocks) else None
-    plain_mean = (config.head_aggregation, config.symmetrization) == ("uniform", "symmetric")
+    anatomy, limit = Anatomy.of(model), settings.num_layers_analyze
+    wanted = range(limit) if limit and limit < len(anatomy.blocks) else None
+    blocks = wanted or range(len(anatomy.blocks))
+    depth = sum(anatomy.attention(layer) is not None for layer in blocks) or len(blocks)
+    tally = _Tally(depth * _work(examples), on_progress)
+    graph = settings.graph
+    plain_mean = (graph.head_aggregation, graph.symmetrization) == ("uniform", "symmetric")
+    reading = {"hidden": settings.per_layer, "mean_heads": plain_mean and not settings.per_head}
     results: dict[int, Measurement] = {}
-    for positions in plan_batches(model, [len(e.ids) for e in examples], config.batch_size):
+    for positions in plan_batches(model, [len(e.ids) for e in examples], settings.batch_size):
         batch = [examples[position] for position in positions]
-        buffer = _Buffer(batch, config, heads)
+        buffer = _Buffer(batch, settings, depth, tally)
         try:
-            mean_heads = plain_mean and not heads
-            capture(model, batch, buffer.add, hidden=layers, mean_heads=mean_heads, layers=wanted)
+            capture(model, batch, buffer.add, layers=wanted, **reading)
             buffer.solve()
-        except (NonFiniteError, _NonFiniteSignal) as error:
+        except (NonFiniteError, _EnergyOverflowError) as error:
             _locate_overflow(model, batch)
             raise NonFiniteAttentionError("the residual stream's energy overflows") from error
         results.update(zip(positions, buffer.results, strict=True))
     return [results[position] for position in range(len(examples))]
 
 
-class _NonFiniteSignal(Exception):
+class _EnergyOverflowError(Exception):
     pass
 
 
-class _Buffer:
-    """Reduces each layer of a batch as it arrives, and solves those that have gathered."""
+def _work(examples: Sequence[Example]) -> int:
+    """What one layer of the examples costs: an eigensolver's time grows with the cube."""
+    return sum(len(example.rows) ** 3 for example in examples)
 
-    def __init__(self, batch: list[Example], config: GSPConfig, heads: bool) -> None:
-        self.batch, self.config = batch, config
-        self.wants_heads = heads
+
+class _Tally:
+    """Adds up the work that is done, and reports its share."""
+
+    def __init__(self, total: int, on_progress: OnProgress | None) -> None:
+        self.total, self.on_progress = max(total, 1), on_progress
+        self.done = 0
+        self.report()
+
+    def report(self, under_way: float = 0) -> None:
+        if self.on_progress is not None:
+            self.on_progress(min((self.done + under_way) / self.total, 1))
+
+
+class _Buffer:
+    """Reduces each layer of a batch to graphs as it arrives, and solves those that gather."""
+
+    def __init__(
+        self, batch: list[Example], settings: AnalysisSettings, depth: int, tally: _Tally
+    ) -> None:
+        self.batch, self.settings, self.depth, self.tally = batch, settings, depth, tally
         self.results = [Measurement() for _ in batch]
         self._clear()
 
@@ -76,19 +116,19 @@ class _Buffer:
         self.size = 0
 
     def add(self, captured: LayerCapture) -> None:
-        rows = captured.rows
+        rows, graph = captured.rows, self.settings.graph
         if self.numbers and rows.device != (self.heads or self.graphs)[0].device:
             self.solve()
         self.numbers.append(captured.layer)
         for position, example in enumerate(self.batch):
             count = len(example.rows)
             attention = rows[position, :, :count, as_index(example.rows)]
-            if self.wants_heads:  # a copy, where a view would keep the other keys alive
-                self._hold(self.heads, rescaled(attention, self.config).contiguous())
+            if self.settings.per_head:  # a copy, where a view would keep the other keys alive
+                self._hold(self.heads, rescaled(attention, graph).contiguous())
             if captured.hidden is not None:
-                self._hold(self.graphs, layer_graph(attention, self.config).contiguous())
+                self._hold(self.graphs, layer_graph(attention, graph).contiguous())
                 self._hold(self.signals, captured.hidden[position, :count].to(rows.device))
-        if self.size >= (_CPU_BUFFER_BYTES if rows.is_cpu else _GPU_BUFFER_BYTES):
+        if self.size >= batch_bytes(rows):
             self.solve()
 
     def _hold(self, waiting: list[Tensor], tensor: Tensor) -> None:
@@ -96,20 +136,45 @@ class _Buffer:
         self.size += tensor.nbytes
 
     def solve(self) -> None:
-        step = len(self.batch)
+        if not self.numbers:
+            return
+        work = len(self.numbers) * _work(self.batch)
         if self.heads:
-            spectra = graph_spectra(self.heads, self.config)
-            for position, result in enumerate(self.results):
-                result.heads.extend(diagnose_heads(self.numbers, spectra[position::step]))
+            self._solve_heads(work)
         if self.graphs:
-            graphs = [torch.stack(self.graphs[position::step]) for position in range(step)]
-            signals = [torch.stack(self.signals[position::step]) for position in range(step)]
-            solved = diagnose_layers(self.numbers, graphs, signals, self.config)
-            for result, layers in zip(self.results, solved, strict=True):
-                if not all(layer.energy < torch.inf for layer in layers):
-                    raise _NonFiniteSignal
-                result.layers.extend(layers)
+            self._solve_layers()
+        self.tally.done += work
+        self.tally.report()
         self._clear()
+
+    def _solve_heads(self, work: int) -> None:
+        def count(heads: int) -> None:
+            nonlocal solved
+            solved += heads
+            self.tally.report(work * solved / steps)
+
+        graph, solved = self.settings.graph, 0
+        steps = sum(map(len, self.heads)) + _HEADS_PER_LAYER_GRAPH * len(self.graphs)
+        spectra = head_spectra(self.heads, graph, count)
+        for position, result in enumerate(self.results):
+            own = slice(position, None, len(self.batch))
+            layers = diagnose_heads(self.numbers, spectra[own])
+            if self.settings.head_graphs:
+                for layer, heads, values in zip(layers, self.heads[own], spectra[own], strict=True):
+                    edges = min(_EDGES // (self.depth * len(heads)), _MOST_EDGES_PER_HEAD)
+                    layer.graphs = describe_heads(heads, values, graph, edges)
+            result.heads.extend(layers)
+
+    def _solve_layers(self) -> None:
+        step = len(self.batch)
+        graphs = [torch.stack(self.graphs[position::step]) for position in range(step)]
+        signals = [torch.stack(self.signals[position::step]) for position in range(step)]
+        nodes = [example.rows for example in self.batch]
+        solved = diagnose_layers(self.numbers, graphs, signals, nodes, self.settings)
+        for result, layers in zip(self.results, solved, strict=True):
+            if not all(layer.energy < torch.inf for layer in layers):
+                raise _EnergyOverflowError
+            result.layers.extend(layers)
 
 
 def _locate_overflow(model: Model, batch: list[Example]) -> None:

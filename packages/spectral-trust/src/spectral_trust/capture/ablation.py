@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -13,11 +13,15 @@ from spectral_trust.errors import InputError, ModelError
 
 
 @contextmanager
-def ablated(model: Model, heads: Iterable[tuple[int, int]]) -> Iterator[None]:
+def ablated(model: Model, heads: Collection[tuple[int, int]]) -> Iterator[None]:
     """Zero the output of each ``(layer, head)`` while the block runs, in this thread only.
 
     The head still attends, so its own metrics stay; its block's output and later layers change.
+    Other threads that run the ``model`` meanwhile get its usual output.
     """
+    if not heads:
+        yield
+        return
     anatomy = Anatomy.of(model)
     count = anatomy.decoder.config.get_text_config().num_attention_heads
     by_layer = defaultdict(list)

@@ -8,14 +8,21 @@ from typing import Annotated
 import typer
 
 from spectral_trust.cli import flags, lists, options
+from spectral_trust.cli.estimates import estimated_progress
 from spectral_trust.cli.options import note
+from spectral_trust.cli.table_flags import RawPrompt
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.files import read_text
+from spectral_trust.report.file_names import ANALYSIS_FILES
 
 # Twice what a context of a million tokens holds.
 _LARGEST_TEXT_FILE = 8 << 20
-_OUTPUT_STEMS = ("analysis", "report", "layers", "heads", "metrics_latex")
+
+TokenSpan = Annotated[
+    list[str] | None,
+    typer.Option(metavar="START END", help="Keep the tokens from START up to, not with, END."),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -35,10 +42,8 @@ def analyze(
     response: Annotated[
         str | None, typer.Option(help="The answer to --prompt; if left out, the model writes one.")
     ] = None,
-    token_span: Annotated[
-        list[str] | None,
-        typer.Option(metavar="START END", help="Keep the tokens from START up to, not with, END."),
-    ] = None,
+    raw_prompt: RawPrompt = False,
+    token_span: TokenSpan = None,
     subgraph_indices: Annotated[
         list[str] | None,
         typer.Option(metavar="INDEX...", help='Keep these tokens, as in "0,2,5-9".'),
@@ -77,21 +82,24 @@ def analyze(
     _refuse_empty(text=text, prompt=prompt, response=response)
 
     from spectral_core import one_off
-    from spectral_trust.analysis.results import to_document
+    from spectral_trust.analysis.results import Analysis
+    from spectral_trust.analysis.stored import analysis_document
     from spectral_trust.cli.layer_tables import print_analysis
     from spectral_trust.framework import GSPDiagnosticsFramework
 
     framework = GSPDiagnosticsFramework(config)
     for head in heads:
         framework.ablate_head(*head)
-    with one_off():
+    with one_off(), estimated_progress("Analysing") as on_progress:
         result = framework.analyze_text(
             text,
             subgraph_indices=config.subgraph_indices,
             prompt=prompt,
             response=response,
             token_span=span,
+            raw_prompt=raw_prompt,
             sample=temperature is not None,
+            on_progress=on_progress,
         )
     _report_written(framework.save_results(result))
     if emit_text:
@@ -99,9 +107,9 @@ def analyze(
         for number, run in enumerate(result.get("runs", ()), 1):
             typer.echo(f"Run {number}: {run['response']}", err=as_json)
     if as_json:
-        typer.echo(json.dumps(to_document(result)))
+        typer.echo(json.dumps(analysis_document(result)))
     else:
-        print_analysis(result)
+        print_analysis(Analysis.from_dict(result))
 
 
 @flags.with_shared_flags
@@ -113,39 +121,49 @@ def compare(
         str | None, typer.Option(help="Treat both texts as answers to this prompt.")
     ] = None,
     model2: Annotated[str | None, typer.Option(help="B's model; by default the same.")] = None,
+    raw_prompt: RawPrompt = False,
+    token_span: TokenSpan = None,
     as_json: options.Json = False,
 ) -> None:
     """Lay the diagnostics of two texts, or two models, over each other."""
     if text2 is None and model2 is None:
         raise InputError("there is nothing to compare with; give --text2, --model2 or both")
     _refuse_empty(text1=text1, text2=text2, prompt=prompt)
+    span = lists.parse_span(token_span)
 
     from spectral_core import one_off
-    from spectral_trust.analysis.results import comparison_document
+    from spectral_trust.analysis.comparing import Comparison
+    from spectral_trust.analysis.results import Analysis
+    from spectral_trust.analysis.stored import comparison_document
     from spectral_trust.cli.layer_tables import print_comparison
     from spectral_trust.framework import GSPDiagnosticsFramework
 
     framework, results = GSPDiagnosticsFramework(config), []
-    for name, text in ((config.model_name, text1), (model2 or config.model_name, text2 or text1)):
+    sides = {"A": (config.model_name, text1), "B": (model2 or config.model_name, text2 or text1)}
+    for letter, (name, text) in sides.items():
         if name != framework.config.model_name:  # lets go of the first model before the second
             framework = GSPDiagnosticsFramework(replace(config, model_name=name))
-        with one_off():
-            if prompt is None:
-                results.append(framework.analyze_text(text))
-            else:
-                results.append(framework.analyze_text(prompt=prompt, response=text))
+        with one_off(), estimated_progress(f"Analysing {letter}") as on_progress:
+            result = framework.analyze_text(
+                text if prompt is None else None,
+                prompt=prompt,
+                response=None if prompt is None else text,
+                token_span=span,
+                raw_prompt=raw_prompt,
+                on_progress=on_progress,
+            )
+        results.append(result)
     _report_written(framework.save_comparison(*results))
     if as_json:
         typer.echo(json.dumps(comparison_document(*results)))
     else:
-        print_comparison(*results)
+        print_comparison(Comparison(*map(Analysis.from_dict, results)))
 
 
 def _read_text_file(path: Path, output_dir: Path) -> str:
     if path.stat().st_size > _LARGEST_TEXT_FILE:
         raise InputError(f"{path} is larger than {_LARGEST_TEXT_FILE >> 20} MiB; expected one text")
-    results = (file for stem in _OUTPUT_STEMS for file in output_dir.glob(f"{stem}.*"))
-    if any(file.suffix != ".txt" and file.resolve() == path.resolve() for file in results):
+    if any((output_dir / name).resolve() == path.resolve() for name in ANALYSIS_FILES.all):
         raise InputError(f"{path} has the name of a result; choose another --output_dir")
     # Editors end a file with line breaks that are no part of its text.
     return read_text(path).strip("\n")

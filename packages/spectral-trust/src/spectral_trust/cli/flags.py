@@ -19,6 +19,7 @@ def _shared_config(
     model: options.ModelName = GSPConfig.model_name,
     device: options.Device = GSPConfig.device,
     dtype: options.Dtype = GSPConfig.torch_dtype,
+    device_map: options.DeviceMap = None,
     offline: options.Offline = False,
     trust_remote_code: options.TrustRemoteCode = False,
     head_aggregation: Annotated[
@@ -46,7 +47,8 @@ def _shared_config(
         GSPConfig.output_dir
     ),
     no_plots: Annotated[
-        bool, typer.Option("--no-plots", help="Write no figures or report.")
+        bool,
+        typer.Option("--no-plots", help="Write no figures or report, and remove earlier ones."),
     ] = False,
     plots: Annotated[bool, typer.Option("--plots", help="Open the report in a browser.")] = False,
     plot: Annotated[
@@ -66,6 +68,7 @@ def _shared_config(
     _check_output_dir(output_dir.expanduser())
     return options.model_config(
         *(model, device, dtype, offline, trust_remote_code),
+        device_map=device_map,
         head_aggregation=head_aggregation,
         symmetrization=symmetrization,
         normalization=normalization,
@@ -73,6 +76,7 @@ def _shared_config(
         remove_self_loops=remove_self_loops,
         directed=directed,
         per_head=per_head,
+        head_graphs=plots or not no_plots,
         output_dir=str(output_dir),
         save_plots=not no_plots,
         display_plots=plots,

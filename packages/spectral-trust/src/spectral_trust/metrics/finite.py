@@ -17,7 +17,8 @@ def assert_finite_attention(
 ) -> None:
     """Raise ``NonFiniteAttentionError`` for the first layer and head that is not finite.
 
-    Each layer is ``(..., heads, rows, keys)``; ``layers`` gives their numbers, if not 0, 1, ...
+    Each of the ``attentions`` is ``(..., heads, rows, keys)`` or ``None``. ``model_name`` and
+    ``dtype`` go into the message, and ``layers`` gives the layers' numbers, if not 0, 1, ...
     """
     for position, attention in enumerate(
         [attentions] if isinstance(attentions, Tensor) else attentions

@@ -5,15 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from spectral_core import count_components, eigh, laplacian
-from spectral_trust.config import GSPConfig
 from spectral_trust.graphs import symmetric, without_loops
 from spectral_trust.metrics.definitions import METRIC_FAMILIES
 from spectral_trust.metrics.directed import directed_metrics
-from spectral_trust.metrics.formulas import Array, signal_metrics, spectrum_metrics
+from spectral_trust.metrics.formulas import (
+    Array,
+    ratio,
+    signal_metrics,
+    spectral_radius,
+    spectrum_metrics,
+)
 from spectral_trust.metrics.signals import WEAKLY_CONNECTED, signal_spectra, symmetric_problem
+from spectral_trust.precision import widened
+from spectral_trust.settings import AnalysisSettings, GraphSettings
 
 
 @dataclass(eq=False)
@@ -22,6 +30,8 @@ class SpectralDiagnostics:
 
     ``spectral_radius`` is that of the directed Laplacian if ``directed`` is on, and otherwise the
     largest of ``eigenvalues``. ``max_imaginary`` and ``eigenvectors`` are ``None`` by default.
+    ``first_token_share`` is the share of tr(X^T X) that the text's first token holds, and 0 if that
+    token is not in the graph. ``metrics/formulas.py`` defines the others.
     """
 
     layer: int
@@ -40,33 +50,45 @@ class SpectralDiagnostics:
     eig_spectral_entropy: float | None = None
     eig_hfer: float | None = None
     families: dict[str, str] = field(default_factory=METRIC_FAMILIES.copy, repr=False)
+    first_token_share: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The metrics that were computed, and their families, as JSON values."""
-        values = {name: getattr(self, name) for name in METRIC_FAMILIES}
+        values = {name: getattr(self, name) for name in (*METRIC_FAMILIES, "first_token_share")}
         computed = {name: np.asarray(x).tolist() for name, x in values.items() if x is not None}
         return {"layer": self.layer, **computed, "families": dict(self.families)}
 
 
 def diagnose_layers(
-    layers: Sequence[int], graphs: Sequence[Tensor], signals: Sequence[Tensor], config: GSPConfig
+    layers: Sequence[int],
+    graphs: Sequence[Tensor],
+    signals: Sequence[Tensor],
+    nodes: Sequence[Sequence[int]],
+    settings: AnalysisSettings,
 ) -> list[list[SpectralDiagnostics]]:
-    """Each text's metrics, from its graphs ``(layers, n, n)`` and signals ``(layers, n, d)``."""
+    """For each text, a record for each of the ``layers``.
+
+    A text has directed graphs ``(layers, n, n)``, hidden states ``(layers, n, d)`` as signals, and
+    the n token positions that are its nodes.
+    """
     results = []
-    spectra = signal_spectra(graphs, signals, config)
-    for graph, signal, (eigenvalues, masses) in zip(graphs, signals, spectra, strict=True):
-        columns = layer_columns(graph, eigenvalues, masses, config)
-        if config.directed:
-            columns |= directed_metrics(laplacian(without_loops(graph, config), "rw"))
-        if config.eigenvectors:
-            matrices, _ = symmetric_problem(graph, signal[..., :0], config)
+    spectra = signal_spectra(graphs, signals, settings.graph)
+    for graph, signal, positions, spectrum in zip(graphs, signals, nodes, spectra, strict=True):
+        columns = layer_columns(graph, *spectrum, settings.graph)
+        sizes = torch.linalg.vector_norm(widened(signal), dim=-1).numpy(force=True).astype(float)
+        first = np.vecdot(sizes**2, np.equal(positions, 0))
+        columns["first_token_share"] = ratio(first, np.vecdot(sizes, sizes))
+        if settings.directed:
+            columns |= directed_metrics(laplacian(without_loops(graph, settings.graph), "rw"))
+        if settings.eigenvectors:
+            matrices, _ = symmetric_problem(graph, signal[..., :0], settings.graph)
             columns["eigenvectors"] = eigh(matrices)[1].numpy(force=True)
         results.append(split_layers(layers, columns))
     return results
 
 
 def layer_columns(
-    graph: Tensor, eigenvalues: Tensor, masses: Tensor, config: GSPConfig
+    graph: Tensor, eigenvalues: Tensor, masses: Tensor, settings: GraphSettings
 ) -> dict[str, Array]:
     """The undirected metrics of a stack of graphs, each an array with the layers first."""
     spectrum, mass = eigenvalues.numpy(force=True), masses.numpy(force=True)
@@ -79,9 +101,9 @@ def layer_columns(
         "eigenvalues": spectrum,
         "spectral_masses": mass,
         "connectivity": connected,
-        "spectral_radius": wide[:, -1],
+        "spectral_radius": spectral_radius(wide),
         **spectrum_metrics(wide),
-        **signal_metrics(wide, mass.astype(np.float64), config.hfer_cutoff_ratio),
+        **signal_metrics(wide, mass.astype(np.float64), settings.hfer_cutoff_ratio),
     }
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.errors import InputError
-from spectral_trust.metrics.definitions import SCALAR_LAYER_METRICS
+from spectral_trust.metrics.definitions import LAYER_METRICS
 from spectral_trust.metrics.formulas import Array
 from spectral_trust.metrics.layers import SpectralDiagnostics
 
@@ -16,7 +16,9 @@ from spectral_trust.metrics.layers import SpectralDiagnostics
 def calculate_spectral_velocity(
     metric_array: Tensor | Array | Sequence[float],
 ) -> tuple[Tensor, float, int]:
-    """The differences between layers, the largest in magnitude, and the position where it lands.
+    """The velocity v_i = x_(i+1) - x_i of one metric x, ``(layers,)`` (spectral-trust 0.3.0).
+
+    Returns v, ``(layers - 1,)``, the largest |v_i|, and the position i + 1 that it leads into.
 
     >>> calculate_spectral_velocity([1.0, 3.0, 0.0])
     (tensor([ 2., -3.], dtype=torch.float64), 3.0, 2)
@@ -35,7 +37,7 @@ def calculate_spectral_velocity(
 def velocity_metrics(layers: Sequence[SpectralDiagnostics]) -> dict[str, Any]:
     """The velocity of the Fiedler value, and under ``by_metric`` that of every scalar metric."""
     by_metric = {}
-    for metric in SCALAR_LAYER_METRICS:
+    for metric in LAYER_METRICS:
         values = [getattr(layer, metric.name) for layer in layers]
         if values[0] is not None:
             velocity, largest, position = calculate_spectral_velocity(values)

@@ -1,74 +1,55 @@
 """Which files an analysis or a comparison is saved as."""
 
-from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from spectral_trust.analysis.results import Result, comparison_labels, layer_numbers
-from spectral_trust.config import GSPConfig
-from spectral_trust.files import Contents
-from spectral_trust.report.heatmaps import head_grid, plot_heads
+from spectral_trust.analysis.comparing import Comparison
+from spectral_trust.analysis.results import Analysis, Curve
+from spectral_trust.files import Contents, json_text, write_together
+from spectral_trust.report.file_names import ANALYSIS_FILES, COMPARISON_FILES, PAGE
 from spectral_trust.report.latex import latex_table
-from spectral_trust.report.page import Picture, render_report
-from spectral_trust.report.style import image
-from spectral_trust.report.trajectories import Series, plot_layers
+from spectral_trust.settings import OutputSettings
 
 
-def analysis_report(result: Result, config: GSPConfig) -> Contents:
-    """The figures and ``report.html`` of one result, with bands if it holds runs."""
-    runs = result.get("runs", ())
-    series = [Series.of(result)]
-    if len(runs) > 1:
-        series = [Series.of_runs(runs)]
-        if result["tokens"] != runs[0]["tokens"]:
-            series.insert(0, Series.of(result, "As given"))
-    pictures = [Picture("layers", plot_layers(series, config.plot_metrics))]
-    if heads := result["head_diagnostics"]:
-        subject = ("the first run" if len(series) == 1 else "as given") if len(runs) > 1 else ""
-        figure = plot_heads(head_grid(heads), layer_numbers(result), subject)
-        pictures.append(Picture("heads", figure, [""]))
-    return _drawn({"": result}, pictures, config)
+def save(
+    shown: Analysis | Comparison, settings: OutputSettings, document: dict[str, Any] | None = None
+) -> list[Path]:
+    """Write the JSON ``document``, if given, and what ``settings`` ask for; return the paths.
+
+    New JSON outdates every earlier file of its kind, and a new page every earlier figure. Those
+    that are not written again are removed.
+    """
+    names = ANALYSIS_FILES if isinstance(shown, Analysis) else COMPARISON_FILES
+    files: Contents = {} if document is None else {names.data: json_text(document)}
+    if settings.page:
+        files |= _page_and_figures(shown, settings)
+    if settings.table:
+        files[names.table] = latex_table(_table_curves(shown))
+    outdated = names.all if document is not None else names.images if settings.page else []
+    return write_together(settings.folder, files, stale=outdated)
 
 
-def comparison_report(first: Result, second: Result, config: GSPConfig) -> Contents:
-    """The overlays and ``report.html`` of two results, called A and B."""
-    results = {"A": first, "B": second}
-    series = list(map(Series.of, (first, second), comparison_labels(first, second)))
-    pictures = [Picture("comparison_layers", plot_layers(series, config.plot_metrics))]
-    if first["head_diagnostics"] and second["head_diagnostics"]:
-        grids = {key: head_grid(result["head_diagnostics"]) for key, result in results.items()}
-        both = np.concatenate([np.concatenate(grid) for grid in grids.values()])
-        alike = grids["A"].shape == grids["B"].shape and series[0].layers == series[1].layers
-        if alike:
-            change = grids["B"] - grids["A"]
-            figure = plot_heads(change, layer_numbers(first), "B \N{MINUS SIGN} A", signed=True)
-            pictures.append(Picture("comparison_heads", figure, ["A", "B"]))
-        for key, grid in grids.items():
-            figure = plot_heads(grid, layer_numbers(results[key]), key, scale_of=both)
-            shown = [key, *(other for other in results if alike and other != key)]
-            pictures.append(Picture(f"comparison_heads_{key.lower()}", figure, shown))
-    return _drawn(results, pictures, config)
+def _page_and_figures(shown: Analysis | Comparison, settings: OutputSettings) -> Contents:
+    # These bring matplotlib, which a run without figures should not wait for.
+    from spectral_trust.report.page import render_report
+    from spectral_trust.report.sections import analysis_sections, comparison_sections
+    from spectral_trust.report.style import image
+
+    if isinstance(shown, Analysis):
+        sections = list(analysis_sections(shown, settings.metrics))
+    else:
+        sections = list(comparison_sections(shown, settings.metrics))
+    files: Contents = {PAGE: render_report(shown, sections)}
+    for section in sections:
+        files[f"{section.name}.svg"] = section.drawing.svg
+        for kind in ("png", "pdf") if settings.pdf else ("png",):
+            files[f"{section.name}.{kind}"] = image(section.drawing.figure, kind)
+    return files
 
 
-def analysis_latex(result: Result) -> Contents:
-    """``metrics_latex.dat``; several runs add columns for their mean and spread."""
-    series = {"": Series.of(result)}
-    if len(result.get("runs", ())) > 1:
-        series["Runs"] = Series.of_runs(result["runs"])
-    return {"metrics_latex.dat": latex_table(series)}
-
-
-def comparison_latex(first: Result, second: Result) -> Contents:
-    """``comparison_latex.dat``, whose columns end in 1 and 2."""
-    return {"comparison_latex.dat": latex_table({"1": Series.of(first), "2": Series.of(second)})}
-
-
-def _drawn(
-    results: Mapping[str, Result], pictures: Sequence[Picture], config: GSPConfig
-) -> Contents:
-    contents: Contents = {"report.html": render_report(results, pictures)}
-    for picture in pictures:
-        contents[f"{picture.name}.svg"] = picture.svg
-        for kind in ("png", "pdf") if config.latex_export else ("png",):
-            contents[f"{picture.name}.{kind}"] = image(picture.figure, kind)
-    return contents
+def _table_curves(shown: Analysis | Comparison) -> dict[str, Curve]:
+    """The curves of the LaTeX table, by the suffix of their columns."""
+    if isinstance(shown, Comparison):
+        return {"1": Curve.of(shown.a), "2": Curve.of(shown.b)}
+    runs = {"Runs": Curve.of_runs(shown.runs)} if len(shown.runs) > 1 else {}
+    return {"": Curve.of(shown), **runs}

@@ -11,8 +11,11 @@ from matplotlib.figure import Figure
 PAGE_WIDTH = 7.2  # inches
 # From the palette of Okabe and Ito.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-FAMILY_COLOURS = {"attention": COLOURS[0], "hybrid": COLOURS[1]}
-INK, MUTED = "#1c2128", "#636c76"
+# These also colour text, so each has a contrast of 4.5 on white. page.css has the same values.
+FAMILY_COLOURS = {"attention": COLOURS[0], "hybrid": "#b34d00"}
+INK, SECOND_INK, MUTED = "#1c2128", "#007a5a", "#59626c"
+# A scale spans at least this many times what rounding can do, so that rounding looks flat.
+LEAST_SPAN = 100
 
 _SETTINGS: dict[Any, Any] = {
     "font.family": "DejaVu Sans",

@@ -9,6 +9,7 @@ from spectral_trust.families.family import Family
 from spectral_trust.families.reading import Reading
 from spectral_trust.families.subgraphs import answer_graph
 from spectral_trust.metrics.formulas import Array, signal_metrics
+from spectral_trust.settings import GraphSettings
 
 if TYPE_CHECKING:
     pass
@@ -18,10 +19,9 @@ def hybrid(readings: Sequence[Reading]) -> list[Array]:
     """Four metrics of each answer's hidden states on its head-averaged subgraph, ``(L, 4)``."""
     from torch.nn.functional import pad
 
-    from spectral_trust.config import GSPConfig
     from spectral_trust.metrics.signals import signal_spectra
 
-    settings = GSPConfig()
+    settings = GraphSettings()
     graphs = [answer_graph(reading.within.mean(1)) for reading in readings]
     states = [reading.hidden for reading in readings if reading.hidden is not None]
     signals = [pad(hidden, (0, 0, 0, 1)) if hidden.shape[1] == 1 else hidden for hidden in states]

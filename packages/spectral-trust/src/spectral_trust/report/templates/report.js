@@ -1,117 +1,123 @@
-"use strict";
-const { metrics, results } = JSON.parse(document.getElementById("data").textContent);
-const panel = document.getElementById("spectrum");
-const COLOURS = { "": "#0072b2", A: "#1c2128", B: "#009e73" };
+// Choosing a head on the maps, and filling its panel.
+const { metrics, sides } = JSON.parse(document.getElementById("data").textContent);
+const panel = document.getElementById("head");
+const COLOURS = { "": "var(--attention)", A: "var(--ink)", B: "var(--second-ink)" };
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+let shown = [];
 
-/** One head's row of a layer's base64 float32 matrix. */
-function rowOf(packed, head, width) {
-  const bytes = Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0));
-  return Array.from(new Float32Array(bytes.buffer).subarray(head * width, (head + 1) * width));
-}
-
-function draw(tag, attributes, text = "") {
-  const svg = panel.querySelector("svg");
-  const shape = document.createElementNS(svg.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
-  shape.textContent = text;
-  svg.append(shape);
-}
-
-/** Round tick values from 0 to the first at or past `top`. */
-function ticks(top, smallestStep) {
-  const unit = 10 ** Math.floor(Math.log10(top / 5));
-  const step = Math.max(smallestStep, unit * [1, 2, 5, 10].find((m) => m * unit * 5 >= top));
-  return Array.from({ length: Math.ceil(top / step) + 1 }, (_, i) => +(i * step).toPrecision(6));
-}
-
-function drawSpectra(heads) {
-  panel.querySelector("svg").replaceChildren();
-  if (!heads[0].spectrum.length) {
-    return draw("text", { x: 60, y: 110 }, "A saved analysis does not hold the heads' spectra.");
+/** All that the page holds of one head. A layer's arrays are in base64, a row for each head. */
+function readHead(letter, row, head) {
+  const { layers, ...text } = sides[letter];
+  const layer = layers[row];
+  function unpack(name, Type) {
+    if (!(name in layer)) return null;
+    const all = new Type(Uint8Array.from(atob(layer[name]), (byte) => byte.charCodeAt(0)).buffer);
+    const width = all.length / layer.heads;
+    return Array.from(all.subarray(head * width, (head + 1) * width));
   }
-  const last = Math.max(...heads.map((head) => head.indices.at(-1)));
-  const levels = ticks(Math.max(...heads.flatMap((head) => head.spectrum)) || 1, 0);
-  const x = (index) => 62 + (562 * index) / last;
-  const y = (value) => 180 - (168 * value) / levels.at(-1);
-  for (const level of levels) {
-    draw("line", { x1: 54, x2: 632, y1: y(level), y2: y(level), stroke: "#d8dce1" });
-    draw("text", { x: 48, y: y(level) + 4, "text-anchor": "end" }, level);
-  }
-  for (const index of ticks(last, 1).filter((index) => index <= last)) {
-    draw("text", { x: x(index), y: 198, "text-anchor": "middle" }, index);
-  }
-  draw("text", { x: 343, y: 216, "text-anchor": "middle" }, "Index (the ring is the Fiedler value)");
-  draw("text", { transform: "translate(12 96) rotate(-90)", "text-anchor": "middle" }, "Eigenvalue");
-  for (const { indices, spectrum, colour } of heads) {
-    const points = spectrum.map((value, i) => [x(indices[i]), y(value)]);
-    draw("polyline", { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.6 });
-    if (points.length <= 80) for (const [cx, cy] of points) draw("circle", { cx, cy, r: 2.6, fill: colour });
-    draw("circle", { cx: points[1][0], cy: points[1][1], r: 6, fill: "none", stroke: colour });
-  }
-}
-
-function fillTable(heads) {
-  const table = panel.querySelector("table");
-  const addRow = (title, cellText) => {
-    const row = table.insertRow();
-    row.appendChild(document.createElement("th")).textContent = title;
-    for (const head of heads) {
-      const cell = row.insertCell();
-      cell.textContent = cellText(head);
-      if (heads.length > 1) cell.style.color = head.colour;
-    }
+  return {
+    ...text,
+    letter,
+    colour: COLOURS[letter],
+    values: unpack("values", Float32Array),
+    spectrum: unpack("spectra", Float32Array),
+    vector: unpack("vectors", Int8Array),
+    edges: unpack("edges", Uint16Array),
+    weights: unpack("weights", Uint8Array),
   };
-  table.replaceChildren();
-  if (heads[0].label) addRow("", (head) => head.label);
-  metrics.forEach((title, i) => addRow(title, (head) => head.values[i].toPrecision(4)));
 }
 
-function connect(figure, labels) {
-  const { layers } = results[labels[0]];
+function drawPanel() {
+  const [table, graphs] = [panel.querySelector("table"), panel.querySelector(".graphs")];
+  table.replaceChildren();
+  graphs.replaceChildren();
+  function addRow(title, tag, cellText) {
+    const row = add(table, "tr");
+    add(row, "th", {}, title);
+    for (const head of shown) add(row, tag, shown.length > 1 ? { style: `color: ${head.colour}` } : {}, cellText(head));
+  }
+  if (shown.length > 1) addRow("", "th", (head) => head.letter);
+  metrics.forEach((title, i) => addRow(title, "td", (head) => head.values[i].toPrecision(4)));
+  drawSpectra(panel.querySelector(".spectrum"), shown);
+  for (const head of shown) drawGraph(graphs, head);
+}
+
+/** Scroll just far enough to show the panel, but never so far that `map` leaves the window. */
+function reveal(map) {
+  const hidden = Math.max(panel.getBoundingClientRect().bottom - innerHeight, 0);
+  scrollBy(0, Math.min(hidden, map.getBoundingClientRect().top - 8));
+}
+
+/** Make a section's maps choose heads. Returns a function that shows a layer's head. */
+function connect(section, letters) {
+  const { layers } = sides[letters[0]];
+  const maps = [...section.querySelectorAll(".map")];
   const columns = Math.max(...layers.map((layer) => layer.heads));
   const within = (value, count) => Math.max(0, Math.min(count - 1, Math.floor(value)));
   let [row, column] = [0, 0];
 
-  function select(wantedRow, wantedColumn) {
+  function select(map, wantedRow, wantedColumn) {
     row = within(wantedRow, layers.length);
     column = within(wantedColumn, layers[row].heads);
-    for (const cursor of document.querySelectorAll(".cursor")) cursor.hidden = !figure.contains(cursor);
-    for (const cursor of figure.querySelectorAll(".cursor")) {
-      const [width, height] = [100 / columns, 100 / layers.length];
+    const [width, height] = [100 / columns, 100 / layers.length];
+    for (const cursor of document.querySelectorAll(".cursor")) {
+      cursor.hidden = !section.contains(cursor);
       cursor.style.cssText = `left:${column * width}%;top:${row * height}%;width:${width}%;height:${height}%`;
     }
-    const heads = labels.toSorted().map((label) => {
-      const { indices, layers: own } = results[label];
-      const values = rowOf(own[row].values, column, metrics.length);
-      const spectrum = rowOf(own[row].spectra, column, indices.length);
-      return { label, indices, values, spectrum, colour: COLOURS[label] };
-    });
-    panel.querySelector("h2").textContent = `Layer ${layers[row].number}, head ${column}`;
-    fillTable(heads);
-    drawSpectra(heads);
-    panel.style.display = "";
-    figure.after(panel);
+    const owner = letters.length === 1 && letters[0] ? ` of ${letters[0]}` : "";
+    panel.querySelector("h3").textContent = `Layer ${layers[row].number}, head ${column}${owner}`;
+    panel.hidden = false;
+    map.closest(".card").after(panel);
+    shown = letters.map((letter) => readHead(letter, row, column));
+    drawPanel();
   }
 
-  for (const map of figure.querySelectorAll(".map")) {
+  for (const map of maps) {
     map.addEventListener("click", ({ clientX, clientY }) => {
       const { left, top, width, height } = map.getBoundingClientRect();
-      select(((clientY - top) / height) * layers.length, ((clientX - left) / width) * columns);
-      panel.scrollIntoView({ block: "nearest" });
+      select(map, ((clientY - top) / height) * layers.length, ((clientX - left) / width) * columns);
+      reveal(map);
     });
     map.addEventListener("keydown", (event) => {
       const move = MOVES[event.key];
       if (!move) return;
       event.preventDefault();
-      select(row + move[0], column + move[1]);
+      select(map, row + move[0], column + move[1]);
+      reveal(map);
     });
   }
-  if (panel.style.display) select(0, 0);
+  return (number, head) => {
+    select(maps[0], Math.max(0, layers.findIndex((layer) => layer.number === number)), head);
+    return maps[0];
+  };
 }
 
-for (const figure of document.querySelectorAll("figure")) {
-  figure.querySelector("a").href = figure.querySelector("img").src;
-  const labels = JSON.parse(figure.dataset.results);
-  if (labels.length) connect(figure, labels);
+// The first section that maps an analysis's heads shows them, by that analysis's letter.
+const showHead = {};
+for (const section of document.querySelectorAll("section[data-sides]")) {
+  section.querySelector("a").href = section.querySelector("image").getAttribute("href");
+  const letters = JSON.parse(section.dataset.sides);
+  if (!letters.length) continue;
+  const show = connect(section, letters);
+  showHead[letters.length > 1 ? "" : letters[0]] ??= show;
+}
+
+const named = [...document.querySelectorAll("#standouts button")].filter((b) => showHead[b.dataset.side]);
+const showNamed = ({ dataset }) => showHead[dataset.side](+dataset.layer, +dataset.head);
+for (const button of named) {
+  button.addEventListener("click", () => {
+    const map = showNamed(button);
+    map.focus({ preventScroll: true });
+    reveal(map);
+  });
+}
+if (named.length) showNamed(named[0]);
+else Object.values(showHead)[0]?.(0, 0);
+addEventListener("resize", () => shown.length && drawPanel());
+
+for (const button of document.querySelectorAll(".unfold")) {
+  button.addEventListener("click", () => {
+    button.nextElementSibling.hidden = false;
+    button.remove();
+  });
 }

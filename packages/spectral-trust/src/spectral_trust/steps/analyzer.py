@@ -26,8 +26,16 @@ _SHIFT = 1e-11
 class SpectralAnalyzer:
     """Takes tensors or arrays: a Laplacian ``(n, n)`` and signals ``(n, d)``.
 
+    The metrics are spectral-trust 0.3.0's; ``metrics/formulas.py`` has their sources. Below, l are
+    the eigenvalues ``(n,)``, U the eigenvectors ``(n, n)``, X the signals, and m the masses: the
+    row sums of (U^T X)^2. H(w) is -sum p ln p, with p = w / sum w.
+
     A random-walk Laplacian fixes its degrees only up to scale. They are taken to average 1, as
     those of whole attention do; only ``energy`` and ``spectral_masses`` depend on that.
+
+    >>> path = np.array([[1.0, -1.0], [-1.0, 1.0]])
+    >>> round(SpectralAnalyzer().compute_dirichlet_energy(np.array([[0.0], [3.0]]), path), 6)
+    9.0
     """
 
     config: GSPConfig = field(default_factory=GSPConfig)
@@ -35,52 +43,56 @@ class SpectralAnalyzer:
     def analyze_layer(
         self, signals: Matrix, laplacian: Matrix, layer_idx: int = 0
     ) -> SpectralDiagnostics:
-        """Every undirected metric of one layer."""
+        """Every undirected metric of ``signals`` on ``laplacian``, as layer ``layer_idx``."""
         matrix, root_degrees = _symmetric_form(laplacian)
         eigenvalues, vectors = _decomposed(matrix)
         masses = (vectors.mT @ _weighted(signals, root_degrees)).square().sum(-1)
         edges = matrix.abs().fill_diagonal_(0)
-        columns = layer_columns(edges[None], eigenvalues[None], masses[None], self.config)
+        settings = self.config.graph_settings()
+        columns = layer_columns(edges[None], eigenvalues[None], masses[None], settings)
         columns["eigenvectors"] = vectors[None].numpy(force=True)
         return split_layers([layer_idx], columns)[0]
 
     def compute_eigendecomposition(self, laplacian: Matrix) -> tuple[Array, Array]:
-        """All eigenvalues, ascending and clamped at 0, and the eigenvectors as columns."""
+        """Eigenvalues ``(n,)``, ascending and clamped at 0, and eigenvectors ``(n, n)``."""
         matrix, root_degrees = _symmetric_form(laplacian)
         eigenvalues, vectors = _decomposed(matrix)
         return eigenvalues.numpy(force=True), (vectors / root_degrees).numpy(force=True)
 
     @staticmethod
     def compute_eig_energy(eigenvalues: Matrix) -> float:
-        """The mean eigenvalue."""
+        """sum l / n, the mean of the ``eigenvalues``, ``(n,)``."""
         return _of_spectrum("eig_energy", eigenvalues)
 
     @staticmethod
     def compute_eig_spectral_entropy(eigenvalues: Matrix) -> float:
-        """Entropy of the eigenvalues, over log n."""
+        """H(l) / ln n, the entropy of the ``eigenvalues``, ``(n,)``, from 0 to 1."""
         return _of_spectrum("eig_spectral_entropy", eigenvalues)
 
     @staticmethod
     def compute_eig_hfer(eigenvalues: Matrix) -> float:
-        """Share of the eigenvalue sum in the upper half of the spectrum."""
+        """The share of the sum of the ``eigenvalues``, ``(n,)``, from index n // 2 up."""
         return _of_spectrum("eig_hfer", eigenvalues)
 
     def compute_dirichlet_energy(self, signals: Matrix, laplacian: Matrix) -> float:
-        """tr(X^T L X)."""
+        """tr(X^T L X), of ``signals`` X ``(n, d)`` on the ``laplacian`` L ``(n, n)``."""
         return self.analyze_layer(signals, laplacian).energy
 
     def compute_smoothness_index(self, signals: Matrix, laplacian: Matrix) -> float:
-        """tr(X^T L X) / tr(X^T X)."""
+        """tr(X^T L X) / tr(X^T X), of ``signals`` X ``(n, d)`` on the ``laplacian`` L."""
         return self.analyze_layer(signals, laplacian).smoothness_index
 
     def compute_spectral_entropy(self, signals: Matrix, eigenvectors: Matrix) -> float:
-        """Entropy, in nats, of the signals' mass over the eigenvectors."""
+        """H(m) in nats, of ``signals`` ``(n, d)`` along the ``eigenvectors`` ``(n, n)``."""
         return float(formulas.entropy(_masses(signals, eigenvectors)))
 
     def compute_hfer(
         self, signals: Matrix, eigenvectors: Matrix, eigenvalues: Matrix, cutoff_ratio: float
     ) -> float:
-        """Share of the signals' mass in the highest ``cutoff_ratio`` of the frequencies."""
+        """The share of sum m from index int((1 - ``cutoff_ratio``) n) up.
+
+        ``signals`` are ``(n, d)``; the ``eigenvalues`` ``(n,)`` put the ``eigenvectors`` in order.
+        """
         ascending = np.argsort(_double(eigenvalues).numpy(force=True), stable=True)
         return float(formulas.hfer(_masses(signals, eigenvectors)[ascending], cutoff_ratio))
 

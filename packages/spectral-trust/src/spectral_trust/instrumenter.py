@@ -1,20 +1,30 @@
-"""A model, its tokenizer and its ablated heads, kept together between calls."""
+"""``LLMInstrumenter``: a model, its tokenizer and its ablated heads, kept between calls."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+import threading
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spectral_trust.capture.ablation import ablated
-from spectral_trust.capture.anatomy import Anatomy, Model, inference, input_device
-from spectral_trust.capture.batching import Example, check_length
-from spectral_trust.capture.encoding import Tokenizer, encode_text
-from spectral_trust.capture.forward import capture
-from spectral_trust.capture.loading import load_model, load_tokenizer
-from spectral_trust.capture.recorder import LayerCapture
+from spectral_trust.analysis.measure import OnProgress
+from spectral_trust.analysis.texts import Study
+from spectral_trust.capture import (
+    Example,
+    LayerCapture,
+    Model,
+    Tokenizer,
+    ablated,
+    capture,
+    check_length,
+    encode_text,
+    inference,
+    load_model,
+    load_tokenizer,
+)
+from spectral_trust.capture.anatomy import Anatomy, input_device
+from spectral_trust.capture.identity import model_name
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 
@@ -36,8 +46,8 @@ class LLMInstrumenter:
 
     def load_model(self, model_name: str | None = None) -> None:
         """Load ``model_name``, or else the model that the config names, with no head ablated."""
-        name = model_name or self.config.model_name
-        self.model, self.tokenizer = load_model(replace(self.config, model_name=name))
+        config = replace(self.config, model_name=model_name or self.config.model_name)
+        self.model, self.tokenizer = load_model(config.model_settings())
         self.reset_ablations()
 
     def loaded(self) -> tuple[Model, Tokenizer]:
@@ -45,15 +55,13 @@ class LLMInstrumenter:
         if self.model is None:
             self.load_model()
         if self.tokenizer is None:
-            if not self.model.name_or_path:
+            if not (name := self.model.name_or_path):
                 raise InputError("this model has no name to find its tokenizer by; pass tokenizer=")
-            self.tokenizer = load_tokenizer(
-                replace(self.config, model_name=self.model.name_or_path)
-            )
+            self.tokenizer = load_tokenizer(replace(self.config.model_settings(), name=name))
         return self.model, self.tokenizer
 
     def ablate_head(self, layer_idx: int, head_idx: int) -> None:
-        """Zero this head's output in every later call, until ``reset_ablations``."""
+        """Zero head ``head_idx`` of layer ``layer_idx`` in later calls, until they are reset."""
         with ablated(self.loaded()[0], [(layer_idx, head_idx)]):  # refuses an unknown head
             self.ablations.add((int(layer_idx), int(head_idx)))
 
@@ -61,27 +69,35 @@ class LLMInstrumenter:
         """Switch every head back on."""
         self.ablations.clear()
 
-    @contextmanager
-    def running(self) -> Iterator[Model]:
-        """The model with the ablations in place, for the length of the block."""
-        model = self.loaded()[0]
-        with ablated(model, self.ablations) if self.ablations else nullcontext():
-            yield model
+    def study(self, on_progress: OnProgress | None = None, **changes: Any) -> Study:
+        """The model, ablations and settings as they are now, with ``changes`` to the settings."""
+        model, tokenizer = self.loaded()
+        record = self.config.to_dict() | {
+            "model_name": model_name(model),
+            "device": str(model.device),
+            "torch_dtype": str(model.dtype).removeprefix("torch."),
+        }
+        settings = replace(self.config.analysis_settings(), **changes)
+        return Study(model, tokenizer, frozenset(self.ablations), settings, record, on_progress)
 
     def process_text(self, text: str) -> dict[str, Any]:
         """Every attention matrix and hidden state of ``text``: layers x heads x T^2 floats.
 
         ``attentions[i]`` is ``(1, heads, T, T)``, or ``None`` for a layer without attention.
-        ``hidden_states[0]`` enters the first block, and ``hidden_states[i + 1]`` leaves block i.
+        ``hidden_states[0]``, ``(1, T, d)``, enters the first block, and ``hidden_states[i + 1]``
+        leaves block i. The result also has the ``text``, its ``tokens`` and the model's ``inputs``.
         """
         ids = encode_text(self.loaded()[1], text).ids
         return {"text": text, **self.process_ids(list(ids))}
 
     def process_ids(self, ids: list[int]) -> dict[str, Any]:
         """As ``process_text``, from token ids."""
+        model, thread = self.loaded()[0], threading.get_ident()
         hidden_states: list[Tensor] = []
 
         def keep_states(_: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+            if threading.get_ident() != thread:  # another thread's pass through the same model
+                return
             if not hidden_states:
                 hidden_states.append(args[0] if args else kwargs["hidden_states"])
             hidden_states.append(anatomy.residual_stream(output))
@@ -89,7 +105,7 @@ class LLMInstrumenter:
         def keep_attention(captured: LayerCapture) -> None:
             attentions[captured.layer] = captured.rows
 
-        with self.running() as model, inference(model), ExitStack() as hooks:
+        with ablated(model, self.ablations), inference(model), ExitStack() as hooks:
             check_length(model, len(ids), self.config.max_length)
             anatomy = Anatomy.of(model)
             attentions: list[Tensor | None] = [None] * len(anatomy.blocks)
@@ -103,3 +119,11 @@ class LLMInstrumenter:
             "attentions": tuple(attentions),
             "hidden_states": tuple(hidden_states),
         }
+
+    def model_outputs(self, ids: list[int]) -> dict[str, Any]:
+        """What ``save_attention`` and ``save_activations`` keep of ``process_ids``, if anything."""
+        config = self.config
+        if not (ids and (config.save_attention or config.save_activations)):
+            return {}
+        kept = {"attentions": config.save_attention, "hidden_states": config.save_activations}
+        return {key: value for key, value in self.process_ids(ids).items() if kept.get(key, True)}
