@@ -95,9 +95,10 @@ class LLMInstrumenter:
         model, thread = self.loaded()[0], threading.get_ident()
         hidden_states: list[Tensor] = []
 
-        def keep_states(_: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        def keep_states(_: nn.Module, *call: Any) -> None:
             if threading.get_ident() != thread:  # another thread's pass through the same model
                 return
+            args, kwargs, output = call
             if not hidden_states:
                 hidden_states.append(args[0] if args else kwargs["hidden_states"])
             hidden_states.append(anatomy.residual_stream(output))
