@@ -1,7 +1,6 @@
-from .analysis.results import load_analysis as load_analysis
-from .analysis.results import load_comparison as load_comparison
+from .analysis.stored import load_analysis as load_analysis
+from .analysis.stored import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
-from .capture.instrumenter import LLMInstrumenter as LLMInstrumenter
 from .capture.loading import load_model as load_model
 from .capture.passes import record_attention as record_attention
 from .config import GSPConfig as GSPConfig
@@ -26,20 +25,12 @@ from .features.run import extract_features as extract_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
 from .framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
-from .graphs import GraphConstructor as GraphConstructor
-from .metrics.analyzer import SpectralAnalyzer as SpectralAnalyzer
+from .instrumenter import LLMInstrumenter as LLMInstrumenter
 from .metrics.definitions import METRIC_FAMILIES as METRIC_FAMILIES
 from .metrics.definitions import PER_HEAD_METRIC_FAMILY as PER_HEAD_METRIC_FAMILY
 from .metrics.definitions import PER_HEAD_METRIC_NAMES as PER_HEAD_METRIC_NAMES
-from .metrics.directed import DirectedTopologist as DirectedTopologist
 from .metrics.finite import assert_finite_attention as assert_finite_attention
 from .metrics.heads import PerHeadDiagnostics as PerHeadDiagnostics
-from .metrics.heads import layer_delta_features as layer_delta_features
-from .metrics.heads import per_head_metrics as per_head_metrics
-from .metrics.heads import (
-    per_head_metrics_all_layers as per_head_metrics_all_layers,
-)
-from .metrics.heads import stack_feature_vector as stack_feature_vector
 from .metrics.layers import SpectralDiagnostics as SpectralDiagnostics
 from .metrics.velocity import (
     calculate_spectral_velocity as calculate_spectral_velocity,
@@ -47,6 +38,15 @@ from .metrics.velocity import (
 from .model_settings import ModelSettings as ModelSettings
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose
+from .steps.analyzer import SpectralAnalyzer as SpectralAnalyzer
+from .steps.constructor import GraphConstructor as GraphConstructor
+from .steps.per_head import layer_delta_features as layer_delta_features
+from .steps.per_head import per_head_metrics as per_head_metrics
+from .steps.per_head import (
+    per_head_metrics_all_layers as per_head_metrics_all_layers,
+)
+from .steps.per_head import stack_feature_vector as stack_feature_vector
+from .steps.topologist import DirectedTopologist as DirectedTopologist
 from .tables.columns import Columns as Columns
 from .tables.forms import read_exchange as read_exchange
 
