@@ -152,8 +152,14 @@ def _solve_stack(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor
 
 
 def _solve_carefully(stack: Tensor, problem: Problem, vectors: bool) -> tuple[Tensor, ...]:
-    values, *basis = lapack.solve(_symmetric(stack.double(), problem), vectors)
+    matrices = _symmetric(stack.double(), problem)
+    if vectors and stack.is_cuda:
+        # On a matrix of low rank, cuSOLVER's vectors can be 1e-6 from orthogonal. A shift mends it.
+        shift = matrices.abs().amax((1, 2))[:, None]
+        values, basis = lapack.solve(matrices + shift.expand(stack.shape[:2]).diag_embed(), True)
+        return values - shift, basis
+    values, *bases = lapack.solve(matrices, vectors)
     if problem is not Problem.MATRIX:
         rank = torch.arange(stack.shape[-1], device=stack.device)
         values = values.clamp(min=0).where(rank >= count_components(stack)[:, None], 0)
-    return values, *basis
+    return values, *bases
