@@ -34,6 +34,7 @@ class FeatureKey(NamedTuple):
     family: str
     """``"transcoder"``, or the file's ``feature_type``, such as ``"attention_head"``."""
     layer: int
+    """-1 in Anthropic's graphs, where a node's layer is its depth in that graph alone."""
     number: int
     """Its index in the layer, or the file's ``feature`` number if that cannot be unpacked."""
 

@@ -62,6 +62,8 @@ class AttributionGraph:
     """The file's ``feature`` number, which packs layer and index; -1 where there is none."""
     indices: NDArray[np.int64]
     """The number of a feature, neuron or head within its layer; -1 where that is not known."""
+    keys: tuple[FeatureKey | None, ...]
+    """Which feature each node is, however its file numbers them. None if it is no feature."""
     labels: tuple[str, ...]
     """A person's own label, or else the node's without a leading ``[group name]``, or empty."""
     outputs: tuple[str, ...]
@@ -130,16 +132,6 @@ class AttributionGraph:
     def heads(self) -> NDArray[np.int64]:
         """An attention head's number within its layer; -1 for other nodes."""
         return np.where(self.is_head, self.indices, -1)
-
-    @cached_property
-    def keys(self) -> tuple[FeatureKey | None, ...]:
-        """Which feature each node is, however its file numbers them. None if it is no feature."""
-        numbers = np.where(self.indices >= 0, self.indices, self.features)
-        columns = self.feature_types, self.layers.tolist(), numbers.tolist(), self.is_feature
-        return tuple(
-            FeatureKey(_family(word), layer, number) if is_feature and number >= 0 else None
-            for word, layer, number, is_feature in zip(*columns, strict=True)
-        )
 
     @cached_property
     def top_logit(self) -> int:
@@ -238,8 +230,3 @@ class AttributionGraph:
         names = [self.ids[n] for n in list(step_of)[step_of[node] :]]
         shown = names if len(names) <= 6 else [*names[:5], "..."]
         return " -> ".join([*shown, self.ids[node]])
-
-
-def _family(feature_type: str) -> str:
-    word = feature_type.strip().lower()
-    return "transcoder" if "transcoder" in word or word == "unexplored node" else word

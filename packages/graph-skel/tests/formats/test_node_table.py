@@ -56,6 +56,13 @@ def test_one_feature_has_one_key_however_its_file_numbers_it(make_graph, metadat
     assert graph.keys == (FeatureKey("transcoder", 25, 288), None)
 
 
+def test_a_haiku_feature_has_one_key_at_whatever_depth_a_graph_puts_it(make_graph):
+    nodes = {name: {"layer": layer, "feature": 400_007} for name, layer in [("A", 4), ("B", 7)]}
+    metadata = {"scan": "jackl-circuits-runs-1-4-sofa-v3_0"}
+    graph = make_graph([("A", "L", 1), ("B", "L", 1)], nodes, metadata=metadata)
+    assert graph.keys[0] == graph.keys[1] == ("transcoder", -1, 400_007)
+
+
 def test_a_head_is_a_feature_with_its_own_key_and_evidence(make_graph):
     head = {"feature_type": "attention_head", "head": 6, "feature": -1, "attention": [0.25, 0.75]}
     neuron = {"feature_type": "mlp_neuron", "feature": 34, "promotes": {"another": "shape"}}

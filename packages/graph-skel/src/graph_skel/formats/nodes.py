@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graph_skel.columns import Evidence, Example, Kind, quoted_token
+from graph_skel.columns import Evidence, Example, FeatureKey, Kind, quoted_token
 from graph_skel.errors import GraphFormatError
-from graph_skel.formats.numbering import HAIKU_SCAN, index_in_layer
+from graph_skel.formats.numbering import HAIKU_SCAN, feature_key, index_in_layer
 from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph
 
 MAX_NODES = 100_000
@@ -70,6 +70,7 @@ def decode_nodes(
     stated[is_logit] = [_probability(nodes[logit]) for logit in np.flatnonzero(is_logit)]
     weights = np.nan_to_num(stated)
     rows = list(zip(nodes, kinds.tolist(), strict=True))
+    indices = [_index(node, kind, metadata) for node, kind in rows]
     return {
         "ids": ids,
         "pin_ids": js_ids if metadata.get("scan") == HAIKU_SCAN else ids,
@@ -78,7 +79,10 @@ def decode_nodes(
         "layers": layers,
         "positions": np.array([_number(node.ctx_idx or 0) for node in nodes], np.intp),
         "features": np.array([_number(node.feature) for node in nodes], np.int64),
-        "indices": np.array([_index(node, kind, metadata) for node, kind in rows], np.int64),
+        "indices": np.array(indices, np.int64),
+        "keys": tuple(
+            _key(*row, index, metadata) for row, index in zip(rows, indices, strict=True)
+        ),
         "labels": tuple(map(_bare_label, nodes)),
         "outputs": tuple(_output(node) if kind == Kind.LOGIT else "" for node, kind in rows),
         "probabilities": weights if weights.any() else is_logit / is_logit.sum(),
@@ -129,6 +133,13 @@ def _index(node: _Node, kind: int, metadata: Mapping[str, Any]) -> int:
     if kind not in (Kind.FEATURE, Kind.UNEXPLORED):
         return -1
     return index_in_layer(_number(node.feature), _number(node.layer), str(node.node_id), metadata)
+
+
+def _key(node: _Node, kind: int, index: int, metadata: Mapping[str, Any]) -> FeatureKey | None:
+    if kind in (Kind.EMBEDDING, Kind.LOGIT, Kind.ERROR):
+        return None
+    layer, packed = _number(node.layer), _number(node.feature)
+    return feature_key(node.feature_type, layer, index, packed, metadata.get("scan"))
 
 
 def _label(node: _Node) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import isqrt
 from typing import Any, NamedTuple
 
+from graph_skel.columns import FeatureKey
 from graph_skel.graph import AttributionGraph
 
 # Graphs without a schema version number a feature as layer * this + index, but for three models.
@@ -11,6 +12,7 @@ _LAYER_STRIDE = 100_000
 _ALWAYS_PAIRED, _BARE_INDEX = "gemma-3-27b-it", "qwen3-4b"
 # Claude 3.5 Haiku. Its feature numbers pack nothing, and its graphs are pinned by `jsNodeId`.
 HAIKU_SCAN = "jackl-circuits-runs-1-4-sofa-v3_0"
+_ANTHROPIC_SCANS = "jackl-circuits-runs"
 
 
 class Feature(NamedTuple):
@@ -39,7 +41,7 @@ def unpair(packed: int) -> Feature:
 def index_in_layer(packed: int, layer: int, node_id: str, metadata: Mapping[str, Any]) -> int:
     """The index that the ``feature`` number ``packed`` holds, or -1 where that is in doubt."""
     scan = metadata.get("scan")
-    if packed < 0 or scan == HAIKU_SCAN:
+    if packed < 0 or str(scan).startswith(_ANTHROPIC_SCANS):
         return -1
     paired = unpair(packed)
     # An id is `layer_index_position`, which gives away a pairing that the file does not declare.
@@ -53,6 +55,18 @@ def index_in_layer(packed: int, layer: int, node_id: str, metadata: Mapping[str,
     else:
         feature = Feature(*divmod(packed, _LAYER_STRIDE))
     return feature.number if feature.layer == layer else -1
+
+
+def feature_key(
+    feature_type: str, layer: int, index: int, packed: int, scan: object
+) -> FeatureKey | None:
+    """The key of a feature with this ``index`` in its layer or, if that is -1, this number."""
+    word = feature_type.strip().lower()
+    family = "transcoder" if "transcoder" in word or word == "unexplored node" else word
+    if str(scan).startswith(_ANTHROPIC_SCANS):
+        layer, index = -1, packed
+    number = index if index >= 0 else packed
+    return FeatureKey(family, layer, number) if number >= 0 else None
 
 
 def feature_of(graph: AttributionGraph, node: int) -> Feature | None:
