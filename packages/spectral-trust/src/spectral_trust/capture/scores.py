@@ -16,6 +16,8 @@ from spectral_trust.precision import WIDE, widened
 _CPU_CHUNK = 1 << 21
 _GPU_CHUNK = 1 << 26
 _FEWEST_CHUNK_ROWS = 16
+# A chunk also computes the future within it, half a square, which a CPU notices past this.
+_MOST_CPU_ROWS = 128
 
 
 def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
@@ -84,6 +86,7 @@ class Scores:
         batch, heads, length, _ = self.query.shape
         budget = _CPU_CHUNK if self.query.is_cpu else _GPU_CHUNK
         step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * self.key.shape[2])))
+        step = min(step, _MOST_CPU_ROWS) if self.query.is_cpu else step
         key = _in_rows(self.key)
         future = key.new_full((step, step), -torch.inf).triu_(1)
         for start in range(0, length, step):
