@@ -22,7 +22,7 @@ from graph_skel.files import write_atomically
 from graph_skel.formats.reader import read_graph
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.pairs import pair_evidence
-from graph_skel.labels.lexical import label_similarity
+from graph_skel.similarity.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
 
 # Inverse strength of the ridge, with each graph's pairs weighing 1 in all. It only has to keep

@@ -1,36 +1,43 @@
-"""From a graph to its skeleton: prune, label, group, name."""
+"""From a graph to its skeleton: select, label, group, name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graph_skel.assembly import build_skeleton as build_skeleton
+from graph_skel.assembly import file_pins
+from graph_skel.assembly import pinned_skeleton as pinned_skeleton
 from graph_skel.errors import OptionError
 from graph_skel.evidence.records import FeatureStore
-from graph_skel.formats.reader import read_graph
-from graph_skel.graph import MAX_PINS, AttributionGraph, Indices, Supernode
-from graph_skel.grouping.circuit import CircuitGrouping
+from graph_skel.formats.reader import GraphLike, as_graph
+from graph_skel.graph import MAX_PINS, AttributionGraph, Indices
 from graph_skel.grouping.lenses import Lens, SupernodeLens
-from graph_skel.grouping.llm import LLMGrouping
-from graph_skel.grouping.mapper import MapperGrouping
-from graph_skel.grouping.method import Group, GroupingMethod
-from graph_skel.labels.embeddings import embedding_similarity
+from graph_skel.grouping.method import Group, GroupingMethod, groups_from_clusters
+from graph_skel.grouping.methods.circuit import CircuitGrouping
+from graph_skel.grouping.methods.embedding import MapperGrouping
+from graph_skel.grouping.methods.llm import LLMGrouping
 from graph_skel.labels.interpret import interpret_features
-from graph_skel.labels.names import name_groups
-from graph_skel.labels.umbrella import umbrella_terms
+from graph_skel.labels.umbrella import with_umbrella_terms
 from graph_skel.llm import LanguageModel, LocalModel, OpenAIModel
 from graph_skel.scoring.impact import Scores, TopImpactScorer
-from graph_skel.scoring.selection import Selection, select_nodes
+from graph_skel.selection.choosing import Selection, check_selection, select_nodes
+from graph_skel.selection.endpoints import with_endpoints
+from graph_skel.selection.focus import focus_on
+from graph_skel.selection.steps import choose_steps, find_steps
+from graph_skel.similarity.embeddings import embedding_similarity
 from graph_skel.skeleton import Skeleton
 
 if TYPE_CHECKING:
     import networkx as nx
 
 SLIDER_SIZES = 5, 10, 15, 20, 30, 45, 60
+
+# The kept nodes, and their groups if choosing them has already grouped them.
+_Choice = tuple[Indices, list[Group] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +46,18 @@ class Pipeline(ABC):
 
     scorer: TopImpactScorer = field(default_factory=TopImpactScorer)
     selection: Selection | None = None
-    """By default ``"flow"`` if there is a `size`, and ``"balanced"`` if not."""
+    """By default ``"flow"`` if there is a `size`, and otherwise ``"steps"``.
+
+    Mapper, and graphs of traced neurons, default to ``"balanced"`` in place of ``"steps"``.
+    """
     size: int | None = None
     """The most features to keep. By default the selection chooses."""
+    include: str | Sequence[str] = ()
+    """Nodes to keep, each given by its id or by words of its label."""
+    exclude: str | Sequence[str] = ()
+    """Nodes to leave out, given in the same way."""
+    through: str | Sequence[str] = ()
+    """Tokens or words of the prompt. Only the paths that start at them count."""
     keep_pins: bool = False
     """Skip pruning, and group the nodes that the file pins."""
     labeling_model: LanguageModel | None = None
@@ -52,33 +68,74 @@ class Pipeline(ABC):
     """Evidence about unlabelled features."""
 
     def __post_init__(self) -> None:
-        if self.keep_pins and self.size is not None:
-            raise OptionError("--keep_pins skips pruning, so it cannot be given with --size")
+        check_selection(self.scorer, self.selection or "flow", self.size)
+        if self.keep_pins and (self.size is not None or self.through):
+            flag = "--through" if self.through else "--size"
+            raise OptionError(f"--keep_pins skips pruning, so it cannot be given with {flag}")
 
-    def __call__(self, graph: AttributionGraph | str | Path) -> "nx.DiGraph[int]":
-        """The skeleton as `Skeleton.to_networkx` gives it."""
+    def __call__(self, graph: GraphLike) -> "nx.DiGraph[int]":
+        """The skeleton of ``graph``, as `Skeleton.to_networkx` gives it."""
         return self.skeletonize(graph).to_networkx()
 
     @abstractmethod
-    def grouping(self) -> GroupingMethod: ...
+    def grouping(self) -> GroupingMethod:
+        """The method that divides the kept nodes into supernodes."""
 
-    def skeletonize(self, graph: AttributionGraph | str | Path) -> Skeleton:
-        graph = graph if isinstance(graph, AttributionGraph) else read_graph(graph)
-        scores = self.score(graph)
-        nodes = _pins(graph) if self.keep_pins else self.select(graph, scores, self.size)
-        model = self._labeling_model
+    @property
+    def is_offline(self) -> bool:
+        """Whether this pipeline is known to load no model and to call no service."""
+        uses_more = self._labeling_model is not None or self.feature_store is not None
+        return isinstance(self.grouping(), CircuitGrouping) and not uses_more
+
+    def skeletonize(self, graph: GraphLike) -> Skeleton:
+        """The skeleton of ``graph``, which is a graph, a skeleton, a path or parsed JSON."""
+        graph = as_graph(graph)
+        scores, model = self.score(graph), self._labeling_model
+        nodes, groups = self._chooser(graph, scores)(self.size)
         graph = graph.with_labels(interpret_features(graph, nodes, model, self.feature_store))
-        groups = self.grouping()(graph, nodes, scores.total)
+        groups = groups or self.grouping()(graph, nodes, scores.total)
         if model is not None:
-            groups = _with_umbrella_terms(graph, groups, model)
-        return _named(graph, groups, scores)
+            groups = with_umbrella_terms(graph, groups, model)
+        return build_skeleton(graph, groups, scores)
 
     def score(self, graph: AttributionGraph) -> Scores:
-        return self.scorer.score(graph)
+        """The score of every node. Mapper's label embeddings, if any, also serve the scorer."""
+        method = self.grouping()
+        lens = method.lens if isinstance(method, MapperGrouping) else None
+        if self.scorer.label_similarity or not isinstance(lens, SupernodeLens):
+            return self.scorer.score(graph)
+        cosines = partial(embedding_similarity, model_name=lens.model_name)
+        return replace(self.scorer, label_similarity=cosines).score(graph)
 
-    def select(self, graph: AttributionGraph, scores: Scores, size: int | None) -> Indices:
-        selection = self.selection or ("balanced" if self.size is None else "flow")
-        return select_nodes(graph, self.scorer, scores, selection, size)
+    def _chooser(self, graph: AttributionGraph, scores: Scores) -> Callable[[int | None], _Choice]:
+        """A function from a size to the nodes to keep. What all sizes share is done once."""
+        focus, method = focus_on(graph, self.include, self.exclude, self.through), self.grouping()
+        included = int(np.sum(focus.included & graph.is_feature))
+        if included > (limit := MAX_PINS // 2 if self.size is None else self.size):
+            raise OptionError(f"--include names {included} features, and {limit} can be kept")
+        if self.keep_pins:
+            pins = np.union1d(file_pins(graph, MAX_PINS), np.flatnonzero(focus.included))
+            return lambda _: (pins[~focus.excluded[pins]], None)
+        if (selection := self._selection(graph)) != "steps":
+            select = partial(select_nodes, graph, focus, self.scorer, scores, selection)
+            return lambda size: (select(size), None)
+        circuit = method if isinstance(method, CircuitGrouping) else CircuitGrouping()
+        steps = find_steps(graph, focus, circuit.chances)
+        keeps_steps = method is circuit and circuit.n_groups_hint is None
+
+        def choose(size: int | None) -> _Choice:
+            chosen = choose_steps(steps, size)
+            features = np.array([node for step in chosen for node in step], np.intp)
+            nodes = np.flatnonzero(with_endpoints(focus, features, scores))
+            return nodes, groups_from_clusters(nodes, chosen) if keeps_steps else None
+
+        return choose
+
+    def _selection(self, graph: AttributionGraph) -> Selection:
+        if self.selection or self.size is not None:
+            return self.selection or "flow"
+        is_traced = not np.isnan(graph.effects).all()
+        return "balanced" if is_traced or isinstance(self.grouping(), MapperGrouping) else "steps"
 
     @cached_property
     def _labeling_model(self) -> LanguageModel | None:
@@ -92,6 +149,7 @@ class CircuitPipeline(Pipeline):
     """Groups features by their role in the circuit. Needs no model; the default."""
 
     n_groups_hint: int | None = None
+    """How many groups of features to make. By default the method chooses."""
 
     def grouping(self) -> GroupingMethod:
         return CircuitGrouping(n_groups_hint=self.n_groups_hint)
@@ -99,7 +157,7 @@ class CircuitPipeline(Pipeline):
 
 @dataclass(frozen=True, kw_only=True)
 class MapperPipeline(Pipeline):
-    """Groups features that have like scores and like values under ``lens``."""
+    """Groups features that have like scores and like values under ``lens``; see `MapperGrouping`."""
 
     lens: Lens = field(default_factory=SupernodeLens)
     n_intervals: int = MapperGrouping.n_intervals
@@ -109,13 +167,6 @@ class MapperPipeline(Pipeline):
     def grouping(self) -> GroupingMethod:
         return MapperGrouping(self.lens, self.n_intervals, self.overlap, self.threshold)
 
-    def score(self, graph: AttributionGraph) -> Scores:
-        """With a `SupernodeLens`, its embeddings also cluster the labels for ``group_boost``."""
-        if self.scorer.label_similarity or not isinstance(lens := self.lens, SupernodeLens):
-            return self.scorer.score(graph)
-        cosines = partial(embedding_similarity, model_name=lens.model_name)
-        return replace(self.scorer, label_similarity=cosines).score(graph)
-
 
 @dataclass(frozen=True, kw_only=True)
 class LLMGroupingPipeline(Pipeline):
@@ -123,75 +174,48 @@ class LLMGroupingPipeline(Pipeline):
 
     model: LanguageModel = field(default_factory=OpenAIModel)
     n_groups_hint: int | None = None
+    """How many groups to ask for."""
 
     def grouping(self) -> GroupingMethod:
         return LLMGrouping(self.model, n_groups_hint=self.n_groups_hint)
 
 
-def pinned_skeleton(graph: AttributionGraph) -> Skeleton:
-    """The file's own pins and supernodes. A pin in no supernode stands alone."""
-    grouped = {node for supernode in graph.supernodes for node in supernode.members}
-    groups = [Group(members, label) for label, members in graph.supernodes]
-    groups += [Group((node,)) for node in _pins(graph, limit=None).tolist() if node not in grouped]
-    skeleton = _named(graph, groups, TopImpactScorer().score(graph))
-    # Naming tidies labels, but the author's own stay as typed unless they are empty or taken.
-    typed = {frozenset(members): label for label, members in graph.supernodes}
-    taken, restored = {group.label for group in skeleton.groups}, []
-    for label, members in skeleton.groups:
-        own = typed.get(frozenset(members), "")
-        restored.append(Supernode(own if own.strip() and own not in taken else label, members))
-        taken.add(own)
-    return replace(skeleton, groups=tuple(restored))
+@dataclass(frozen=True, kw_only=True)
+class CustomPipeline(Pipeline):
+    """Groups with any ``method``: a function ``(graph, nodes, scores) -> list[Group]``."""
+
+    method: GroupingMethod
+
+    def grouping(self) -> GroupingMethod:
+        return self.method
 
 
 def other_sizes(
-    skeleton: Skeleton, pipeline: Pipeline | None = None, sizes: Iterable[int] = SLIDER_SIZES
+    skeleton: GraphLike, pipeline: Pipeline | None = None, sizes: Iterable[int] = SLIDER_SIZES
 ) -> list[Skeleton]:
-    """Skeletons of the same graph with other numbers of features, smallest first.
+    """Skeletons of the same graph with other numbers of features, for the page's slider.
 
-    They are pruned and grouped as ``pipeline`` does it, except that no language model is asked.
+    Args:
+        skeleton: A skeleton, or the path or parsed JSON of a saved one.
+        pipeline: How to select and group. By default `CircuitPipeline`. No language model is asked.
+        sizes: The most features that each may keep.
+
+    Returns:
+        Smallest first, each with another number of features than the rest and ``skeleton``.
     """
-    pipeline = pipeline or CircuitPipeline()
-    asks = isinstance(pipeline, LLMGroupingPipeline)
-    grouping = CircuitGrouping() if asks else pipeline.grouping()
-    graph, scores = skeleton.graph, skeleton.scores
-    seen, others = {0, skeleton.figures.features}, []
+    pipeline = CircuitPipeline() if pipeline is None else pipeline
+    if not isinstance(pipeline, Pipeline):
+        raise OptionError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    method = pipeline.grouping()
+    method = CircuitGrouping() if isinstance(method, LLMGrouping) else method
+    graph = as_graph(skeleton)
+    scores = skeleton.scores if isinstance(skeleton, Skeleton) else pipeline.score(graph)
+    choose = replace(pipeline, keep_pins=False)._chooser(graph, scores)
+    seen, others = {0, int(graph.is_feature[list(graph.pins)].sum())}, []
     for size in sorted(sizes):
-        nodes = pipeline.select(graph, scores, size)
+        nodes, groups = choose(size)
         if (count := int(graph.is_feature[nodes].sum())) not in seen:
             seen.add(count)
-            others.append(_named(graph, grouping(graph, nodes, scores.total), scores))
+            groups = groups or method(graph, nodes, scores.total)
+            others.append(build_skeleton(graph, groups, scores))
     return others
-
-
-def _pins(graph: AttributionGraph, limit: int | None = MAX_PINS) -> Indices:
-    if not graph.pins:
-        raise OptionError(f"{graph.name} pins no nodes; `graph-skel run` chooses some by itself")
-    if limit and len(graph.pins) > limit:
-        raise OptionError(f"{graph.name} pins {len(graph.pins)} nodes; the limit is {limit}")
-    return np.array(graph.pins, np.intp)
-
-
-def _with_umbrella_terms(
-    graph: AttributionGraph, groups: Sequence[Group], model: LanguageModel
-) -> list[Group]:
-    unnamed = [group.members for group in groups if group.label is None]
-    terms = dict(zip(unnamed, umbrella_terms(graph, unnamed, model), strict=True))
-    return [Group(group.members, terms.get(group.members, group.label)) for group in groups]
-
-
-def _named(graph: AttributionGraph, groups: Sequence[Group], scores: Scores) -> Skeleton:
-    """Groups in reading order, from embeddings to logits, each with its best member first."""
-
-    def place(group: Group) -> tuple[float, ...]:
-        members = list(group.members)
-        means = [graph.is_logit, graph.layers, graph.positions, -graph.probabilities]
-        return (*(float(column[members].mean()) for column in means), min(members))
-
-    groups = sorted(groups, key=place)
-    members = [
-        tuple(sorted(map(int, group.members), key=lambda node: (-scores.total[node], node)))
-        for group in groups
-    ]
-    names = name_groups(graph, members, [group.label for group in groups])
-    return Skeleton(graph, tuple(map(Supernode, names, members)), scores)

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from graph_skel.errors import OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.graph import Supernode
-from graph_skel.grouping.circuit import CircuitGrouping, fitted_coefficients
+from graph_skel.grouping.methods.circuit import CircuitGrouping, fitted_coefficients
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.scoring.roles import trace_wiring

@@ -7,8 +7,8 @@ import pytest
 from graph_skel.errors import GraphSkelError, OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.grouping.lenses import FiedlerLens, SupernodeLens
-from graph_skel.grouping.mapper import MapperGrouping, cluster_1d_dict
-from graph_skel.labels import embeddings
+from graph_skel.grouping.methods.embedding import MapperGrouping, cluster_1d_dict
+from graph_skel.similarity import embeddings
 
 
 @pytest.fixture(autouse=True)

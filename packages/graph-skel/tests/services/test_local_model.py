@@ -91,7 +91,7 @@ def cities(make_graph):
 def test_a_small_model_gives_a_partition_with_names(cities):
     import numpy as np
 
-    from graph_skel.grouping.llm import LLMGrouping
+    from graph_skel.grouping.methods.llm import LLMGrouping
 
     groups = LLMGrouping(LocalModel(SMALL_MODEL))(cities, np.arange(5), np.ones(5))
     assert sorted(group.members for group in groups) == [(0, 1), (2,), (3,), (4,)]
@@ -131,7 +131,7 @@ def real_server(monkeypatch, tmp_path):
 def test_the_client_works_with_a_real_server_that_ignores_schemas(cities):
     import numpy as np
 
-    from graph_skel.grouping.llm import LLMGrouping
+    from graph_skel.grouping.methods.llm import LLMGrouping
     from graph_skel.labels.umbrella import umbrella_terms
 
     model = OpenAIModel(SMALL_MODEL, max_tokens=32)

@@ -6,7 +6,7 @@ import pytest
 from graph_skel import SAMPLE, read_graph
 from graph_skel.evidence.records import Evidence, Example
 from graph_skel.formats.numbering import Feature
-from graph_skel.grouping.llm import LLMGrouping
+from graph_skel.grouping.methods.llm import LLMGrouping
 from graph_skel.labels.interpret import interpret_features
 from graph_skel.labels.umbrella import umbrella_terms
 from graph_skel.llm import OpenAIModel

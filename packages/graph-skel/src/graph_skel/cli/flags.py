@@ -16,7 +16,8 @@ def flags_for(
 ) -> Callable[[Command], Command]:
     """Turn a command's parameter ``name`` into one flag for each field of ``settings``.
 
-    The fields carry their own ``typer.Option``, unless there are ``help_texts``.
+    The fields carry their own ``typer.Option``, unless there are ``help_texts``. Then a field
+    without one gets no flag.
     """
     flags = [
         inspect.Parameter(
@@ -28,6 +29,7 @@ def flags_for(
             else field.type,
         )
         for field in fields(settings)
+        if not help_texts or field.name in help_texts
     ]
 
     def expand(command: Command) -> Command:

@@ -13,6 +13,7 @@ _MEANINGS = {
     "features": "pinned, less embeddings, logits and error nodes",
     "groups": "of features; one on its own counts",
     "flow": "of the embedding-to-logit path mass runs through no unpinned feature",
+    "direct_flow": "of that mass needs no feature at all, and is counted in flow",
     "error_share": "of the influence on the logits comes from error nodes",
     "replacement": "as on Neuronpedia, which flatters a graph with few error nodes",
     "completeness": "as on Neuronpedia, which flatters a small graph",

@@ -17,18 +17,23 @@ def counted(count: int, noun: str) -> str:
 
 
 def headline(figures: "Figures") -> str:
+    """The size of a skeleton and how much it explains, in one line."""
     return (
         f"{counted(figures.nodes, 'node')}, {counted(figures.features, 'feature')} in "
-        f"{counted(figures.groups, 'group')}; flow kept {figures.flow:.0%}; "
+        f"{counted(figures.groups, 'group')}; flow kept {figures.flow:.0%} "
+        f"({figures.direct_flow:.0%} needs no feature); "
         f"influence from error nodes {figures.error_share:.0%}"
     )
 
 
 def outline(skeleton: "Skeleton") -> Iterator[str]:
-    """The supernodes from the logits down, each with its strongest inputs."""
+    """The supernodes from the logits down, each with its strongest inputs and the user's labels."""
     from rich.cells import cell_len
 
+    from graph_skel.text import plain_text
+
     graph, rows = skeleton.graph, [("supernode", "size", "main inputs, by share of all its input")]
+    own_labels: dict[str, list[str]] = {}
     for index in _top_down(skeleton):
         label, members = skeleton.groups[index]
         edges = sorted(
@@ -40,12 +45,17 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
             str(len(members)) if graph.is_feature[members[0]] else graph.feature_types[members[0]]
         )
         rows.append((label, size, inputs))
+        own_labels[label] = [
+            f"{plain_text(graph.labels[n])} ({graph.ids[n]})" for n in members if n in graph.own_labels
+        ]
     width, size_width = (max(cell_len(row[column]) for row in rows) for column in (0, 1))
     for label, size, inputs in rows:
         yield f"  {label}{' ' * (width - cell_len(label))}  {size:>{size_width}}  {inputs}".rstrip()
+        yield from (f"    your label: {own}" for own in own_labels.get(label, ()))
 
 
 def omissions(skeleton: "Skeleton") -> Iterator[str]:
+    """A line for each token that matters in the graph and is missing from the skeleton."""
     graph = skeleton.graph
     for node, share in skeleton.figures.lost_tokens.items():
         token = graph.token(node).strip() or graph.ids[node]
@@ -69,10 +79,10 @@ def reasons(skeleton: "Skeleton") -> Iterator[str]:
 
 def record(skeleton: "Skeleton") -> dict[str, Any]:
     """What `headline` and `outline` say, for programs."""
-    figures = skeleton.figures
+    figures, names = skeleton.figures, "nodes features groups flow direct_flow error_share"
     return {
         "graph": skeleton.graph.name,
-        **{n: getattr(figures, n) for n in ("nodes", "features", "groups", "flow", "error_share")},
+        **{n: getattr(figures, n) for n in names.split()},
         "supernodes": [
             {"label": label, "nodes": [skeleton.graph.ids[node] for node in members]}
             for label, members in skeleton.groups

@@ -1,1 +1,1 @@
-"""Ways to partition the kept nodes into supernodes, one method a module."""
+"""Dividing the kept nodes into supernodes. The methods on offer are in `methods`."""

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.labels.embeddings import DEFAULT_EMBEDDING_MODEL, embed_labels
+from graph_skel.similarity.embeddings import DEFAULT_EMBEDDING_MODEL, embed_labels
 
 
 class Lens(Protocol):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Protocol
+
+from graph_skel.errors import OptionError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -39,3 +42,9 @@ def groups_from_clusters(nodes: Iterable[int], clusters: Iterable[Iterable[int]]
     groups = [tuple(sorted(map(int, cluster))) for cluster in clusters]
     alone = set(map(int, nodes)).difference(*groups)
     return [Group(members) for members in sorted(groups + [(node,) for node in alone])]
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    """Raise `OptionError` unless ``value`` is None or a whole number of at least ``least``."""
+    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        raise OptionError(f"{name} is {value!r}; expected a whole number, {least} or more")

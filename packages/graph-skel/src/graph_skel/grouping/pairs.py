@@ -6,9 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.labels.lexical import label_similarity
+from graph_skel.similarity.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
-from graph_skel.scoring.roles import trace_wiring
 
 # In a larger skeleton groups are larger too, so its ranks are squeezed into this many. Without
 # that, a group of 20 falls apart. Chosen on the reference graphs.
@@ -18,7 +17,16 @@ MAX_RANK = 30
 def pair_evidence(
     graph: AttributionGraph, features: Indices, similarity: LabelSimilarity = label_similarity
 ) -> dict[str, Floats]:
-    """Symmetric ``(n, n)`` measures, by name. None depends on the scale of the weights."""
+    """Measures of how alike each pair of ``features`` is. None depends on the weights' scale.
+
+    Args:
+        graph: The whole graph.
+        features: Node indices, ``(n,)``.
+        similarity: Cosines between labels.
+
+    Returns:
+        A symmetric ``(n, n)`` matrix under the name of each coefficient.
+    """
     identities = graph.derived(_identities)
     # One column for each feature of the model, wherever in the prompt it fires.
     pooled = csr_array((np.ones(len(graph)), identities, np.arange(len(graph) + 1)))
@@ -38,7 +46,7 @@ def pair_evidence(
         "depth": (depths[:, None] + depths) / 2,
         "same_feature": (identities[features, None] == identities[features]).astype(float),
         # The root lets weak sources count: most of the mass comes from a feature's own token.
-        "origins": _nearness(np.sqrt(trace_wiring(graph, features).origins)),
+        "origins": _nearness(np.sqrt(origins_among(graph, features))),
         "inputs": _nearness((inputs @ pooled).toarray()),
         "outputs": _nearness((outputs @ pooled).toarray()),
         "both_labelled": np.outer(labelled, labelled),
@@ -46,11 +54,23 @@ def pair_evidence(
     }
 
 
+def origins_among(graph: AttributionGraph, features: Indices) -> Floats:
+    """Excitatory path mass from each embedding, through ``features`` only: ``(n, embeddings)``."""
+    totals = graph.magnitudes[features] @ ~graph.is_error
+    scale = 1 / np.where(totals > 0, totals, np.inf)[:, None]
+    inputs = graph.weights[features]
+    inner, embedded = (
+        inputs[:, sources].toarray().clip(min=0) * scale
+        for sources in (features, np.flatnonzero(graph.is_embedding))
+    )
+    mass = np.linalg.solve(np.eye(len(features)) - inner, embedded)
+    # Where there is no path, leave an exact zero: cosines would blow rounding noise up.
+    return np.where(mass > 1e-12, mass, 0.0)
+
+
 def _identities(graph: AttributionGraph) -> Indices:
     """A number for each node, shared by the firings of one feature at different positions."""
-    known = graph.is_feature & (graph.features >= 0)
-    keys = zip(graph.feature_types, graph.layers.tolist(), graph.features.tolist(), strict=True)
-    return _numbered(key if known[node] else node for node, key in enumerate(keys))
+    return _numbered(key or node for node, key in enumerate(graph.keys))
 
 
 def _numbered(keys: Iterable[Hashable]) -> Indices:
@@ -59,8 +79,10 @@ def _numbered(keys: Iterable[Hashable]) -> Indices:
 
 
 def _nearness(profiles: Floats) -> Floats:
-    """Minus the log of each row's rank among the other's neighbours by cosine, averaged.
+    """How near each two rows of ``profiles`` are, by rank: 0 for mutual nearest neighbours.
 
+    Row j is ranked among all rows by its cosine with row i, and the other way round. The result
+    is minus the mean log of the two ranks.
     Cosines run high in one graph and low in the next; ranks mean the same in both.
     """
     lengths = np.linalg.norm(profiles, axis=1, keepdims=True)

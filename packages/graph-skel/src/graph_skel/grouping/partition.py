@@ -3,39 +3,62 @@
 import numpy as np
 from scipy.cluster.hierarchy import cophenet, fcluster, linkage
 
-from graph_skel.graph import Floats, Indices
+from graph_skel.graph import Floats, Indices, Mask
 
 # Imaginary items that belong with nothing. Correlation and agreement are both relative, so without
 # them a set that is all alike would be split all the same. Chosen on the reference graphs.
 STRANGERS = 2
+# The distance between two items that must stay apart. No average over a group dilutes it.
+FAR = 1e9
 
 
-def best_partition(chances: Floats, n_groups: int | None = None) -> Indices:
-    """Each item's group, from a symmetric matrix of chances for two or more items.
+def best_partition(
+    chances: Floats, n_groups: int | None = None, apart: Mask | None = None
+) -> Indices:
+    """Cluster items by average link on their `kinship`.
 
-    Two items are akin as far as they have the same likely companions, which averages out the
-    noise of single pairs and adapts to large and small groups. Average-link merging stops at
-    ``n_groups``, or else where the adjusted Rand index expected under that kinship is highest.
+    Args:
+        chances: That each pair belongs together: symmetric, ``(n, n)``, with n at least 2.
+        n_groups: Stop merging at this many groups. By default merging stops where the expected
+            adjusted Rand index is highest.
+        apart: Pairs that never share a group, ``(n, n)``, even if that leaves more groups.
+
+    Returns:
+        Each item's group number, ``(n,)``.
 
     >>> best_partition(np.array([[1, 0.1, 0.8], [0.1, 1, 0.2], [0.8, 0.2, 1]])).tolist()
     [0, 1, 0]
     """
     count = len(chances)
-    companions = np.pad(chances, [(0, 0), (0, STRANGERS)])
-    np.fill_diagonal(companions, 1)
-    kinship = np.asarray(np.corrcoef(companions))[np.triu_indices(count, 1)]
-    tree = linkage(1 - kinship, method="average")
+    pairs = np.triu_indices(count, 1)
+    forbidden = np.zeros(chances.shape, bool) if apart is None else apart
+    similarity = kinship(chances)[pairs]
+    tree = linkage(np.where(forbidden[pairs], FAR, 1 - similarity), method="average")
+    allowed = int(np.sum(tree[:, 2] < 3))  # other distances are at most 2
     # Heights can tie; the numbers of the merges cannot.
     tree[:, 2] = np.arange(1, count)
     if n_groups is None:
-        merges = int(np.argmax(_expected_agreement(tree, kinship.clip(min=0))))
+        merges = int(np.argmax(_expected_agreement(tree, similarity.clip(min=0))[: allowed + 1]))
     else:
-        merges = max(count - n_groups, 0)
+        merges = min(max(count - n_groups, 0), allowed)
     return np.asarray(fcluster(tree, merges, criterion="distance") - 1, dtype=np.intp)
 
 
+def kinship(chances: Floats) -> Floats:
+    """The similarity of two items: the correlation between their rows of ``chances``, ``(n, n)``.
+
+    Comparing whole rows averages out the noise of single pairs.
+    """
+    rows = np.pad(chances, [(0, 0), (0, STRANGERS)])
+    np.fill_diagonal(rows, 1)
+    return np.atleast_2d(np.corrcoef(rows))
+
+
 def _expected_agreement(tree: Floats, together: Floats) -> Floats:
-    """The adjusted Rand index after 0, 1, 2, ... merges, with expected counts for the true ones."""
+    """The expected adjusted Rand index after 0, 1, 2, ... merges.
+
+    ``together`` is taken as the chance that each pair truly shares a group.
+    """
     joined_at = cophenet(tree).astype(np.intp)
     joined = np.bincount(joined_at).cumsum()
     rightly_joined = np.bincount(joined_at, weights=together).cumsum()

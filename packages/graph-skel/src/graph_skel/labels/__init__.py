@@ -1,1 +1,1 @@
-"""Reading, comparing and writing the names of nodes and groups."""
+"""Writing labels for features and names for groups."""

@@ -1,17 +1,24 @@
 """Short, distinct names for groups, from their members' labels or else their wiring."""
 
 import itertools
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.labels.phrases import common_phrase
+from graph_skel.graph import AttributionGraph, Indices
+from graph_skel.labels.claims import directness, home_token, input_claim, main_sources, output_claim
+from graph_skel.labels.meanings import fitting_phrase, own_name
 from graph_skel.labels.traced_names import neuron_name
-from graph_skel.scoring.paths import Flow
-from graph_skel.scoring.roles import Wiring, main_logit, main_origins, token_name, trace_wiring
+from graph_skel.scoring.roles import answer_effects, token_name
+from graph_skel.similarity.lexical import content_words, shares_word
 from graph_skel.text import plain_text
+
+# A labelled group is named by its output if this share of its influence goes straight there.
+OUTPUT_STEP = 0.75
+
+_ABOUT_OUTPUT = re.compile(r"(?i)\(?(?:say|predict|promot|suppress)")
 
 
 def name_groups(
@@ -19,110 +26,84 @@ def name_groups(
     groups: Sequence[Sequence[int]],
     given: Sequence[str | None] | None = None,
 ) -> list[str]:
-    """A name for each group of a skeleton: all distinct, none with markup. No model is used.
+    """A name for each group of a skeleton. No model is used.
 
-    A name in ``given`` is kept. Failing that, a group is named by the phrase that its members'
-    labels share; failing that, by its token and role: ``read “Dallas”``, ``say “Austin”``.
+    Args:
+        graph: The whole graph.
+        groups: The node indices of each group.
+        given: For each group a name to keep, or None for its `offline_name`.
+
+    Returns:
+        Names that are all distinct and hold no markup.
     """
     members = [np.asarray(group, dtype=np.intp) for group in groups]
     chosen = [plain_text(name or "") for name in given or [None] * len(groups)]
-    names = _filled_in(graph, members, chosen)
+    names = [name or offline_name(graph, m) for name, m in zip(chosen, members, strict=True)]
     return _made_distinct(graph, members, names, [bool(name) for name in chosen])
 
 
-def join_namesakes(graph: AttributionGraph, groups: list[Indices]) -> list[Indices]:
-    """``groups`` of features, with those joined that only their layers would tell apart."""
+def offline_name(graph: AttributionGraph, group: Indices) -> str:
+    """A person's own label, else the members' common label or output, else their input."""
+    if not len(features := group[graph.is_feature[group]]):
+        return _endpoint_name(graph, group)
+    if own := own_name([(graph, features)]):
+        return own
+    phrase, claim = fitting_phrase([(graph, features)]), output_claim(graph, features)
+    if phrase and claim and not _ABOUT_OUTPUT.match(phrase):
+        if claim.startswith("suppress") or directness(graph, features) >= OUTPUT_STEP:
+            return claim if shares_word(phrase, content_words(claim)) else f"{claim} ({phrase})"
+    return phrase or claim or neuron_name(graph, features) or input_claim(graph, features)
+
+
+def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int] | Indices]]) -> str:
+    """One name for a step that several graphs share, given each graph and its members there."""
+    members = [(graph, np.asarray(nodes, np.intp)) for graph, nodes in groups if len(nodes)]
+    names = list(dict.fromkeys(offline_name(graph, nodes) for graph, nodes in members))
+    if len(names) == 1:
+        return names[0]
+    if phrase := own_name(members) or fitting_phrase(members):
+        return phrase
+    verbs = {name.partition(" ")[0] for name in names}
+    if len(verbs) == 1 and verbs <= {"say", "suppress"} and len(names) > 2:
+        return f"{verbs.pop()} each prompt's output"
+    if len(names) > 2 or len(verbs) > 1:
+        names = list(dict.fromkeys(f"at {home_token(graph, nodes)}" for graph, nodes in members))
+    rest = [name.partition(" ")[2] or name for name in names[1:3]]
+    return " / ".join([names[0], *rest, *(["…"] if names[3:] else [])])
+
+
+def namesakes_but_for_layers(graph: AttributionGraph, groups: list[Indices]) -> list[list[Indices]]:
+    """``groups`` of features, collected by all that their names could say except their layers."""
     alike = defaultdict(list)
-    for group, name in zip(groups, _filled_in(graph, groups, [""] * len(groups)), strict=True):
-        token, source, *_ = _qualifiers(graph, group, name)
-        alike[name, token, source].append(group)
-    return [np.concatenate(parts) for parts in alike.values()]
+    for group in groups:
+        name = offline_name(graph, group)
+        alike[name, *_qualifiers(graph, group, name)[:3]].append(group)
+    return list(alike.values())
 
 
-def _filled_in(graph: AttributionGraph, members: list[Indices], chosen: list[str]) -> list[str]:
-    names = [name or _from_labels(graph, m) for name, m in zip(chosen, members, strict=True)]
-    if not all(names):
-        kept = np.concatenate(members)
-        features = kept[graph.is_feature[kept]]
-        wiring = trace_wiring(graph, features)
-        names = [
-            name or _from_role(graph, group, wiring, np.isin(features, group))
-            for name, group in zip(names, members, strict=True)
-        ]
-    return names
-
-
-def _influence(graph: AttributionGraph) -> Floats:
-    return graph.derived(Flow).paths.backward(graph.probabilities)
-
-
-def _from_labels(graph: AttributionGraph, group: Indices) -> str:
-    if len(features := group[graph.is_feature[group]]):
-        # Of labels that fit equally well, the first wins.
-        ranked = features[np.argsort(-graph.derived(_influence)[features], kind="stable")]
-        phrase = common_phrase(["" if graph.lacks_label(n) else graph.labels[n] for n in ranked])
-        return phrase or neuron_name(graph, features) or ""
-    first = group[np.argmax(graph.probabilities[group])]
+def _endpoint_name(graph: AttributionGraph, group: Indices) -> str:
+    first = int(group[np.argmax(graph.probabilities[group])])
     tokens = token_name(graph, first) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-    if graph.is_logit[first]:
-        return f"Output {tokens} (p={graph.probabilities[group].sum():.3f})"
-    return f"{'Emb' if graph.is_embedding[first] else 'Error'}: {tokens}"
-
-
-def _from_role(graph: AttributionGraph, group: Indices, wiring: Wiring, rows: Mask) -> str:
-    direct = wiring.direct[rows]
-    influence = graph.derived(_influence)[group[graph.is_feature[group]]]
-    # What members pass to each other would count twice in their influence.
-    outgoing = influence @ (1 - abs(wiring.inner[rows][:, rows]).sum(axis=1))
-    # The tracer saw the links before they were pruned, and found these neurons to act indirectly.
-    indirect = graph.stand_ins.issuperset(group.tolist())
-    # Members that pull a logit both ways neither say nor suppress it.
-    net = direct.sum(axis=0)
-    agreed = np.where(abs(net) >= abs(direct).sum(axis=0) / 2, net, 0)
-    if not indirect and agreed.any() and abs(direct).sum() >= outgoing / 2:
-        logit, effect = main_logit(graph, agreed)
-        if effect < 0:
-            return f"suppress {token_name(graph, logit)}"
-        # Pruning leaves early features with little but their link to a logit, which is not why
-        # they fire.
-        if graph.layers[group].mean() >= graph.layers[graph.is_feature].max() / 2:
-            return f"say {token_name(graph, logit)}"
-    home = _home_token(graph, group)
-    origins = main_origins(graph, wiring.origins[rows].sum(axis=0))
-    sources = [token_name(graph, s) for s in sorted(origins, key=graph.positions.__getitem__)]
-    if len(set(sources)) > 1:
-        # Members that each read the token under them combine nothing.
-        apart = {token_name(graph, node) for node in group}.issuperset(sources)
-        return f"read {', '.join(sources)}" if apart else f"combine {' + '.join(sources)}"
-    if not sources:
-        return f"at {home}"
-    return f"read {home}" if sources[0] == home else f"carry {sources[0]} to {home}"
-
-
-def _home_token(graph: AttributionGraph, group: Indices) -> str:
-    return Counter(token_name(graph, node) for node in group).most_common(1)[0][0]
+    if not graph.is_logit[first]:
+        return f"{'Emb' if graph.is_embedding[first] else 'Error'}: {tokens}"
+    probability = graph.stated_probabilities[group].sum()
+    return f"Output {tokens}" + ("" if np.isnan(probability) else f" (p={probability:.3f})")
 
 
 def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str, ...]:
     """Suffixes that can tell namesakes apart, best first."""
     if not graph.is_feature[group].any():
-        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 4
-    home = _home_token(graph, group)
+        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 5
+    home = home_token(graph, group)
     is_placed = name.endswith(home) or (name.startswith(("on ", "read ")) and home in name)
     token = "" if is_placed else f" at {home}"
+    sources = main_sources(graph, group)
+    source = f" from {sources[0]}" if len(sources) == 1 and sources[0] not in name + home else ""
+    is_against = graph.derived(answer_effects).total[group].sum() < 0
+    stance = ", against the answer" if is_against and not name.startswith("suppress") else ""
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
-    source = _feeding_token(graph, group) if name.startswith(("say ", "suppress ")) else ""
-    return token, source and f" from {source}", layers, token + layers
-
-
-def _feeding_token(graph: AttributionGraph, group: Indices) -> str:
-    """The token whose embedding excites the group more than any feature does, if any."""
-    inputs = graph.weights[group].sum(axis=0).clip(min=0)
-    inputs[group] = 0
-    tokens = main_origins(graph, inputs[graph.is_embedding])
-    outweighs = tokens and inputs[tokens[0]] > inputs[graph.is_feature].max()
-    return token_name(graph, tokens[0]) if outweighs else ""
+    return token, stance, source, layers, token + layers
 
 
 def _made_distinct(

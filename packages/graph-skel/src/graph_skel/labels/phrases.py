@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from graph_skel.labels.lexical import likeness
+from graph_skel.similarity.lexical import likeness
 from graph_skel.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
@@ -13,7 +13,7 @@ MAX_LENGTH = 36
 _COMFORTABLE_LENGTH = 20
 # The trigram cosine from which two labels visibly have a word in common.
 _RELATED = 0.3
-# The share of all members, labelled or not, whose labels it takes to speak for the group.
+# A phrase must fit at least this share of all members, labelled or not.
 _MIN_SUPPORT = 0.2
 # A label may be a paragraph, and its runs of words grow as the square of its length.
 _MAX_WORDS = 12
@@ -23,10 +23,19 @@ _VERB = "add|say|predicts?|promotes?|suppress(?:es)?"
 _NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.I)
 
 
-def common_phrase(labels: Sequence[str]) -> str | None:
-    """The label, or part of one, that fits ``labels`` best; two, if one leaves too many out.
+def common_phrase(
+    labels: Sequence[str], needed: float | None = None, *, pairs: bool = True
+) -> str | None:
+    """The label, or part of one, that fits most of ``labels``. The first wins a tie.
 
-    None unless it fits half of those that are filled in, and a fifth of all. The first wins a tie.
+    Args:
+        labels: One for each member of a group; empty for a member that has none.
+        needed: How many labels the phrase must fit. By default half of those that are filled
+            in, and a fifth of all.
+        pairs: Whether two phrases may be joined, where one leaves too many labels out.
+
+    Returns:
+        The phrase, or None if none fits enough labels.
 
     >>> common_phrase(["Texas cities", "", "Texas-related", "places in Texas"])
     'Texas'
@@ -34,10 +43,10 @@ def common_phrase(labels: Sequence[str]) -> str | None:
     texts = [text for label in labels if (text := plain_text(label))]
     if not texts:
         return None
-    needed = max(len(texts) / 2, len(labels) * _MIN_SUPPORT)
+    needed = needed or max(len(texts) / 2, len(labels) * _MIN_SUPPORT)
     first, rest = _best_phrase(texts)
     support = len(texts) - len(rest)
-    if rest and support < max(needed, 2):
+    if pairs and rest and support < max(needed, 2):
         second, unfitted = _best_phrase(rest)
         if len(both := f"{first}; {second}") <= MAX_LENGTH and len(texts) - len(unfitted) >= needed:
             return both

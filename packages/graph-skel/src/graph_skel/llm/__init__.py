@@ -3,7 +3,7 @@
 from graph_skel.llm.asking import ask, ask_labels
 from graph_skel.llm.local_model import DEFAULT_LOCAL_MODEL, LocalModel
 from graph_skel.llm.openai_model import DEFAULT_OPENAI_MODEL, OpenAIModel
-from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, quoted
+from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, as_json
 
 __all__ = [
     "DEFAULT_LOCAL_MODEL",
@@ -16,5 +16,5 @@ __all__ = [
     "Task",
     "ask",
     "ask_labels",
-    "quoted",
+    "as_json",
 ]

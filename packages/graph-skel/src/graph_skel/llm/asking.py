@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from graph_skel.llm.cache import ReplyCache
-from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, quoted
+from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, as_json
 
 ATTEMPTS = 3
 MAX_NAME_LENGTH = 80
@@ -42,7 +42,7 @@ def ask(model: LanguageModel, questions: Sequence[Question]) -> list[dict[str, s
             else:
                 cache.store(question, json.dumps(names))
     if pending:
-        said = f"began {quoted(last_reply[:60])}" if last_reply.strip() else "was empty"
+        said = f"began {as_json(last_reply[:60])}" if last_reply.strip() else "was empty"
         raise LanguageModelError(
             f"{model.name} gave no complete answer in {ATTEMPTS} attempts (its last reply {said}); "
             "use a stronger model, or a server that enforces JSON schemas"
@@ -80,7 +80,7 @@ def read_names(reply: str, keys: Sequence[str]) -> dict[str, str]:
 
 def _follow_up(question: Question, names: dict[str, str], missing: tuple[str, ...]) -> Question:
     request = (
-        f"That lacks {quoted(missing)}. Reply with one JSON object that has only those keys, "
+        f"That lacks {as_json(missing)}. Reply with one JSON object that has only those keys, "
         "each with a name of a few words."
     )
-    return Question((*question.turns, quoted(names), request), missing)
+    return Question((*question.turns, as_json(names), request), missing)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from graph_skel.llm.asking import MAX_NAME_LENGTH
-from graph_skel.llm.question import LanguageModelError, Question, quoted
+from graph_skel.llm.question import LanguageModelError, Question, as_json
 
 MAX_NAME_TOKENS = 10
 # Tokens fed at once, which bounds the memory that attention takes on a long prompt.
@@ -92,7 +92,7 @@ class NameDecoder:
         chat = self._tokenizer.apply_chat_template(
             question.messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
-        tokens = self._encode(f'{chat}{{{quoted(question.keys[0])}: "')
+        tokens = self._encode(f'{chat}{{{as_json(question.keys[0])}: "')
         rest = "".join(map(_lead_in, question.keys[1:]))
         needed = len(tokens) + len(self._encode(rest)) + MAX_NAME_TOKENS * len(question.keys)
         limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", needed)
@@ -120,4 +120,4 @@ class NameDecoder:
 
 
 def _lead_in(key: str) -> str:
-    return f'", {quoted(key)}: "'
+    return f'", {as_json(key)}: "'

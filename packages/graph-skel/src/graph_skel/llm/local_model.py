@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from graph_skel.errors import SetupError
-from graph_skel.files import check_model_folder
 from graph_skel.llm.question import LanguageModelError, Question
 
 if TYPE_CHECKING:
@@ -18,8 +15,6 @@ if TYPE_CHECKING:
 
 # Apache-2.0 and ungated, answers without a reasoning preamble, and fits a 12 GB GPU.
 DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
-# Few CPUs are fast in half precision, so a model this small runs in float32 there.
-MAX_FLOAT32_PARAMETERS = 2e9
 
 
 class LocalModel:
@@ -56,25 +51,12 @@ class LocalModel:
 
     @cached_property
     def _decoder(self) -> NameDecoder:
-        import torch
-        from safetensors import SafetensorError
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
         from graph_skel.llm.decoding import NameDecoder
+        from graph_skel.models.loading import load_pretrained
 
-        try:
-            check_model_folder(self.name)
-            tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-            if not tokenizer.chat_template:
-                raise ValueError("it has no chat template; choose an instruction-tuned model")
-            model = AutoModelForCausalLM.from_pretrained(
-                self.name, dtype="auto", use_safetensors=True, trust_remote_code=False
-            )
-        except (OSError, ValueError, SafetensorError) as error:
-            reason = textwrap.shorten(str(error), 200)
-            raise SetupError(f"cannot load {self.name}: {reason}") from error
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        device = torch.device(self._device or accelerator or "cpu")
-        if device.type == "cpu" and model.num_parameters() <= MAX_FLOAT32_PARAMETERS:
-            model.float()
-        return NameDecoder(model.to(device).eval(), tokenizer)
+        return NameDecoder(*load_pretrained(self.name, self._device, check=_require_chat_template))
+
+
+def _require_chat_template(_config: object, tokenizer: Any) -> None:
+    if not tokenizer.chat_template:
+        raise ValueError("it has no chat template; choose an instruction-tuned model")

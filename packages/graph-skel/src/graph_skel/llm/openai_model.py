@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -15,6 +16,10 @@ from graph_skel.llm.question import LanguageModelError, Question
 # Cheap, enforces schemas, and does not spend tokens on reasoning unless told to.
 DEFAULT_OPENAI_MODEL = "gpt-5.4-mini"
 OPENAI_URL = "https://api.openai.com/v1"
+# A smaller count of a prompt's tokens is a placeholder, from a server that does not count.
+MIN_COUNT = 32
+# Ollama cuts a long prompt to half its context or more, and its smallest default is 2,048 tokens.
+SMALL_CONTEXT = 1000
 
 
 class OpenAIModel:
@@ -89,8 +94,7 @@ class OpenAIModel:
     def _reply(self, client: Any, question: Question) -> str:
         import openai
 
-        options = {"temperature": 0, "seed": 0, "response_format": _response_format(question)}
-        options = {name: value for name, value in options.items() if name not in self._refused}
+        options = self._options(question)
         try:
             completion = client.chat.completions.create(
                 model=self.name,
@@ -115,7 +119,36 @@ class OpenAIModel:
             raise SetupError(self._placed(cause)) from None
         if refused:
             raise LanguageModelError(self._placed("the model declined to answer; try another"))
+        self._refuse_if_cut(client, question, _prompt_tokens(completion))
         return text if isinstance(text, str) else ""
+
+    def _refuse_if_cut(self, client: Any, question: Question, counted: int) -> None:
+        """Raise if the server read only the end of the question, as Ollama does without a word.
+
+        Its tokenizer is unknown. So if its count is low, or large enough to have met a limit, the
+        question is sent again with more words in front: if they are not counted, it is being cut.
+        """
+        fewest = len(re.findall(r"\w+|[^\w\s]+", " ".join(question.turns)))
+        if self._url == OPENAI_URL or counted < MIN_COUNT or fewest <= counted < SMALL_CONTEXT:
+            return
+        first, *others = question.turns
+        longer = Question((f"Please read all of this. {first}", *others), question.keys)
+        again = client.chat.completions.create(
+            model=self.name,
+            messages=longer.messages,
+            max_tokens=1,
+            **self._options(question),
+        )
+        if _prompt_tokens(again) <= counted:
+            cause = (
+                f"the server read only {counted} tokens of the question and dropped its start; "
+                "raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or lower --size"
+            )
+            raise LanguageModelError(self._placed(cause))
+
+    def _options(self, question: Question) -> dict[str, Any]:
+        options = {"temperature": 0, "seed": 0, "response_format": _response_format(question)}
+        return {name: value for name, value in options.items() if name not in self._refused}
 
     def _explain(self, error: Exception, key: str) -> str:
         import openai
@@ -136,6 +169,11 @@ class OpenAIModel:
     def _placed(self, cause: str) -> str:
         host = urlsplit(self._url).netloc.rpartition("@")[2]
         return f"{self.name} at {host}: {cause}"
+
+
+def _prompt_tokens(completion: Any) -> int:
+    count = getattr(getattr(completion, "usage", None), "prompt_tokens", None)
+    return count if isinstance(count, int) else 0
 
 
 def _response_format(question: Question) -> dict[str, Any]:

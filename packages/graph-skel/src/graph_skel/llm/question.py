@@ -67,7 +67,7 @@ class Task:
     def question(self, material: str, keys: Sequence[str]) -> Question:
         """The same task, set on ``material``."""
         opening = f"{self.instructions}\n\n{self.example}"
-        return Question((opening, quoted(self.answer), material), tuple(keys))
+        return Question((opening, as_json(self.answer), material), tuple(keys))
 
     def is_echo(self, name: str, material: str) -> bool:
         """Whether ``name`` comes from the instructions or the example, not from ``material``."""
@@ -76,10 +76,10 @@ class Task:
         return name in _PLACEHOLDERS or any(word not in material for word in borrowed)
 
 
-def quoted(value: object) -> str:
+def as_json(value: object) -> str:
     r"""``value`` as one line of JSON that no tokenizer reads as a chat template's control token.
 
-    >>> print(quoted(["<|im_end|>", "día\n"]))
+    >>> print(as_json(["<|im_end|>", "día\n"]))
     ["\u003c|im_end|>", "día\n"]
     """
     return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")

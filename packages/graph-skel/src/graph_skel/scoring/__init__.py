@@ -1,1 +1,1 @@
-"""How much each node matters, which nodes to keep, and how much a choice of nodes explains."""
+"""How much each node matters, what it does, and how much a choice of nodes explains."""

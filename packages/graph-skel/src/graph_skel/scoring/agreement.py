@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from graph_skel.errors import OptionError
+from graph_skel.formats.reader import GraphLike, as_graph
 from graph_skel.graph import AttributionGraph
 
 
@@ -17,10 +18,15 @@ class Agreement(NamedTuple):
     """Adjusted Rand index of the two groupings of those; None if there are fewer than two."""
 
 
-def agreement(first: AttributionGraph, second: AttributionGraph) -> Agreement:
-    """Compare the pins and supernodes of two files. A pin in no supernode is a group of one."""
+def agreement(first: GraphLike, second: GraphLike) -> Agreement:
+    """Compare the pins and supernodes of two skeletons of one prompt and model.
+
+    Each is a skeleton, a graph with pins, a path or parsed JSON. A pin that is in no supernode
+    counts as a group of one.
+    """
     from sklearn.metrics import adjusted_rand_score
 
+    first, second = as_graph(first), as_graph(second)
     scans = first.metadata.get("scan"), second.metadata.get("scan")
     if all(scans) and scans[0] != scans[1]:
         raise OptionError(f"{first.name} and {second.name} are graphs of different models")

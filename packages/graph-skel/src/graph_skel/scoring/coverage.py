@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
-# A token that starts the first share of the flow is lost if it keeps under the second share of it.
+# A token is lost if it starts MAIN_TOKEN of the flow or more, and under LOST of that is kept.
 MAIN_TOKEN, LOST = 0.1, 0.05
 
 
@@ -24,10 +24,12 @@ class Figures:
 
     @property
     def nodes(self) -> int:
+        """How many nodes are pinned."""
         return len(self.pinned)
 
     @property
     def features(self) -> int:
+        """How many of them are not embeddings, logits or error nodes."""
         return int(self._kept.sum())
 
     @cached_property
@@ -35,6 +37,12 @@ class Figures:
         """Share of the embedding-to-logit path mass that runs through no unpinned feature."""
         flow = self.graph.derived(Flow)
         return _share(flow.kept(self._kept), flow.total)
+
+    @cached_property
+    def direct_flow(self) -> float:
+        """The part of `flow` that needs no feature: links straight from embeddings to logits."""
+        flow = self.graph.derived(Flow)
+        return _share(flow.kept(np.zeros(len(self.graph), bool)), flow.total)
 
     @cached_property
     def flow_through(self) -> Floats:
@@ -69,7 +77,8 @@ class Figures:
         return self._neuronpedia_scores[1]
 
     def as_dict(self) -> dict[str, float]:
-        names = "nodes features groups flow error_share replacement completeness"
+        """The counts and shares by name, as ``graph-skel score --json`` prints them."""
+        names = "nodes features groups flow direct_flow error_share replacement completeness"
         return {name: getattr(self, name) for name in names.split()}
 
     @cached_property

@@ -11,14 +11,16 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import xlogy
 
+from graph_skel.formats.reader import GraphLike, as_graph
 from graph_skel.graph import AttributionGraph, Floats, Indices, Kind, Mask
-from graph_skel.scoring.paths import Flow, Paths
+from graph_skel.scoring.paths import Flow, Paths, signed_shares, with_values
 
 LabelSimilarity: TypeAlias = Callable[[Sequence[str]], NDArray[np.floating[Any]]]
 
 KIND_PRIORS = {
     Kind.LOGIT: 1.0,
     Kind.FEATURE: 1.0,
+    Kind.HEAD: 1.0,
     Kind.UNEXPLORED: 0.7,
     Kind.OTHER: 0.6,
     Kind.EMBEDDING: 0.5,
@@ -28,7 +30,7 @@ EMPTY_LABEL_PRIOR = 0.6
 TEMPLATE_PRIOR = 0.3
 PUNCTUATION_PRIOR = 0.6
 
-# The top logit has rivals if it is below the first or the runner-up reaches the second.
+# The top logit has rivals if its probability is under CONFIDENT, or the next reaches CONTESTED.
 CONFIDENT, CONTESTED = 0.85, 0.10
 MAX_ALTERNATIVES, MIN_ALTERNATIVE, ALTERNATIVES_WEIGHT = 3, 0.05, 0.5
 
@@ -89,14 +91,16 @@ class TopImpactScorer:
     label_similarity: LabelSimilarity | None = None
     """Cosines between labels, for ``group_boost``. Without it, only equal labels cluster."""
 
-    def score(self, graph: AttributionGraph) -> Scores:
+    def score(self, graph: GraphLike) -> Scores:
+        """The score of every node of ``graph``: a graph, a skeleton, a path or parsed JSON."""
+        graph = as_graph(graph)
         sinks = choose_sinks(graph)
         ends = np.zeros((len(graph), len(sinks.nodes)))
         ends[sinks.nodes, np.arange(len(sinks.nodes))] = 1
         paths = graph.derived(Flow).paths
         # With D+ and D- the mass of paths with an even and an odd number of negative links:
         mass = paths.backward(ends)  # D+ + D-
-        net = Paths(_signed_shares(graph), graph.waves).backward(ends)  # D+ - D-
+        net = Paths(signed_shares(graph), graph.waves).backward(ends)  # D+ - D-
         odd = np.maximum(mass - net, 0) / 2
         importance = mass @ sinks.weights
         parts = {
@@ -123,22 +127,13 @@ def choose_sinks(graph: AttributionGraph) -> Sinks:
     return Sinks(logits[: 1 + len(rivals)], np.r_[1.0, ALTERNATIVES_WEIGHT * rivals / rivals.sum()])
 
 
-def _like(links: csr_array, data: NDArray[Any]) -> csr_array:
-    return csr_array((data, links.indices, links.indptr), shape=links.shape)
-
-
-def _signed_shares(graph: AttributionGraph) -> csr_array:
-    sizes = graph.magnitudes.data
-    signs = np.divide(graph.weights.data, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
-    return _like(graph.shares, np.multiply(signs, graph.shares.data, out=signs))
-
-
 def _gateway(shares: csr_array, mass: Floats) -> Floats:
     """1 - entropy(outgoing flow) / log(out-degree), for each node and sink; 0 without flow."""
     degree = np.bincount(shares.indices[shares.data > 0], minlength=len(mass))[:, None]
     outflow = shares.T @ mass
     # A link's flow is f = share * mass[target], so the sum of f log f splits in two products.
-    f_log_f = _like(shares, xlogy(shares.data, shares.data)).T @ mass + shares.T @ xlogy(mass, mass)
+    share_log_share = with_values(shares, xlogy(shares.data, shares.data))
+    f_log_f = share_log_share.T @ mass + shares.T @ xlogy(mass, mass)
     scale = np.where(outflow > 0, outflow, 1)
     entropy = np.log(scale) - f_log_f / scale
     evenness = np.where(degree > 1, entropy / np.log(np.maximum(degree, 2)), 0)
@@ -148,7 +143,8 @@ def _gateway(shares: csr_array, mass: Floats) -> Floats:
 def _dominators(graph: AttributionGraph, reached: Mask, reaches_sink: Mask) -> Floats:
     """1 for a node on every path from the embeddings to some sink.
 
-    With the nodes of those paths in topological order, these are the ones that no link jumps.
+    Put the nodes of those paths in topological order. A node is on all of them exactly if no
+    link leads from before it to after it.
     """
     shares, size = graph.shares, len(graph)
     order = np.concatenate(graph.waves)
@@ -199,7 +195,7 @@ def _prior(graph: AttributionGraph, node: int) -> float:
     elif _TEMPLATE.search(label):
         prior *= TEMPLATE_PRIOR
     if kind == Kind.EMBEDDING:
-        token = graph.token(node) or label.removeprefix("Emb:")
+        token = graph.token(node)
         if token and not any(map(str.isalnum, token)):
             prior *= PUNCTUATION_PRIOR
     return prior

@@ -1,6 +1,7 @@
 """The features that carry most flow, as a dense matrix that selections can search quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from graph_skel.scoring.paths import Flow
 THINNING = 0.75
 # The tokens that start most flow are followed one by one, and the others as one.
 MAX_TOKENS = 12
+
+
+class Removals(NamedTuple):
+    """The pool's rows, last dropped first, and the flow kept by the first 0, 1, ... of them."""
+
+    rows: Indices
+    flows: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +32,8 @@ class Pool:
     """The mass that each row gets straight from the embeddings, a column for each token."""
     totals: Floats
     """The flow that each of those tokens starts in the whole graph."""
+    removals: dict[str, Removals] = field(default_factory=dict)
+    """The order in which each selection drops the rows, once it has been worked out."""
 
     def path_mass(self, rows: Mask | slice = slice(None)) -> Floats:
         """``(I - shares)^-1`` among ``rows``: the mass of all paths from column to row."""
@@ -32,9 +42,8 @@ class Pool:
         return np.asarray(np.linalg.inv(np.eye(len(inner)) - inner), np.float64)
 
 
-def pool_features(graph: AttributionGraph) -> Pool:
-    """Drop the features with least flow through them, in rounds, until `MAX_PINS` are left."""
-    flow = graph.derived(Flow)
+def pool_features(graph: AttributionGraph, flow: Flow) -> Pool:
+    """Drop the features with least ``flow`` through them, in rounds, until `MAX_PINS` are left."""
     through = whole = flow.through(graph.is_feature)
     while (count := int((kept := graph.is_feature & (through > 0)).sum())) > MAX_PINS:
         ranked = np.argsort(-through * kept, kind="stable")

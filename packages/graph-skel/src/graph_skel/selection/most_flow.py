@@ -8,66 +8,67 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
-from graph_skel.scoring.paths import NEGLIGIBLE, Flow
-from graph_skel.scoring.pool import Pool, pool_features
+from graph_skel.graph import Floats, Indices, Mask
+from graph_skel.scoring.paths import NEGLIGIBLE
+from graph_skel.selection.pool import Pool, Removals
+from graph_skel.selection.focus import Focus
 
 # A smaller relative gain may be rounding.
 MIN_GAIN = 1e-9
-# `balanced_flow` cares little how far below this share of its flow a token falls.
+# To `balanced_flow`, a token that keeps less than this share of its flow is as good as lost.
 FLOOR = 0.05
 
 
-class Removals(NamedTuple):
-    """The pool's rows, last dropped first, and the flow kept by the first 0, 1, ... of them."""
-
-    rows: Indices
-    flows: Floats
-
-
 class _Prospects(NamedTuple):
-    """A choice's flow, and the gain from adding each row: as it is, or for each chosen one."""
+    """The flow that a choice keeps, and what each change to it would gain."""
 
     flow: float
     additions: Floats
+    """From adding each row, ``(rows,)``."""
     swaps: Floats
+    """From adding each row in place of each chosen one, ``(rows, chosen)``."""
 
 
-def most_flow(graph: AttributionGraph, size: int) -> Mask:
-    """At most ``size`` features whose flow no single swap can raise.
+def most_flow(focus: Focus, size: int) -> Mask:
+    """A mask of at most ``size`` features whose flow no single swap can raise.
 
     Greedy removal clings to long paths and greedy addition never finds them, so both are tried.
     """
-    pool = graph.derived(pool_features)
+    pool = focus.pool
     chosen = np.zeros(len(pool.shares), bool)
-    chosen[[*graph.derived(flow_removals).rows[:size], -1]] = True
+    chosen[[*flow_removals(pool).rows[:size], -1]] = True
     _, best = max(_swap(pool, chosen), _swap(pool, _grow(pool, size)), key=lambda found: found[0])
-    return _connected(graph, pool.features[best[:-1]])
+    return _connected(focus, pool.features[best[:-1]])
 
 
-def balanced_flow(graph: AttributionGraph, size: int) -> Mask:
-    """At most ``size`` features that keep a fair part of each token's flow.
+def balanced_flow(focus: Focus, size: int) -> Mask:
+    """A mask of at most ``size`` features that keep a fair part of each token's flow.
 
     A long path keeps nothing until all of it is kept, so `most_flow` may give up a whole branch:
     all that follows "Dallas", say, for more features on "capital". This maximises the sum over
     tokens of ``total * log(kept / total + FLOOR)``, which makes losing a token expensive.
     """
-    rows = graph.derived(balanced_removals).rows[:size]
-    return _connected(graph, graph.derived(pool_features).features[rows])
+    rows = balanced_removals(focus.pool).rows[:size]
+    return _connected(focus, focus.pool.features[rows])
 
 
-def flow_removals(graph: AttributionGraph) -> Removals:
-    pool = graph.derived(pool_features)
-    return _remove(pool, pool.starts.sum(axis=1, keepdims=True), lambda lost, _: lost[:, 0])
+def flow_removals(pool: Pool) -> Removals:
+    """The order of greedy removal when all flow counts alike."""
+    if "flow" not in pool.removals:
+        starts = pool.starts.sum(axis=1, keepdims=True)
+        pool.removals["flow"] = _remove(pool, starts, lambda lost, _: lost[:, 0])
+    return pool.removals["flow"]
 
 
-def balanced_removals(graph: AttributionGraph) -> Removals:
-    pool = graph.derived(pool_features)
+def balanced_removals(pool: Pool) -> Removals:
+    """The order of greedy removal under the objective of `balanced_flow`."""
 
     def cost(lost: Floats, kept: Floats) -> Floats:
         return -np.log1p(-lost / (kept + FLOOR * pool.totals)) @ pool.totals
 
-    return _remove(pool, pool.starts, cost)
+    if "balanced" not in pool.removals:
+        pool.removals["balanced"] = _remove(pool, pool.starts, cost)
+    return pool.removals["balanced"]
 
 
 def _remove(pool: Pool, starts: Floats, cost: Callable[[Floats, Floats], Floats]) -> Removals:
@@ -122,8 +123,8 @@ def _prospects(pool: Pool, chosen: Mask) -> _Prospects:
     return _Prospects(reach[-1], np.where(chosen, -np.inf, (reach_new * drive_new)[:, 0]), swaps)
 
 
-def _connected(graph: AttributionGraph, features: Indices) -> Mask:
+def _connected(focus: Focus, features: Indices) -> Mask:
     """Those of ``features`` that lie on a path of them from an embedding to a logit."""
-    kept = np.zeros(len(graph), bool)
+    kept = np.zeros(len(focus.graph), bool)
     kept[features] = True
-    return kept & (graph.derived(Flow).through(kept) > NEGLIGIBLE)
+    return kept & (focus.flow.through(kept) > NEGLIGIBLE)

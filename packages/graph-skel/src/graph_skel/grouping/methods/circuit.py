@@ -1,33 +1,23 @@
 """Grouping by role in the circuit, and by label where there is one."""
 
-import functools
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.resources import files
 
 import numpy as np
 
-from graph_skel.errors import OptionError
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.grouping.method import Group, groups_from_clusters
-from graph_skel.grouping.pairs import pair_evidence
+from graph_skel.grouping.chances import fitted_coefficients, pair_chances
+from graph_skel.grouping.method import Group, check_count, groups_from_clusters
 from graph_skel.grouping.partition import best_partition
-from graph_skel.labels.lexical import label_similarity
-from graph_skel.labels.names import join_namesakes
-from graph_skel.labels.traced_names import opposes_answer
+from graph_skel.grouping.stances import opposed
+from graph_skel.labels.names import namesakes_but_for_layers
 from graph_skel.scoring.impact import LabelSimilarity
 from graph_skel.scoring.paths import Flow
+from graph_skel.similarity.lexical import label_similarity
 
 # Among a handful of features each is a near neighbour of every other, so a small skeleton is
 # grouped in the company of features that it leaves out. Chosen on the reference graphs.
 MIN_COMPANY = 20
-
-
-@functools.cache
-def fitted_coefficients() -> Mapping[str, float]:
-    """The weight of each kind of `pair_evidence`, as ``tools/fit_grouping.py`` wrote it."""
-    return dict(json.loads(files(__package__).joinpath("coefficients.json").read_bytes()))
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,8 @@ class CircuitGrouping:
     """Groups features as researchers do, by what they read and drive and where they sit.
 
     A logistic model gives the chance that two features share a supernode, and the partition is
-    the one expected to agree best with it. Embeddings and logits stand alone.
+    the one expected to agree best with it. Embeddings and logits stand alone, and a feature that
+    promotes the answer is never grouped with one that suppresses it.
     """
 
     n_groups_hint: int | None = None
@@ -45,41 +36,47 @@ class CircuitGrouping:
     """Cosines between labels. Another measure needs `coefficients` fitted with it."""
 
     def __post_init__(self) -> None:
-        if self.n_groups_hint is not None and self.n_groups_hint < 1:
-            raise OptionError(f"n_groups_hint is {self.n_groups_hint}; expected 1 or more")
+        check_count("n_groups_hint", self.n_groups_hint, least=1)
 
     def __call__(self, graph: AttributionGraph, nodes: Indices, scores: Floats, /) -> list[Group]:
         features = np.sort(nodes[graph.is_feature[nodes]])
-        if len(features) < 2:
+        if (count := len(features)) < 2:
             return groups_from_clusters(nodes, [])
-        count = len(features)
         company = _with_company(graph, features)
-        # Among neurons that raise the top logit, one that lowers it would go unseen.
-        opposes = opposes_answer(graph, company)
-        chances = self.probabilities(graph, company) * (opposes[:, None] == opposes)
-        if self.n_groups_hint is None:
-            group_of = best_partition(chances)[:count]
-        else:
-            group_of = best_partition(chances[:count, :count], self.n_groups_hint)
+        chances, apart = self.chances(graph, company), opposed(graph, company)
+        if self.n_groups_hint is not None:
+            chances, apart = chances[:count, :count], apart[:count, :count]
+        group_of = best_partition(chances, self.n_groups_hint, apart)[:count]
         clusters = [features[group_of == k] for k in np.unique(group_of)]
         if self.n_groups_hint is None and graph.stand_ins.issuperset(features.tolist()):
             # Most traced neurons sit on the last token, where small differences split one role.
-            clusters = join_namesakes(graph, clusters)
+            clusters = _join_namesakes(graph, clusters)
         return groups_from_clusters(nodes, clusters)
 
-    def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
-        """For each pair of ``features``, the chance that a researcher would group them."""
-        evidence = pair_evidence(graph, features, self.label_similarity)
-        log_odds = np.sum([w * evidence[name] for name, w in self.coefficients.items()], axis=0)
-        chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
-        return chances
+    def chances(self, graph: AttributionGraph, features: Indices) -> Floats:
+        """`pair_chances` with this method's coefficients, ``(n, n)``."""
+        return pair_chances(graph, features, self.coefficients, self.label_similarity)
+
+
+def build(*, n_groups_hint: int | None = None) -> CircuitGrouping:
+    """``--grouping circuit``."""
+    return CircuitGrouping(n_groups_hint)
 
 
 def _with_company(graph: AttributionGraph, features: Indices) -> Indices:
-    """``features``, then those others with most flow that it takes to make `MIN_COMPANY`."""
+    """``features``, followed by the others with most flow, up to `MIN_COMPANY` in all."""
     if len(features) >= MIN_COMPANY:
         return features
     flow = graph.derived(Flow).through(graph.is_feature) * graph.is_feature
     flow[features] = 0
     others = np.argsort(-flow, kind="stable")[: MIN_COMPANY - len(features)]
     return np.concatenate([features, others[flow[others] > 0]])
+
+
+def _join_namesakes(graph: AttributionGraph, clusters: list[Indices]) -> list[Indices]:
+    """Join the clusters whose names would differ only in their layers, unless they are opposed."""
+    joined = []
+    for namesakes in namesakes_but_for_layers(graph, clusters):
+        whole = np.concatenate(namesakes)
+        joined += namesakes if opposed(graph, whole).any() else [whole]
+    return joined

@@ -3,12 +3,23 @@
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from graph_skel.graph import Floats
+
+# Articles, prepositions and auxiliaries: English, and the commonest of a few other languages.
+FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "a an the of in on at to by for from with as and or is are was were be been it its this "
+        "that le la les de du des el los las un une una der die das est es ist 的 是",
+    )
+)
+# The trigram cosine from which two words are taken for forms of one, as "bee" and "bees" are.
+SAME_WORD = 0.55
 
 
 def label_similarity(labels: Sequence[str]) -> Floats:
@@ -36,6 +47,33 @@ def likeness(first: str, second: str) -> float:
     """One entry of `label_similarity`, without the cost of a matrix."""
     a, b = _trigrams(first), _trigrams(second)
     return len(a & b) / math.sqrt(len(a) * len(b) or 1)
+
+
+def content_words(text: str) -> frozenset[str]:
+    """The words and numbers of ``text``, in lower case, without `FUNCTION_WORDS`.
+
+    >>> sorted(content_words("The sum of 36+59 is _95"))
+    ['36', '59', '95', 'sum']
+    """
+    return frozenset(re.findall(r"\d+|[^\W\d_]+", text.casefold())) - FUNCTION_WORDS
+
+
+def shares_word(text: str, words: Collection[str]) -> bool:
+    """Whether ``text`` holds one of the lower-case ``words``, or another form of it.
+
+    >>> shares_word("European politics", {"europe"}), shares_word("say 150", {"15"})
+    (True, False)
+    """
+    return any(
+        own == word or (own.isalpha() and own[:3] == word[:3] and likeness(own, word) >= SAME_WORD)
+        for own in content_words(text)
+        for word in words
+    )
+
+
+def is_filler(token: str) -> bool:
+    """Whether ``token`` is a function word, white space or punctuation other than an operator."""
+    return not content_words(token) and not re.search(r"[-+*/=<>^%$]", token)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,13 +6,13 @@ on Graphs" (2023).
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from graph_skel.errors import OptionError
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.grouping.lenses import Lens, SupernodeLens
+from graph_skel.grouping.lenses import FiedlerLens, Lens, SupernodeLens
 from graph_skel.grouping.method import Group, groups_from_clusters
 
 Key = TypeVar("Key")
@@ -20,6 +20,8 @@ Key = TypeVar("Key")
 
 def cluster_1d_dict(values: Mapping[Key, float], threshold: float = 0.3) -> list[list[Key]]:
     """Complete-link clusters of numbers, in ascending order: none spans more than ``threshold``.
+
+    Takes a number under each key, and returns the keys of each cluster.
 
     >>> cluster_1d_dict({"a": 0.0, "b": 1.0, "c": 0.2, "d": 0.45})
     [['a', 'c'], ['d'], ['b']]
@@ -78,3 +80,16 @@ class MapperGrouping:
         length = np.ptp(scores) / self.n_intervals
         upper_ends = scores.min() + length * (np.arange(1, self.n_intervals) + self.overlap)
         return np.searchsorted(upper_ends, scores)
+
+
+def build(
+    *,
+    lens: Literal["label", "fiedler"] = "label",
+    embedding_model: str = SupernodeLens.model_name,
+    n_intervals: int = MapperGrouping.n_intervals,
+    overlap: float = MapperGrouping.overlap,
+    threshold: float = MapperGrouping.threshold,
+) -> MapperGrouping:
+    """``--grouping embedding``."""
+    chosen = SupernodeLens(embedding_model) if lens == "label" else FiedlerLens()
+    return MapperGrouping(chosen, n_intervals, overlap, threshold)

@@ -1,0 +1,1 @@
+"""A skeleton in the forms that other tools take."""

@@ -1,0 +1,44 @@
+"""A skeleton in Graphviz's DOT language."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graph_skel.skeleton import Skeleton
+
+_HEADER = """\
+  rankdir=BT; newrank=true; nodesep=0.3; ranksep=0.45;
+  node [shape=box, style="rounded,filled", color="#8a8f98", fontname=Helvetica, fontsize=11];
+  edge [arrowsize=0.7, fontname=Helvetica, fontsize=9];"""
+_EXCITES = 'color="#4a5568"'
+_INHIBITS = 'color="#c53030", fontcolor="#c53030", style=dashed, arrowhead=tee'
+
+
+def as_dot(skeleton: "Skeleton", min_share: float) -> str:
+    """See `Skeleton.to_dot`."""
+    graph, lines = skeleton.graph, [f"digraph {_string(skeleton.graph.name)} {{", _HEADER]
+    ranks: dict[str, list[str]] = {"source": [], "sink": []}
+    for index, (label, members) in enumerate(skeleton.groups):
+        fill, first = "#f1f3f5", members[0]
+        if graph.is_feature[first]:
+            fill = "#dbe9f9"
+            label += f"\n{len(members)} features" * (len(members) > 1)
+        elif not graph.is_error[first]:
+            ranks["sink" if graph.is_logit[first] else "source"].append(str(index))
+        lines.append(f'  {index} [label={_string(label)}, fillcolor="{fill}"];')
+    lines += [f"  {{rank={rank}; {'; '.join(nodes)}}}" for rank, nodes in ranks.items() if nodes]
+
+    # Each supernode keeps its strongest edge in and out, so that none floats.
+    ascending = sorted(skeleton.edges, key=lambda edge: abs(edge.share))
+    strongest = {*{e.source: e for e in ascending}.values(), *{e.target: e for e in ascending}.values()}
+    for edge in skeleton.edges:
+        if abs(edge.share) >= min_share or edge in strongest:
+            look = f"penwidth={0.6 + 6 * abs(edge.share):.2f}, {_EXCITES if edge.share > 0 else _INHIBITS}"
+            lines.append(f'  {edge.source} -> {edge.target} [label=" {edge.share:+.0%}", {look}];')
+    return "\n".join([*lines, "}", ""])
+
+
+def _string(text: str) -> str:
+    """``text`` in quotation marks, with nothing left that DOT reads as an escape or an entity."""
+    for mark, escaped in ("\\", "\\\\"), ('"', '\\"'), ("&", "&amp;"), ("\n", "\\n"), ("\0", ""):
+        text = text.replace(mark, escaped)
+    return f'"{text}"'

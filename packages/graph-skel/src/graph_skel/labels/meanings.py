@@ -1,0 +1,94 @@
+"""Names from the members' labels, taken only where they fit the group."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from graph_skel.graph import AttributionGraph, Indices
+from graph_skel.labels.phrases import common_phrase
+from graph_skel.scoring.roles import logit_influence, on_start_token
+from graph_skel.similarity.lexical import content_words, shares_word
+from graph_skel.text import plain_text, shorten
+
+Members: TypeAlias = tuple[AttributionGraph, Indices]
+
+# People label a few features. Where more than this share has a label, a program wrote them.
+AUTOMATIC = 0.8
+# A feature that fires on this many tokens, and on over half of the prompt, means nothing in it.
+MIN_UBIQUITY = 4
+# The likeliest logits count as the answer.
+ANSWERS = 3
+MAX_OWN_LENGTH = 60
+
+# What automatic labellers write when they see no pattern.
+_NO_PATTERN = re.compile(
+    r"(?i)\b(?:cod(?:e|ing)|snippets?|programming|licens\w+|technical|miscellaneous|various|random"
+    r"|mix(?:ture)? of|documents?|formatting|foreign words|non-english|unclear|unknown)\b"
+)
+
+
+def own_name(groups: Sequence[Members]) -> str:
+    """What the labels that a person typed have in common, else the strongest member's."""
+    labels = [g.labels[n] for g, nodes in groups for n in _ranked(g, nodes) if n in g.own_labels]
+    if len(set(labels)) > 1 and (phrase := common_phrase(labels)):
+        return phrase
+    return shorten(plain_text(labels[0]), MAX_OWN_LENGTH) if labels else ""
+
+
+def fitting_phrase(groups: Sequence[Members]) -> str:
+    """The phrase that the members' labels share, or ``""`` if none speaks for the group.
+
+    Labels that relate to the prompt or the answer are tried first, and need less support. Other
+    automatic labels must be shared by two members and by half of all.
+    """
+    labels, related = [], []
+    for graph, nodes in groups:
+        topic = topic_words(graph)
+        for node in _ranked(graph, nodes):
+            label = "" if graph.lacks_label(node) else graph.labels[node]
+            is_related = shares_word(label, topic)
+            is_noise = not is_related and _is_automatic(graph) and _is_noise(graph, node)
+            labels.append("" if is_noise else label)
+            related.append(label if is_related else "")
+    automatic = all(_is_automatic(graph) for graph, _ in groups)
+    if not automatic:
+        return common_phrase(labels) or common_phrase(related, len(labels) / 3) or ""
+    count = len(labels)
+    if phrase := common_phrase(related, max(count / 4, min(count / 2, 2))):
+        return phrase
+    return common_phrase(labels, max(count / 2, min(count, 2)), pairs=False) or ""
+
+
+def topic_words(graph: AttributionGraph) -> frozenset[str]:
+    """The content words of the prompt and of the likeliest answers, in lower case."""
+    return graph.derived(_topic_words)
+
+
+def _topic_words(graph: AttributionGraph) -> frozenset[str]:
+    prompt = "".join(graph.tokens[1:] if on_start_token(graph).any() else graph.tokens)
+    answers = [graph.outputs[n] for n in np.argsort(-graph.probabilities, kind="stable")[:ANSWERS]]
+    return content_words(" ".join([prompt, *answers]))
+
+
+def _ranked(graph: AttributionGraph, nodes: Indices) -> list[int]:
+    """By influence, since of labels that fit equally well the first wins."""
+    order = np.argsort(-graph.derived(logit_influence)[nodes], kind="stable")
+    return list(nodes[order].tolist())
+
+
+def _is_automatic(graph: AttributionGraph) -> bool:
+    labelled = np.fromiter(map(bool, graph.labels), bool)
+    return bool(labelled[graph.is_feature].mean() > AUTOMATIC)
+
+
+def _is_noise(graph: AttributionGraph, node: int) -> bool:
+    return node in graph.derived(_ubiquitous) or bool(_NO_PATTERN.search(graph.labels[node]))
+
+
+def _ubiquitous(graph: AttributionGraph) -> frozenset[int]:
+    firings = Counter(filter(None, graph.keys))
+    least = max(MIN_UBIQUITY, len(graph.tokens) / 2)
+    return frozenset(node for node, key in enumerate(graph.keys) if key and firings[key] >= least)

@@ -1,0 +1,1 @@
+"""Choosing the nodes that a skeleton keeps."""

@@ -1,0 +1,114 @@
+"""Which paths a selection looks at: all of them, or those that the user asks about."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graph_skel.columns import token_text
+from graph_skel.errors import OptionError
+from graph_skel.graph import AttributionGraph, Floats, Mask
+from graph_skel.scoring.paths import Flow
+from graph_skel.selection.pool import Pool, pool_features
+from graph_skel.text import shorten
+
+
+@dataclass(frozen=True, eq=False)
+class Focus:
+    """The flow that a selection tries to keep. Masks and arrays are over all nodes."""
+
+    graph: AttributionGraph
+    flow: Flow
+    included: Mask
+    """Kept, whatever their flow."""
+    excluded: Mask
+    """Never kept."""
+    tokens: Mask
+    """The nodes that sit on a token given as ``through``."""
+
+    @cached_property
+    def node_flows(self) -> Floats:
+        """The share of this flow that passes through each node."""
+        return self.flow.through(self.graph.is_feature) / (self.flow.total or 1)
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The features with most of this flow."""
+        return pool_features(self.graph, self.flow)
+
+
+def focus_on(
+    graph: AttributionGraph,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    through: str | Sequence[str] = (),
+) -> Focus:
+    """Look the user's wishes up in ``graph``.
+
+    Args:
+        graph: The whole graph.
+        include: Nodes to keep, each given by its id or by words of its label.
+        exclude: Nodes to leave out, with the paths through them, given in the same way.
+        through: Tokens or words of the prompt. Only the paths that start at them count.
+    """
+    whole = graph.derived(_whole)
+    include, exclude, through = map(_texts, (include, exclude, through))
+    if not (include or exclude or through):
+        return whole
+    included, excluded = _nodes(graph, "include", include), _nodes(graph, "exclude", exclude)
+    if (both := included & excluded).any():
+        raise OptionError(f"{graph.ids[both.argmax()]} is both included and excluded")
+    if excluded[graph.top_logit]:
+        raise OptionError("--exclude names the top logit, which every skeleton explains")
+    tokens = np.isin(graph.positions, [p for text in through for p in _positions(graph, text)])
+    flow = whole.flow.narrowed(whole.flow.starts & (tokens | (not through)), excluded)
+    if through and not flow.total:
+        raise OptionError(f"no path of {graph.name} leads from {', '.join(through)} to a logit")
+    return Focus(graph, flow, included, excluded, tokens)
+
+
+def _whole(graph: AttributionGraph) -> Focus:
+    nothing = np.zeros(len(graph), bool)
+    return Focus(graph, graph.derived(Flow), nothing, nothing, nothing)
+
+
+def _texts(given: object) -> list[str]:
+    texts = list(given) if isinstance(given, list | tuple | set) else [given]
+    if wrong := [type(text).__name__ for text in texts if not isinstance(text, str)]:
+        raise OptionError(f"include, exclude and through take text, not {wrong[0]}")
+    return [str(text) for text in texts]
+
+
+def _nodes(graph: AttributionGraph, flag: str, texts: Sequence[str]) -> Mask:
+    """The nodes with these ids. A text that is no id is looked for in the features' labels."""
+    nodes = np.zeros(len(graph), bool)
+    for text in texts:
+        found = np.array([text in ids for ids in zip(graph.ids, graph.pin_ids, strict=True)])
+        found &= ~graph.is_error
+        if not found.any() and text.strip():
+            words = re.compile(rf"(?<!\w){re.escape(text.strip())}(?!\w)", re.IGNORECASE)
+            found = graph.is_feature & [bool(words.search(label)) for label in graph.labels]
+        if not found.any():
+            raise OptionError(f'--{flag} "{text}": no node of {graph.name} has that id or label')
+        nodes |= found
+    return nodes
+
+
+def _positions(graph: AttributionGraph, text: str) -> list[int]:
+    """Every run of tokens that spells ``text``, apart from case and surrounding spaces."""
+    tokens, wanted = [token_text(t).casefold() for t in graph.tokens], token_text(text).casefold()
+    wanted = wanted.strip(" ") or wanted
+    found: list[int] = []
+    for start in range(len(tokens)):
+        spelled = ""
+        for stop in range(start, min(start + len(wanted), len(tokens))):
+            spelled += tokens[stop]
+            if wanted in (spelled, spelled.strip(" ")):
+                found += range(start, stop + 1)
+                break
+    if not found:
+        listed = shorten(" | ".join(token.strip() for token in graph.tokens), 200) or "not listed"
+        raise OptionError(f'--through "{text}": not in the prompt, whose tokens are {listed}')
+    return found

@@ -1,0 +1,1 @@
+"""How alike labels are: by their spelling, or by their sentence embeddings."""
