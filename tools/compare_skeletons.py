@@ -21,12 +21,12 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
 from graph_skel.graph import Indices
-from graph_skel.grouping.methods.circuit import CircuitGrouping
 from graph_skel.grouping.lenses import FiedlerLens
-from graph_skel.similarity.embeddings import embedding_similarity
+from graph_skel.grouping.methods.circuit import CircuitGrouping
 from graph_skel.llm import LocalModel, OpenAIModel
 from graph_skel.pipelines import CircuitPipeline, LLMGroupingPipeline, MapperPipeline, Pipeline
 from graph_skel.selection.choosing import Selection
+from graph_skel.similarity.embeddings import embedding_similarity
 
 Row = tuple[str, list[float]]
 

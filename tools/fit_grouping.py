@@ -22,8 +22,8 @@ from graph_skel.files import write_atomically
 from graph_skel.formats.reader import read_graph
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.pairs import pair_evidence
-from graph_skel.similarity.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
+from graph_skel.similarity.lexical import label_similarity
 
 # Inverse strength of the ridge, with each graph's pairs weighing 1 in all. It only has to keep
 # evidence that is rare and never wrong, such as same_feature, from an infinite coefficient.

@@ -157,7 +157,7 @@ class CircuitPipeline(Pipeline):
 
 @dataclass(frozen=True, kw_only=True)
 class MapperPipeline(Pipeline):
-    """Groups features that have like scores and like values under ``lens``; see `MapperGrouping`."""
+    """Groups features that have like scores and like values under ``lens``."""
 
     lens: Lens = field(default_factory=SupernodeLens)
     n_intervals: int = MapperGrouping.n_intervals

@@ -9,10 +9,11 @@ from sklearn.metrics import adjusted_rand_score
 from graph_skel.errors import OptionError
 from graph_skel.formats.reader import parse_graph
 from graph_skel.graph import Supernode
-from graph_skel.grouping.methods.circuit import CircuitGrouping, fitted_coefficients
-from graph_skel.grouping.pairs import pair_evidence
+from graph_skel.grouping.chances import fitted_coefficients
+from graph_skel.grouping.methods.circuit import CircuitGrouping
+from graph_skel.grouping.pairs import origins_among, pair_evidence
 from graph_skel.grouping.partition import best_partition
-from graph_skel.scoring.roles import trace_wiring
+from graph_skel.scoring.roles import answer_effects, token_origins
 
 
 def parse(document):
@@ -104,9 +105,10 @@ def test_one_feature_is_known_again_on_a_repeated_word(make_graph):
 def test_wiring_sums_paths_as_worked_by_hand(make_graph):
     links = [("E0", "F0", 3), ("E1", "F0", -1), ("R0", "F0", 9), ("F0", "F1", 1), ("E1", "F1", 1)]
     graph = make_graph([*links, ("F1", "L0", -3), ("F0", "L0", 1)])
-    wiring = trace_wiring(graph, np.flatnonzero(graph.is_feature))
-    np.testing.assert_allclose(wiring.origins, [[3 / 4, 0], [3 / 8, 1 / 2]])
-    np.testing.assert_allclose(wiring.effects[:, 0], 0.9 * np.array([1 / 4 - 3 / 8, -3 / 4]))
+    features = np.flatnonzero(graph.is_feature)
+    np.testing.assert_allclose(origins_among(graph, features), [[3 / 4, 0], [3 / 8, 1 / 2]])
+    np.testing.assert_allclose(answer_effects(graph).total[features], [1 / 4 - 3 / 8, -3 / 4])
+    np.testing.assert_allclose(token_origins(graph).shares[features, :2], [[1, 0], [0.5, 0.5]])
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (30, 3, 1, 1), (15, 15, 15), (2,) * 10])

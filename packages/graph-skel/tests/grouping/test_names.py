@@ -1,6 +1,5 @@
 import re
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 from graph_skel.labels.names import name_groups
 from graph_skel.labels.phrases import MAX_LENGTH, common_phrase
 from graph_skel.pipelines import CircuitPipeline
-from graph_skel.scoring.roles import describe_roles
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +73,13 @@ def test_groups_without_labels_are_named_by_token_and_role(graph):
     ]
 
 
-def test_namesakes_are_told_apart_by_token_or_else_by_layer(graph):
+def test_namesakes_are_told_apart_by_their_token_or_their_source(graph):
     labelled = graph.with_labels({3: "city", 4: "City", 5: "Texas", 6: "Texas", 7: "Texas"})
-    assert name_groups(labelled, [[3], [4], [5], [6, 7]]) == [
+    assert name_groups(labelled, [[3], [4], [5], [6]]) == [
         "city at “capital”",
         "City at “Dallas”",
-        "Texas (L6)",
-        "Texas (L8\N{EN DASH}15)",
+        "Texas from “Dallas”",
+        "Texas",
     ]
 
 
@@ -103,14 +101,6 @@ def test_names_are_distinct_and_plain_whatever_the_labels(graph, labels, chosen)
     assert not re.search('[<>&"]', "".join(names))
 
 
-def test_roles_say_where_a_node_sits_and_what_it_reads_and_drives(graph):
-    lines = describe_roles(graph, np.arange(len(graph)))
-    assert lines[2] == "input “Dallas” (position 2)"
-    assert lines[5] == "layer 6, on “is” (position 3); reads “Dallas”; promotes “Austin”"
-    assert lines[8] == "layer 16, on “is” (position 3); reads “Dallas”; suppresses “Austin”"
-    assert lines[9] == "output “Austin”"
-
-
 def test_a_graph_without_tokens_is_named_by_position(make_graph):
     graph = make_graph([("E0", "F0", 1), ("F0", "F1", 1), ("F1", "L0", 1)], metadata={})
     assert name_groups(graph, [[0], [1]]) == ["Emb: token 0", "read token 0"]
@@ -118,7 +108,9 @@ def test_a_graph_without_tokens_is_named_by_position(make_graph):
 
 @pytest.mark.slow
 def test_names_on_real_graphs_are_short_and_need_no_numbering(shared_graphs):
-    for path in sorted(shared_graphs.glob("*/*.json")):
+    paths = sorted(shared_graphs.glob("*/*.json"))
+    assert len(paths) >= 30
+    for path in paths:
         names = [group.label for group in CircuitPipeline().skeletonize(path).groups]
         assert max(map(len, names)) <= MAX_LENGTH + 20, path.name
         assert not [name for name in names if re.search(r" #\d+$", name)], path.name

@@ -3,7 +3,7 @@ import pytest
 
 from graph_skel import CircuitPipeline
 from graph_skel.formats.stand_ins import StandIn, read_stand_in
-from graph_skel.grouping import circuit
+from graph_skel.grouping.methods import circuit
 from graph_skel.labels.names import name_groups
 
 SAY, SUPPRESS = 'say "d"', 'suppress "d"'
@@ -17,9 +17,9 @@ THEM = ", promotes them, it"
         ([(SAY, 3, 0.1), (SAY, 3, 0.1), (SUPPRESS, 3, -1)], "suppress “d”"),
         ([('on "b"', 1, 1), ('on "b"', 1, 1), ('on "a"', 0, 1)], "on “a”, “b”"),
         ([('on "c"', 2, 1), ('on "a"', 0, 1), ('on "b"', 1, 1)], "on “a” … “c”"),
-        ([('on ","' + THEM, 3, 1)] * 2 + [(SAY + THEM, 3, 1)], "promote “them”"),
+        ([('on ","' + THEM, 3, 1)] * 3 + [(SAY + THEM, 3, 1)], "promote “them”"),
         ([('on ",", promotes nodd, cryst', 3, 1)], "carry “a” to “,”"),
-        ([('on ","', 3, -1), ('on "b"', 1, -1)], "suppress “d”"),
+        ([('on ","', 3, -1), ('on "b"', 1, -1)], "carry “a” to “,”"),
         ([("background", 1, 1)], "background"),
         ([("weekdays", 1, 1), ('on "b"', 1, 1)], "weekdays"),
     ],
@@ -29,7 +29,10 @@ def test_a_group_of_neurons_is_named_by_what_holds_for_its_members(make_graph, n
         f"F{i}": {"clerp": label, "ctx_idx": position, "effect": effect}
         for i, (label, position, effect) in enumerate(neurons)
     }
-    links = [link for name in nodes for link in [("E", name, 1), (name, "L", 1)]]
+    links = [("Fhub", "L", 1)]
+    for name, node in nodes.items():
+        is_direct = node["clerp"].startswith((SAY, SUPPRESS))
+        links += [("E", name, 1), (name, "L" if is_direct else "Fhub", node["effect"])]
     nodes["L"] = {"clerp": 'Output " d" (p=0.900)', "ctx_idx": 3}
     graph = make_graph(links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": {}})
     assert name_groups(graph, [range(len(neurons))]) == [expected]

@@ -46,7 +46,9 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
         )
         rows.append((label, size, inputs))
         own_labels[label] = [
-            f"{plain_text(graph.labels[n])} ({graph.ids[n]})" for n in members if n in graph.own_labels
+            f"{plain_text(graph.labels[n])} ({graph.ids[n]})"
+            for n in members
+            if n in graph.own_labels
         ]
     width, size_width = (max(cell_len(row[column]) for row in rows) for column in (0, 1))
     for label, size, inputs in rows:

@@ -29,11 +29,13 @@ def as_dot(skeleton: "Skeleton", min_share: float) -> str:
 
     # Each supernode keeps its strongest edge in and out, so that none floats.
     ascending = sorted(skeleton.edges, key=lambda edge: abs(edge.share))
-    strongest = {*{e.source: e for e in ascending}.values(), *{e.target: e for e in ascending}.values()}
+    strongest_out = {edge.source: edge for edge in ascending}
+    strongest_in = {edge.target: edge for edge in ascending}
     for edge in skeleton.edges:
-        if abs(edge.share) >= min_share or edge in strongest:
-            look = f"penwidth={0.6 + 6 * abs(edge.share):.2f}, {_EXCITES if edge.share > 0 else _INHIBITS}"
-            lines.append(f'  {edge.source} -> {edge.target} [label=" {edge.share:+.0%}", {look}];')
+        source, target, _, share = edge
+        if abs(share) >= min_share or edge in (strongest_out[source], strongest_in[target]):
+            look = f"penwidth={0.6 + 6 * abs(share):.2f}, {_EXCITES if share > 0 else _INHIBITS}"
+            lines.append(f'  {source} -> {target} [label=" {share:+.0%}", {look}];')
     return "\n".join([*lines, "}", ""])
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.similarity.lexical import label_similarity
 from graph_skel.scoring.impact import LabelSimilarity
+from graph_skel.similarity.lexical import label_similarity
 
 # In a larger skeleton groups are larger too, so its ranks are squeezed into this many. Without
 # that, a group of 20 falls apart. Chosen on the reference graphs.

@@ -1,6 +1,7 @@
 """Names from a group's wiring. Each one claims something, and is given only where that holds."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +18,21 @@ MIN_ORIGIN_SHARE = 0.5
 MAX_TOKENS = 3
 
 
-def output_claim(graph: AttributionGraph, features: Indices) -> str:
-    """``say “Austin”`` or ``suppress “Austin”`` if that is what ``features`` do, else ``""``.
+class OutputClaim(NamedTuple):
+    """What a group does to the logits by its own links."""
 
-    Logits that they move about equally are all named, up to three. If there are more, or if they
-    move every logit alike, no token is singled out and there is no claim.
-    """
+    raises: bool
+    tokens: tuple[str, ...]
+    """The logits that it singles out, strongest first. Empty if it moves many alike."""
+
+    def __str__(self) -> str:
+        if not self.tokens:
+            return f"{'raise' if self.raises else 'lower'} many outputs"
+        return f"{'say' if self.raises else 'suppress'} {', '.join(self.tokens)}"
+
+
+def output_claim(graph: AttributionGraph, features: Indices) -> OutputClaim | None:
+    """What ``features`` do to the logits, or None unless that is clearly their main role."""
     logits, weights, totals = graph.derived(_logit_inputs)
     links = weights[:, features]
     pulls = links.sum(axis=1)
@@ -32,16 +42,17 @@ def output_claim(graph: AttributionGraph, features: Indices) -> str:
     is_agreed = abs(pulls[main]) >= abs(links[main]).sum() / 2
     is_strong = abs(pulls[main]) >= MIN_LOGIT_SHARE * totals[main]
     if not (is_agreed and is_strong and directness(graph, features) >= MIN_DIRECTNESS):
-        return ""
+        return None
     if main == 0 and sign * graph.derived(answer_effects).total[features].sum() < 0:
-        return ""
-    # Pruning leaves an early feature with little but its link to a logit, which is not its role.
-    if sign > 0 and graph.layers[features].mean() < graph.layers[graph.is_feature].max() / 2:
-        return ""
-    moved = _distinct_words(graph, logits[STANDS_OUT * sign * pulls > (sign * pulls).max()])
-    if len(moved) > MAX_TOKENS or len(moved) == len(_distinct_words(graph, logits)) > 2:
-        return ""
-    return f"{'say' if sign > 0 else 'suppress'} {', '.join(token_name(graph, n) for n in moved)}"
+        return None
+    # Pruning leaves an early transcoder feature with little but its link to a logit.
+    is_early = graph.layers[features].mean() < graph.layers[graph.is_feature].max() / 2
+    if is_early and np.isnan(graph.effects[features]).all():
+        return None
+    singled_out = _singled_out(graph, logits, sign * pulls)
+    if _word(graph, logits[main]) not in singled_out:
+        singled_out = {}
+    return OutputClaim(sign > 0, tuple(token_name(graph, n) for n in singled_out.values()))
 
 
 def directness(graph: AttributionGraph, features: Indices) -> float:
@@ -96,12 +107,21 @@ def home_token(graph: AttributionGraph, nodes: Indices) -> str:
     return Counter(token_name(graph, node) for node in nodes).most_common(1)[0][0]
 
 
-def _distinct_words(graph: AttributionGraph, logits: Indices) -> list[int]:
-    """The first of ``logits`` for each word: " Euro" and "euro" are one."""
-    first: dict[str, int] = {}
-    for logit in logits.tolist():
-        first.setdefault(graph.outputs[logit].strip().casefold() or graph.ids[logit], logit)
-    return list(first.values())
+def _singled_out(graph: AttributionGraph, logits: Indices, pulls: Floats) -> dict[str, int]:
+    """The fewest words whose pull stands out from that of all others, each with its logit."""
+    strongest: dict[str, int] = {}
+    for place in np.argsort(-pulls, kind="stable").tolist():
+        strongest.setdefault(_word(graph, logits[place]), place)
+    ranked = np.r_[pulls[list(strongest.values())], 0].clip(min=0)
+    # To move all of three or more outputs alike is to single none out.
+    most = min(MAX_TOKENS, len(strongest) - (len(strongest) > 2))
+    count = next((k + 1 for k in range(most) if ranked[k] >= STANDS_OUT * ranked[k + 1]), 0)
+    return {word: int(logits[place]) for word, place in list(strongest.items())[:count]}
+
+
+def _word(graph: AttributionGraph, logit: int) -> str:
+    """The same for " Euro" and "euro"."""
+    return graph.outputs[logit].strip().casefold() or graph.ids[logit]
 
 
 def _logit_inputs(graph: AttributionGraph) -> tuple[Indices, Floats, Floats]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from graph_skel.evidence.records import Evidence, FeatureStore, describe, gather_evidence
 from graph_skel.graph import AttributionGraph
-from graph_skel.llm import LanguageModel, Task, ask_labels, as_json
+from graph_skel.llm import LanguageModel, Task, as_json, ask_labels
 from graph_skel.llm.asking import MAX_NAME_LENGTH
 from graph_skel.text import plain_text, shorten
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Indices
-from graph_skel.labels.phrases import common_phrase
+from graph_skel.labels.phrases import common_phrase, shared_phrases
 from graph_skel.scoring.roles import logit_influence, on_start_token
 from graph_skel.similarity.lexical import content_words, shares_word
 from graph_skel.text import plain_text, shorten
@@ -41,25 +41,27 @@ def own_name(groups: Sequence[Members]) -> str:
 def fitting_phrase(groups: Sequence[Members]) -> str:
     """The phrase that the members' labels share, or ``""`` if none speaks for the group.
 
-    Labels that relate to the prompt or the answer are tried first, and need less support. Other
-    automatic labels must be shared by two members and by half of all.
+    People's labels are taken as they are. Of automatic labels only shared words count: those of a
+    quarter of the members if they relate to the prompt or the answer, and else of half.
     """
-    labels, related = [], []
-    for graph, nodes in groups:
-        topic = topic_words(graph)
-        for node in _ranked(graph, nodes):
-            label = "" if graph.lacks_label(node) else graph.labels[node]
-            is_related = shares_word(label, topic)
-            is_noise = not is_related and _is_automatic(graph) and _is_noise(graph, node)
-            labels.append("" if is_noise else label)
-            related.append(label if is_related else "")
-    automatic = all(_is_automatic(graph) for graph, _ in groups)
-    if not automatic:
-        return common_phrase(labels) or common_phrase(related, len(labels) / 3) or ""
+    nodes = [(graph, node) for graph, members in groups for node in _ranked(graph, members)]
+    labels = ["" if graph.lacks_label(node) else graph.labels[node] for graph, node in nodes]
+    if not any(labels):
+        return ""
+    topic = frozenset().union(*(topic_words(graph) for graph, _ in groups))
     count = len(labels)
-    if phrase := common_phrase(related, max(count / 4, min(count / 2, 2))):
-        return phrase
-    return common_phrase(labels, max(count / 2, min(count, 2)), pairs=False) or ""
+    if not all(_is_automatic(graph) for graph, _ in groups):
+        related = [label if shares_word(label, topic) else "" for label in labels]
+        return common_phrase(labels) or common_phrase(related, count / 4) or ""
+    telling = [
+        "" if _is_noise(*node) and not shares_word(label, topic) else label
+        for node, label in zip(nodes, labels, strict=True)
+    ]
+    phrases = shared_phrases(telling)
+    for phrase, support in phrases:
+        if shares_word(phrase, topic) and support >= max(count / 4, min(count / 2, 2)):
+            return phrase
+    return next((p for p, support in phrases if support >= max(count / 2, min(count, 2))), "")
 
 
 def topic_words(graph: AttributionGraph) -> frozenset[str]:

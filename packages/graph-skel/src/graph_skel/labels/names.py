@@ -8,15 +8,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Indices
-from graph_skel.labels.claims import directness, home_token, input_claim, main_sources, output_claim
+from graph_skel.labels.claims import (
+    directness,
+    home_token,
+    input_claim,
+    main_sources,
+    output_claim,
+)
 from graph_skel.labels.meanings import fitting_phrase, own_name
 from graph_skel.labels.traced_names import neuron_name
 from graph_skel.scoring.roles import answer_effects, token_name
 from graph_skel.similarity.lexical import content_words, shares_word
 from graph_skel.text import plain_text
 
-# A labelled group is named by its output if this share of its influence goes straight there.
+# A labelled group is also named by its output if this share of its influence goes straight there.
 OUTPUT_STEP = 0.75
+# The label is left out if the two together are longer than this.
+MAX_COMBINED = 44
 
 _ABOUT_OUTPUT = re.compile(r"(?i)\(?(?:say|predict|promot|suppress)")
 
@@ -43,16 +51,39 @@ def name_groups(
 
 
 def offline_name(graph: AttributionGraph, group: Indices) -> str:
-    """A person's own label, else the members' common label or output, else their input."""
+    """A person's own label; else the members' common label and their output; else their input."""
     if not len(features := group[graph.is_feature[group]]):
         return _endpoint_name(graph, group)
     if own := own_name([(graph, features)]):
         return own
-    phrase, claim = fitting_phrase([(graph, features)]), output_claim(graph, features)
-    if phrase and claim and not _ABOUT_OUTPUT.match(phrase):
-        if claim.startswith("suppress") or directness(graph, features) >= OUTPUT_STEP:
-            return claim if shares_word(phrase, content_words(claim)) else f"{claim} ({phrase})"
-    return phrase or claim or neuron_name(graph, features) or input_claim(graph, features)
+    if phrase := fitting_phrase([(graph, features)]):
+        return with_output(graph, features, phrase)
+    claim = output_claim(graph, features)
+    if claim and claim.tokens:
+        return str(claim)
+    if traced := neuron_name(graph, features):
+        return traced
+    if not claim:
+        return input_claim(graph, features)
+    sources = main_sources(graph, features)
+    return f"{claim} from {sources[0]}" if len(sources) == 1 else str(claim)
+
+
+def with_output(graph: AttributionGraph, features: Indices, meaning: str) -> str:
+    """``meaning``, and what ``features`` do to the logits if that is nearly all that they do.
+
+    For example ``Texas → say “Austin”``. A group that lowers the logits always says so.
+    """
+    claim = output_claim(graph, features)
+    if not claim:
+        return meaning
+    if claim.raises and (not claim.tokens or directness(graph, features) < OUTPUT_STEP):
+        return meaning
+    if shares_word(meaning, content_words(" ".join(claim.tokens))):
+        return str(claim)
+    if claim.raises and _ABOUT_OUTPUT.match(meaning):
+        return meaning
+    return both if len(both := f"{meaning} → {claim}") <= MAX_COMBINED else str(claim)
 
 
 def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int] | Indices]]) -> str:
@@ -99,8 +130,9 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str
     token = "" if is_placed else f" at {home}"
     sources = main_sources(graph, group)
     source = f" from {sources[0]}" if len(sources) == 1 and sources[0] not in name + home else ""
-    is_against = graph.derived(answer_effects).total[group].sum() < 0
-    stance = ", against the answer" if is_against and not name.startswith("suppress") else ""
+    says_so = "suppress " in name or "lower " in name
+    is_against = graph.derived(answer_effects).total[group].sum() < 0 and not says_so
+    stance = ", against the answer" if is_against else ""
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
     return token, stance, source, layers, token + layers

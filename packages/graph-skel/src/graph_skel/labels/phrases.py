@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from graph_skel.similarity.lexical import likeness
+from graph_skel.similarity.lexical import VAGUE_WORDS, content_words, likeness, shares_word
 from graph_skel.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
@@ -17,25 +17,24 @@ _RELATED = 0.3
 _MIN_SUPPORT = 0.2
 # A label may be a paragraph, and its runs of words grow as the square of its length.
 _MAX_WORDS = 12
+# What each further word adds to a shared phrase: "say 8" in four labels beats "8" in five.
+_WORD_BONUS = 0.4
 
 _FILLER = "a|about|after|an|and|as|at|before|by|for|from|in|is|of|on|or|related|the|to|with"
 _VERB = "add|say|predicts?|promotes?|suppress(?:es)?"
 _NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.I)
 
 
-def common_phrase(
-    labels: Sequence[str], needed: float | None = None, *, pairs: bool = True
-) -> str | None:
+def common_phrase(labels: Sequence[str], needed: float | None = None) -> str | None:
     """The label, or part of one, that fits most of ``labels``. The first wins a tie.
 
     Args:
         labels: One for each member of a group; empty for a member that has none.
         needed: How many labels the phrase must fit. By default half of those that are filled
             in, and a fifth of all.
-        pairs: Whether two phrases may be joined, where one leaves too many labels out.
 
     Returns:
-        The phrase, or None if none fits enough labels.
+        The phrase; two, if one leaves too many labels out; or None if that is not enough.
 
     >>> common_phrase(["Texas cities", "", "Texas-related", "places in Texas"])
     'Texas'
@@ -46,11 +45,30 @@ def common_phrase(
     needed = needed or max(len(texts) / 2, len(labels) * _MIN_SUPPORT)
     first, rest = _best_phrase(texts)
     support = len(texts) - len(rest)
-    if pairs and rest and support < max(needed, 2):
+    if rest and support < max(needed, 2):
         second, unfitted = _best_phrase(rest)
         if len(both := f"{first}; {second}") <= MAX_LENGTH and len(texts) - len(unfitted) >= needed:
             return both
     return first if support >= needed else None
+
+
+def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
+    """Parts of ``labels``, best first, each with the number of labels that hold all its words.
+
+    >>> shared_phrases(["Numbers and dates", "ordinal numbers", "a number", "code"])[0]
+    ('Numbers', 3)
+    """
+    texts = [text for label in labels if (text := plain_text(label))]
+    parts = [part for text in dict.fromkeys(texts) for part in _clauses(text)]
+    parts += _shared_runs(texts) + re.findall(r"\w+", " ".join(texts))
+    found = []
+    for part in dict.fromkeys(parts):
+        if len(part) <= MAX_LENGTH and (words := content_words(part) - VAGUE_WORDS):
+            negated = bool(_NEGATION.search(part))
+            alike = [text for text in texts if bool(_NEGATION.search(text)) == negated]
+            support = sum(all(shares_word(text, [word]) for word in words) for text in alike)
+            found.append((support * (1 + _WORD_BONUS * min(len(words), 3)), part, support))
+    return [(part, support) for _, part, support in sorted(found, key=lambda entry: -entry[0])]
 
 
 def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:

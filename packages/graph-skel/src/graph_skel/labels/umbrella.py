@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graph_skel.evidence.records import describe, gather_evidence
 from graph_skel.graph import AttributionGraph
 from graph_skel.labels.proposals import vetted_names
-from graph_skel.llm import LanguageModel, Task, ask_labels, as_json
+from graph_skel.llm import LanguageModel, Task, as_json, ask_labels
 
 if TYPE_CHECKING:
     from graph_skel.grouping.method import Group

@@ -14,7 +14,7 @@ __all__ = [
     "OpenAIModel",
     "Question",
     "Task",
+    "as_json",
     "ask",
     "ask_labels",
-    "as_json",
 ]

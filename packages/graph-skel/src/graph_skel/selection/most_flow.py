@@ -10,8 +10,8 @@ import numpy as np
 
 from graph_skel.graph import Floats, Indices, Mask
 from graph_skel.scoring.paths import NEGLIGIBLE
-from graph_skel.selection.pool import Pool, Removals
 from graph_skel.selection.focus import Focus
+from graph_skel.selection.pool import Pool, Removals
 
 # A smaller relative gain may be rounding.
 MIN_GAIN = 1e-9

@@ -18,6 +18,17 @@ FUNCTION_WORDS = frozenset(
         "that le la les de du des el los las un une una der die das est es ist 的 是",
     )
 )
+# Words that are true of any feature, and so say nothing of one.
+VAGUE_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "feature features neuron neurons node nodes supernode group groups cluster step layer label"
+        " labels token tokens word words text texts phrase phrases term terms model prompt context "
+        "contexts input output outputs pattern patterns concept concepts information data content "
+        "general generic common various other misc mixed none no draft related references mentions "
+        "processing detection detector read carry combine say promote promotes predict prediction",
+    )
+)
 # The trigram cosine from which two words are taken for forms of one, as "bee" and "bees" are.
 SAME_WORD = 0.55
 
@@ -49,6 +60,7 @@ def likeness(first: str, second: str) -> float:
     return len(a & b) / math.sqrt(len(a) * len(b) or 1)
 
 
+@functools.lru_cache(maxsize=4096)
 def content_words(text: str) -> frozenset[str]:
     """The words and numbers of ``text``, in lower case, without `FUNCTION_WORDS`.
 
