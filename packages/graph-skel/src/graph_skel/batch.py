@@ -1,18 +1,21 @@
-"""From a graph file to its skeleton file and page."""
+"""From graph files to the files that the commands write."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graph_skel.comparing.carrying import carry_over, report_carried
+from graph_skel.comparing.comparison import Comparison, compare
 from graph_skel.errors import OptionError
+from graph_skel.evidence.records import FeatureStore
 from graph_skel.files import as_path, prepare_folder, retire_output, write_output
 from graph_skel.formats.reader import GraphLike, as_graph, edited_params
 from graph_skel.formats.writer import encode_graph
 from graph_skel.pipelines import CircuitPipeline, Pipeline, other_sizes
 from graph_skel.skeleton import Skeleton
-from graph_skel.viewer import render_page
+from graph_skel.viewer import render_comparison, render_page
 
 SUFFIX = "_skeleton"
 
@@ -54,13 +57,42 @@ def skeletonize_file(
     refuse_overwriting([path, like], [json_path, page_path])
     prepare_folder(output_dir)
     skeleton = pipeline.skeletonize(graph)
+    sizes = other_sizes(skeleton, pipeline) if html and not pipeline.keep_pins else []
+    if like is not None:
+        report_carried(model := as_graph(like), graph)
+        skeleton, *sizes = (carry_over(model, each) for each in [skeleton, *sizes])
     if not html:
         as_graph(skeleton).save(json_path)
         retire_output(page_path)
         return Written(skeleton, json_path, None)
-    sizes = [] if pipeline.keep_pins else other_sizes(skeleton, pipeline)
     page = render_page(skeleton, sizes=sizes, feature_store=pipeline.feature_store)
     return Written(skeleton, as_graph(skeleton).save(json_path), write_output(page_path, page))
+
+
+def compare_files(
+    paths: Sequence[GraphLike],
+    output_dir: str | Path = ".",
+    pipeline: Pipeline | None = None,
+    *,
+    feature_store: FeatureStore | None = None,
+) -> tuple[Comparison, Path, Path]:
+    """Write ``comparison.json`` and ``comparison.html``, as ``graph-skel compare`` does.
+
+    Args:
+        paths: Two or more graphs or skeletons of one model, in any form that `as_graph` takes.
+        output_dir: The folder to write into.
+        pipeline: Chooses each graph's features afresh, whatever it pins.
+        feature_store: Where to fetch evidence for the page.
+
+    Returns:
+        The comparison, and the paths of its JSON and its page.
+    """
+    json_path, page_path = (as_path(output_dir) / f"comparison.{end}" for end in ("json", "html"))
+    comparison = compare(paths, pipeline=pipeline)
+    refuse_overwriting(paths, [json_path, page_path])
+    prepare_folder(output_dir)
+    page = render_comparison(comparison, feature_store=feature_store)
+    return comparison, comparison.save(json_path), write_output(page_path, page)
 
 
 def apply_edits(

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from graph_skel.errors import EXPECTED_ERRORS, SetupError
-from graph_skel.pipelines import CircuitPipeline, Pipeline
 
 # A worker takes about as long to start as this many graphs take to run.
 GRAPHS_PER_WORKER = 8
@@ -40,12 +39,6 @@ def graph_files(folder: str | Path) -> list[Path]:
         if path.suffix.lower() == ".json"
         and not (path.name.startswith(".") or _OUR_OUTPUT.fullmatch(path.stem) or path.is_dir())
     )
-
-
-def is_offline(pipeline: Pipeline) -> bool:
-    """Whether ``pipeline`` uses no model and no store, which workers would each load or call."""
-    uses_model = pipeline.labeling_model or pipeline.use_closed_source_labeling is not None
-    return isinstance(pipeline, CircuitPipeline) and not (uses_model or pipeline.feature_store)
 
 
 def useful_workers(paths: Sequence[Path]) -> int:

@@ -37,7 +37,6 @@ def test_each_viewers_label_keys_are_understood(clerps, labels):
     assert kept == (json.loads(clerps or "[]") if isinstance(clerps, str) else clerps)
 
 
-@pytest.mark.xfail(reason="logit names still print the weight")
 def test_a_probability_of_zero_is_shown_as_zero_and_the_graph_still_has_flow(cli, tmp_path):
     path = Path(__file__).with_name("zero_prob.json")
     result = cli("run", "--graph", path, "--output_dir", tmp_path)

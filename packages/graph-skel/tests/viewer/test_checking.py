@@ -1,14 +1,15 @@
+import copy
 import re
 
 import numpy as np
 import pytest
 
-from graph_skel import Evidence, as_graph, as_skeleton
+from graph_skel import Evidence, as_graph, as_skeleton, compare
 from graph_skel.columns import Example
 from graph_skel.findings import Findings, Mark
 from graph_skel.formats.numbering import Feature
 from graph_skel.labels.names import name_groups
-from graph_skel.viewer import editor_data, notebook_frame, render_page
+from graph_skel.viewer import editor_data, notebook_frame, render_comparison, render_page
 
 
 def select(page, label):
@@ -176,3 +177,19 @@ def test_a_probability_is_drawn_as_the_file_states_it(show, texas):
 def test_the_page_works_inside_a_notebooks_frame(show, texas):
     frame = show(f'<meta charset="utf-8">{notebook_frame(texas)}').frames[1]
     assert frame.locator(".supernode").count() == 3
+
+
+def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps):
+    other = copy.deepcopy(texas)
+    node(other, "F2").update(feature=999, clerp="<i>Ohio")
+    other["qParams"]["supernodes"][1][0] = "Ohio"
+    page = show(render_comparison(compare(texas, other)))
+    assert page.text_content("#count-all") == "3 features in 2 steps"
+    assert (
+        page.locator("#diagrams .supernode", has_text="only in B").locator(".label").inner_html()
+        == "Ohio"
+    )
+    assert overlaps(page) == []
+    page.locator("#table").get_by_role("button", name="Dallas").click()
+    assert page.locator("#diagrams .chosen .label").all_text_contents() == ["Dallas", "Dallas"]
+    assert "Fort Worth" in page.text_content(".members")

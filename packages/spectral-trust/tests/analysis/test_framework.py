@@ -1,6 +1,5 @@
 """Whole analyses, from text, beside eager attention and float64."""
 
-
 import numpy as np
 import pytest
 import torch

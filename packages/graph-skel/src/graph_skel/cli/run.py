@@ -42,6 +42,10 @@ def run(
     sample: Annotated[
         bool, typer.Option("--sample", help="Use the graph that comes with the package.")
     ] = False,
+    like: Annotated[
+        Path | None,
+        typer.Option(metavar="SKELETON", help="Carry over this skeleton's supernodes and names."),
+    ] = None,
     output_dir: Annotated[Path, typer.Option(help="Where to write the results.")] = Path(),
     html: Annotated[bool, typer.Option(help="Write the page beside the JSON.")] = True,
     explain: Annotated[
@@ -75,16 +79,20 @@ def run(
         raise OptionError("a graph traced from --prompt has no pins for --keep_pins to keep")
 
     from graph_skel.batch import skeletonize_file
-    from graph_skel.folders import is_offline
+    from graph_skel.formats.reader import read_graph
     from graph_skel.samples import SAMPLE
 
     pipeline = methods.pipeline()
-    write = partial(skeletonize_file, output_dir=output_dir, pipeline=pipeline, html=html)
+    if like and not read_graph(like).pins:
+        raise OptionError(f"{like} pins no nodes, so --like has nothing to carry over")
+    write = partial(
+        skeletonize_file, output_dir=output_dir, pipeline=pipeline, html=html, like=like
+    )
     process = partial(_report, write=write, explain=explain, as_json=as_json)
     if graph_dir is not None:
-        if workers and not is_offline(pipeline):
+        if workers and not pipeline.is_offline:
             warn("note: --workers has no effect with a model or --features")
-        _run_folder(graph_dir, process, workers if is_offline(pipeline) else 1)
+        _run_folder(graph_dir, process, workers if pipeline.is_offline else 1)
     elif prompt is not None:
         process(traced(prompt, output_dir, tracing)).show()
     else:

@@ -1,6 +1,5 @@
 """What is known of a feature apart from its label: where it fires and what it promotes."""
 
-import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -8,11 +7,8 @@ from typing import Any, Protocol
 from graph_skel.columns import Evidence as Evidence
 from graph_skel.columns import Example as Example
 from graph_skel.columns import token_text
-from graph_skel.errors import GraphSkelError
 from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.graph import AttributionGraph
-
-logger = logging.getLogger(__name__)
 
 MAX_EXAMPLES = 8
 MAX_LOGITS = 8
@@ -43,18 +39,6 @@ def gather_evidence(
             stored |= {**dict.fromkeys(missing, Evidence()), **store(graph, missing)}
         found |= {node: stored[feature] for node, feature in wanted.items() if stored[feature]}
     return found
-
-
-def with_stored_evidence(
-    graph: AttributionGraph, nodes: Iterable[int], store: FeatureStore
-) -> AttributionGraph:
-    """``graph`` with what ``store`` has on ``nodes``, or unchanged if that fails."""
-    lacking = [node for node in nodes if not graph.evidence[node]]
-    try:
-        return graph.with_evidence(gather_evidence(graph, lacking, store))
-    except GraphSkelError as error:
-        logger.warning("the page has no evidence from --features: %s", error)
-        return graph
 
 
 def _fetched(_: AttributionGraph) -> dict[int, tuple[FeatureStore, dict[Feature, Evidence]]]:

@@ -1,18 +1,25 @@
 """A graph's nodes and links as the pages' scripts take them; see ``assets/diagram/nodes.js``."""
 
 import base64
+import logging
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graph_skel.errors import GraphSkelError
+from graph_skel.evidence.records import FeatureStore, gather_evidence
 from graph_skel.graph import AttributionGraph, Indices, Kind, Supernode
 from graph_skel.labels.names import name_groups
 from graph_skel.neuronpedia.addresses import dashboard_urls
 from graph_skel.scoring.roles import token_name
 from graph_skel.skeleton import Skeleton
 from graph_skel.text import plain_text, shorten
+
+logger = logging.getLogger(__name__)
 
 MAX_NAME_LENGTH = 40
 
@@ -52,6 +59,19 @@ def group_data(groups: tuple[Supernode, ...], listed: Indices) -> list[dict[str,
         {"label": label, "members": np.searchsorted(listed, members).tolist()}
         for label, members in groups
     ]
+
+
+def with_evidence(skeleton: Skeleton, nodes: Iterable[int], store: FeatureStore | None) -> Skeleton:
+    """``skeleton``, with what ``store`` has on ``nodes``. A failure is only a warning."""
+    if not store:
+        return skeleton
+    graph = skeleton.graph
+    try:
+        found = gather_evidence(graph, [node for node in nodes if not graph.evidence[node]], store)
+    except GraphSkelError as error:
+        logger.warning("the page has no evidence from --features: %s", error)
+        return skeleton
+    return replace(skeleton, graph=graph.with_evidence(found))
 
 
 def always_drawable(graph: AttributionGraph) -> Indices:

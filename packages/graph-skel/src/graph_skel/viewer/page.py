@@ -1,13 +1,13 @@
 """The page of one skeleton."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from graph_skel.converting import SkeletonLike, as_skeleton
 from graph_skel.errors import OptionError
-from graph_skel.evidence.records import FeatureStore, with_stored_evidence
+from graph_skel.evidence.records import FeatureStore
 from graph_skel.findings import Findings, Mark
 from graph_skel.viewer.editor_data import editor_data
+from graph_skel.viewer.graph_data import with_evidence
 from graph_skel.viewer.templates import fill_template, in_frame
 
 _SCRIPTS = "edits", "history", "figures", "summary", "download", "panel", "app"
@@ -37,9 +37,8 @@ def render_page(
     shown, others = as_skeleton(skeleton), [as_skeleton(other) for other in sizes]
     if any(other.graph.ids != shown.graph.ids for other in others):
         raise OptionError(f"sizes must be skeletons of the same graph, {shown.graph.name}")
-    if feature_store:
-        nodes = {node for each in [shown, *others] for node in each.nodes.tolist()}
-        shown = replace(shown, graph=with_stored_evidence(shown.graph, nodes, feature_store))
+    nodes = {node for each in [shown, *others] for node in each.nodes.tolist()}
+    shown = with_evidence(shown, nodes, feature_store)
     findings = findings or (_as_findings(effects) if effects else None)
     return fill_template("editor", _SCRIPTS, editor_data(shown, others, findings))
 

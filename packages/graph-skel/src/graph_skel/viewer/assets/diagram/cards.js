@@ -41,7 +41,7 @@ function linesOf(group, tokens) {
   const count = members.length > 1 ? sizeOf(group) : head !== undefined && `head ${layer}.${head}`;
   const small = (texts, role) =>
     texts.flatMap((text) => wrap(text, NOTE_SIZE, NOTE_WIDTH, 2)).map((t) => noteLine(t, role));
-  lines.push(...small([count, gazeOf(group, tokens), group.note].filter(Boolean), "note"));
+  lines.push(...small([group.note ?? count, gazeOf(group, tokens)].filter(Boolean), "note"));
   if (!mark) return lines;
   const findings = `${mark.flagged ? "⚠ " : ""}${mark.text}`.split("\n");
   return [...lines, ...small(findings, mark.flagged ? "flagged" : "effect")];

@@ -1,0 +1,1 @@
+"""Graphs of one model on different prompts: what they share, and what belongs to each."""

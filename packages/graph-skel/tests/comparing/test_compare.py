@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from graph_skel import GraphSkelError, compare
+
+
+def labels(groups):
+    return [group.label for group in groups]
+
+
+def test_features_are_matched_across_numberings_and_a_shared_step_has_one_name(state):
+    result = compare(state("Texas"), state("Ohio", paired=True))
+    (shared,) = result.shared
+    assert list(shared.features) == [("transcoder", 1, 1), ("transcoder", 1, 2)]
+    assert [labels(result.only(n)) for n in (0, 1)] == [["Texas"], ["Ohio"]]
+    for skeleton in result.skeletons:
+        members = dict(skeleton.groups)[shared.label]
+        assert sorted(skeleton.graph.ids[node] for node in members) == ["capital a", "capital b"]
+    assert result.overlap[0, 1] == pytest.approx(2 / 6)
+
+
+def test_a_feature_that_one_skeleton_left_out_is_shared_unless_it_is_faint(state):
+    pins = {"pinnedIds": ["Ohio a", "L"]}
+    texas, ohio = state("Texas"), state("Ohio", pins=pins)
+    assert [len(group.features) for group in compare(texas, ohio).shared] == [2]
+    ohio["links"][1]["weight"] = 1e-3  # from "capital a" to the logit
+    assert [list(group.features) for group in compare(texas, ohio).shared] == [
+        [("transcoder", 1, 2)]
+    ]
+
+
+def test_three_graphs_have_steps_of_all_of_some_and_of_one(state):
+    result = compare([state("Texas"), state("Ohio", "Texas"), state("Utah")])
+    found = [(group.label, result.scope(group), group.graphs) for group in result.groups]
+    assert found == [
+        ("capital", "all", (0, 1, 2)),
+        ("Texas", "some", (0, 1)),
+        ("Ohio", "one", (1,)),
+        ("Utah", "one", (2,)),
+    ]
+
+
+def test_a_lone_feature_of_a_shared_step_is_an_extra_and_is_not_counted_as_shared(state):
+    groups = [["seat", "capital a", "capital b", "Utah a"], ["own", "Texas a", "Texas b"]]
+    result = compare(state("Texas", "Utah", pins={"supernodes": groups}), state("Ohio"))
+    (shared,) = result.shared
+    assert (len(shared.features), list(shared.extras)) == (2, [("transcoder", 2, 5)])
+    assert [len(shared.members(number)) for number in (0, 1)] == [3, 2]
+
+
+def test_authors_names_are_used_but_one_prompts_name_is_not_given_to_all(state):
+    def grouped(name, shared, own):
+        groups = [[shared, "capital a", "capital b"], [own, f"{name} a", f"{name} b"]]
+        return state(name, pins={"supernodes": groups})
+
+    agreed = compare(grouped("Texas", "seat", "place"), grouped("Ohio", "seat", "place"))
+    assert labels(agreed.groups) == ["seat", "place", "place (in B)"]
+    assert labels(compare(grouped("Texas", "say Texas", "x"), state("Ohio")).shared) == ["capital"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"scan": "other"}),
+        ({"info": {"neuronpedia_source_set": "a"}}, {"info": {"neuronpedia_source_set": "b"}}),
+        ({"scan": "lab/one"}, {"scan": "lab/two"}),
+    ],
+)
+def test_graphs_of_different_models_or_transcoders_are_refused(state, first, second):
+    with pytest.raises(GraphSkelError, match="cannot be matched"):
+        compare(state("Texas", **first), state("Ohio", **second))
+
+
+def test_two_names_for_one_set_of_transcoders_are_not_refused(state):
+    hosted = {"scan": "gemma-2-2b", "info": {"neuronpedia_source_set": "gemmascope-transcoder-16k"}}
+    assert compare(
+        state("Texas", **hosted), state("Ohio", scan="mntss/gemma-scope-transcoders")
+    ).shared
+
+
+@pytest.mark.parametrize("graphs", [(), (None,), ([1, 2],), ("one.json",)])
+def test_too_few_graphs_or_wrong_types_raise_our_own_error(graphs):
+    with pytest.raises(GraphSkelError):
+        compare(*graphs)
+
+
+def test_the_command_writes_what_it_prints_for_files_of_one_name(cli, state, tmp_path):
+    paths = [tmp_path / name / "g.json" for name in ("Texas", "Ohio")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(json.dumps(state(path.parent.name)))
+    result = cli("compare", *paths, "--output_dir", tmp_path)
+    assert "In all: 2 features\n    2  capital" in result.stdout
+    saved = json.loads((tmp_path / "comparison.json").read_text())
+    assert saved["groups"][0]["features"][0]["nodes"] == {
+        "g (A)": ["capital a"],
+        "g (B)": ["capital a"],
+    }
+    assert [group["scope"] for group in saved["groups"]] == ["all", "one", "one"]
+    assert (tmp_path / "comparison.html").is_file()
+
+
+def test_dallas_and_oakland_share_the_capital_route_and_not_the_state(shared_graphs):
+    paths = [
+        shared_graphs / "curated" / f"capital-state-{city}.json" for city in ("dallas", "oakland")
+    ]
+    result = compare(paths)
+    assert {"capital", "state", "say a capital"} <= set(labels(result.shared))
+    assert "Texas-related" in labels(result.only(0))
+    assert "California" in labels(result.only(1))

@@ -1,0 +1,41 @@
+import json
+
+from graph_skel import as_graph, carry_over
+
+MINE = [['<my> "seat"', "capital a", "capital b"], ["Lone Star", "Texas a", "Texas b"]]
+
+
+def groups_of(skeleton):
+    graph = as_graph(skeleton)
+    return {
+        label: sorted(graph.ids[node] for node in members)
+        for label, members in graph.supernodes
+        if graph.is_feature[members[0]]
+    }
+
+
+def test_like_carries_names_as_typed_keeps_new_steps_and_says_what_is_missing(cli, state, tmp_path):
+    like, graph = tmp_path / "mine.json", tmp_path / "ohio.json"
+    like.write_text(json.dumps(state("Texas", pins={"supernodes": MINE})))
+    graph.write_text(json.dumps(state("Ohio", paired=True)))
+    result = cli("run", "--graph", graph, "--like", like, "--output_dir", tmp_path)
+    assert "Lone Star (0 of 2)" in result.stderr
+    assert groups_of(tmp_path / "ohio_skeleton.json") == {
+        '<my> "seat"': ["capital a", "capital b"],
+        "Ohio": ["Ohio a", "Ohio b"],
+    }
+    assert "pins no nodes" in cli("run", "--graph", like, "--like", graph).stderr
+
+
+def test_a_supernode_that_is_mostly_missing_says_so_in_its_name(state):
+    like = state("Texas", pins={"supernodes": [["mix", "capital a", "Texas a", "Texas b"]]})
+    assert groups_of(carry_over(like, state("Ohio")))["mix (1 of 3)"] == ["capital a"]
+
+
+def test_a_feature_at_several_tokens_is_carried_to_the_same_token(state):
+    target = state("Ohio")
+    twin = next(node for node in target["nodes"] if node["node_id"] == "capital a")
+    target["nodes"].append(twin | {"node_id": "later", "ctx_idx": 2})
+    target["links"].append({"source": "later", "target": "L", "weight": 9})
+    like = state("Texas", pins={"supernodes": [["mine", "capital a"]]})
+    assert groups_of(carry_over(like, target))["mine"] == ["capital a"]
