@@ -10,7 +10,15 @@ from pathlib import Path
 
 import torch
 
-from tools.benchmark import commands, diagnostics, eigensolvers, fiedler, skeletons
+from tools.benchmark import (
+    commands,
+    diagnostics,
+    eigensolvers,
+    fiedler,
+    many_graphs,
+    services,
+    skeletons,
+)
 from tools.benchmark.measuring import Row, Setup
 from tools.published_env import published_python
 
@@ -27,6 +35,10 @@ ON_THE_CPU = [
     eigensolvers.avx2,
     skeletons.skeletons,
     skeletons.large_graph,
+    many_graphs.graph_folder,
+    many_graphs.compare_graphs,
+    services.publishing,
+    services.llm_roles,
     commands.start_up,
 ]
 PARTS = {part.__name__: part for part in ON_ANY_DEVICE + ON_THE_CPU}

@@ -1,8 +1,12 @@
 from .assembly import pinned_skeleton as pinned_skeleton
 from .batch import apply_edits as apply_edits
+from .batch import compare_files as compare_files
 from .batch import skeletonize_file as skeletonize_file
 from .columns import Evidence as Evidence
 from .columns import FeatureKey as FeatureKey
+from .comparing.carrying import carry_over as carry_over
+from .comparing.comparison import Comparison as Comparison
+from .comparing.comparison import compare as compare
 from .converting import as_skeleton as as_skeleton
 from .errors import GraphFormatError as GraphFormatError
 from .errors import GraphSkelError as GraphSkelError
@@ -33,6 +37,7 @@ from .skeleton import Skeleton as Skeleton
 from .tracing import TraceSettings as TraceSettings
 from .tracing import write_trace as write_trace
 from .verification import verify as verify
+from .viewer import render_comparison as render_comparison
 from .viewer import render_page as render_page
 
 __version__: str

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from graph_skel import __version__
-from graph_skel.cli import apply, publish, run, score, trace, verify, view
+from graph_skel.cli import apply, compare, publish, run, score, trace, verify, view
 from graph_skel.cli.console import Notes, describe, say, warn
 from graph_skel.errors import EXPECTED_ERRORS
 
@@ -51,7 +51,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-COMMANDS = run.run, view.view, apply.apply, score.score, trace.trace, verify.verify, publish.publish
+COMMANDS = (
+    run.run,
+    view.view,
+    apply.apply,
+    compare.compare,
+    score.score,
+    trace.trace,
+    verify.verify,
+    publish.publish,
+)
 for _command in COMMANDS:
     app.command(cls=Command)(_command)
 
