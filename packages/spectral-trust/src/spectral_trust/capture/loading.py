@@ -49,16 +49,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
 def as_settings(source: ModelSource) -> ModelSettings:
     """The settings of ``source``, named by the full path of a folder or by the hub's full name."""
     if isinstance(source, GSPConfig):
-        c = source
-        source = ModelSettings(
-            c.model_name,
-            c.device,
-            c.torch_dtype,
-            c.device_map,
-            c.local_files_only,
-            c.trust_remote_code,
-            c.model_kwargs,
-        )
+        source = source.model_settings()
     elif isinstance(source, str | os.PathLike):
         source = ModelSettings(os.fspath(source))
     elif not isinstance(source, ModelSettings):

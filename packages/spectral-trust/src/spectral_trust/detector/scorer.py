@@ -11,6 +11,7 @@ from spectral_trust.calls.schemas import call_faults
 from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.capture.identity import identify
 from spectral_trust.capture.tokens import token_texts
+from spectral_trust.detector.live import LiveScores
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.verdict import Verdict, argument_scores
 from spectral_trust.errors import NO_MEMORY, InputError, ModelError, SpectralTrustError
@@ -125,6 +126,18 @@ class Scorer:
             self._columns(exchange, result) if isinstance(result, Extracted) else result
             for exchange, result in zip(exchanges, results, strict=True)
         ]
+
+    def generating(self, prompts: Any) -> LiveScores:
+        """A context in which to call ``model.generate``, so that its own pass gives the verdicts.
+
+        Args:
+            prompts: The batch's prompts in order: texts, chats, or dicts like a table's rows.
+
+        Returns:
+            The context manager. Its ``running()`` gives the probabilities so far, and its
+            ``verdicts(output)`` the final ones. The generated text does not change.
+        """
+        return LiveScores(self.extractor, self.verdict, prompts)
 
     def verdict(self, exchange: Exchange, extracted: Extracted) -> Verdict:
         """The verdict on ``exchange`` from its features, as ``extractor`` computes them."""
