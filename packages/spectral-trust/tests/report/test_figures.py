@@ -113,6 +113,11 @@ def test_two_depths_are_paired_by_relative_depth_and_heads_by_rank(analyse, buil
     assert "relative depth" in cautions(comparison)[0]
 
 
+def test_labels_of_long_texts_start_near_their_first_difference(analyse):
+    a, b = Comparison(analyse("so " * 30 + "white"), analyse("so " * 30 + "black")).labels
+    assert (a, b) == ("A: …" + " so" * 14 + " white", "B: …" + " so" * 14 + " black")
+
+
 def test_unequal_lengths_are_pointed_out_and_equal_ones_are_not(analyse):
     snow, rain, sleet = map(analyse, ("Snow", "Rain", "Sleet"))
     assert "A's graph has 4 tokens and B's has 5" in cautions(Comparison(snow, sleet))[0]

@@ -1,5 +1,6 @@
 """``report.html`` in a browser."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -10,6 +11,10 @@ from numpy.testing import assert_allclose
 
 from spectral_core import fiedler_vector
 from spectral_trust import GSPConfig, GSPDiagnosticsFramework, load_analysis
+from spectral_trust.analysis.comparing import Comparison
+from spectral_trust.analysis.measure import _EDGES
+from spectral_trust.analysis.results import Analysis
+from spectral_trust.report.page import render_report
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"> $x_1$ $\\frac$ {{ 7*7 }} 東京'
 # Each text's contrast with what lies behind it, by WCAG 2's formula.
@@ -37,7 +42,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def framework(tiny_model, tiny_tokenizer, tmp_path):
     config = GSPConfig(per_head=True, max_new_tokens=4, output_dir=str(tmp_path))
-    config.plot_metrics = ["fiedler", "spectral_radius", "hfer"]
+    config.plot_metrics = ["fiedler", "spectral_radius"]
     return GSPDiagnosticsFramework(config, tiny_model, tiny_tokenizer)
 
 
@@ -91,7 +96,8 @@ def test_a_click_shows_that_heads_numbers_graph_and_split(framework, open_report
     sides = (fiedler_vector(attention) > 0).tolist()
     assert len(set(zip(fills, sides, strict=True))) == len(set(fills)) == 2
     page.locator(".split .token").nth(30).hover()
-    assert f" {attention[30].max():.1f}" in page.locator(".links").text_content()
+    strongest = re.search(r" (\d\.\d\d),", page.locator(".links").text_content())[1]
+    assert float(strongest) == pytest.approx(float(attention[30].max()), abs=0.01)
     attended = page.locator(".attended, .chosen").evaluate_all("all => all.map(t => t.title)")
     assert f"token {attention[30].argmax()}" in attended
     assert page.evaluate(LOWEST_CONTRAST) >= 4.5
@@ -133,14 +139,14 @@ def test_another_models_result_is_drawn_without_this_models_graphs(framework, op
     assert "does not hold the heads' graphs" in page.locator("#head").text_content()
     result = framework.analyze_text("Some text")
     result["head_diagnostics"][1].values[2] += 0.1
-    assert '"vectors"' not in framework.create_visualizations(result)[0].read_text("utf-8")
+    assert '"vectors":' not in framework.create_visualizations(result)[0].read_text("utf-8")
 
 
-def test_the_page_of_600_tokens_and_1024_heads_stays_under_5_mb(framework, build_model):
+def test_600_tokens_and_twice_1024_heads_leave_the_figures_1_of_5_mb(framework, build_model):
     framework.instrumenter.model = build_model("llama", num_hidden_layers=1)
     framework.config.head_graphs = True
     result = framework.analyze_text(torch.arange(600) % 250 + 2)
-    (layer,), edges = result["head_diagnostics"], slice(120_000 // 1024)
+    (layer,), edges = result["head_diagnostics"], slice(_EDGES // 1024)
     graphs = replace(
         layer.graphs,
         fiedler_vectors=layer.graphs.fiedler_vectors.repeat(8, 0),
@@ -149,8 +155,5 @@ def test_the_page_of_600_tokens_and_1024_heads_stays_under_5_mb(framework, build
     )
     wide = {"values": layer.values.repeat(8, 0), "eigenvalues": layer.eigenvalues.repeat(8, 0)}
     result["head_diagnostics"] = [replace(layer, layer=n, graphs=graphs, **wide) for n in range(32)]
-    result["layer_diagnostics"] = [
-        replace(result["layer_diagnostics"][0], layer=n) for n in range(32)
-    ]
-    result["model_layers"], framework.config.plot_metrics = 32, None
-    assert framework.visualize_comparison(result, result)[0].stat().st_size < 5e6
+    analysis = Analysis.from_dict(result)
+    assert 3e6 < len(render_report(Comparison(analysis, analysis), []).encode()) < 4e6

@@ -9,6 +9,8 @@ from spectral_trust.analysis.results import Analysis, Curve
 from spectral_trust.metrics.definitions import Metric
 
 DIFFERENCE = "B \N{MINUS SIGN} A"
+# Letters that a label keeps of a beginning that both texts share.
+_SHARED_LETTERS = 40
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Comparison:
     def labels(self) -> list[str]:
         """A label for A and one for B, which name what differs between them."""
         pairs = list(zip(_traits(self.a), _traits(self.b), strict=True))
+        pairs[-1] = _from_first_difference(*pairs[-1])
         differing = [pair for pair in pairs if pair[0] != pair[1]] or pairs[-1:]
         return [
             f"{letter}: {', '.join(pair[side] for pair in differing)}"
@@ -71,6 +74,13 @@ class Comparison:
         if all(a == b for a, b in numbers):
             return [str(a) for a, _ in numbers]
         return [f"A {a}, B {b}" for a, b in numbers]
+
+
+def _from_first_difference(a: str, b: str) -> tuple[str, str]:
+    """Two texts without most of their shared beginning, which would fill a label."""
+    shared = next((at for at, x in enumerate(a) if b[at : at + 1] != x), len(a))
+    start = a.rfind(" ", 0, max(shared - _SHARED_LETTERS, 0))
+    return (f"…{a[start:]}", f"…{b[start:]}") if start > 0 and a != b else (a, b)
 
 
 def _traits(analysis: Analysis) -> list[str]:

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 def estimated_progress(title: str) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share done, starting at 0, and shows the time left.
 
-    A terminal gets a bar, and a log a line now and then. Work that ends in one step shows nothing.
+    A terminal gets a bar. A log gets a line now and then, but none for work that takes one step.
     """
     from rich.console import Console
     from rich.progress import BarColumn, Progress
@@ -29,12 +29,13 @@ def estimated_progress(title: str) -> Iterator[Callable[[float], None]]:
         now = time.monotonic()
         if share == 0:
             started = now
+            if on_terminal:
+                bar.start()
         if not 0 < share < 1:
             return
         text = f"{title}: {share:.0%}, about {_duration((now - started) * (1 / share - 1))} left"
         if on_terminal:
             bar.update(task, completed=share, description=text)
-            bar.start()
         elif now >= next_line:
             note(text)
             next_line = now + _SECONDS_BETWEEN_LINES

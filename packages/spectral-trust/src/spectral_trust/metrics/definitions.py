@@ -58,7 +58,7 @@ _DIRECTED_RADIUS = replace(
     _RADIUS,
     variant="directed",
     meaning="The largest eigenvalue of the directed graph, not the undirected one: "
-    "1 minus the least attention that a token pays to itself.",
+    "1 minus the least share of its attention that a token pays to itself.",
     high="some token hardly attends to itself",
     low="every token attends to itself",
 )

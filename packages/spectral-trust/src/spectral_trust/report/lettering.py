@@ -57,7 +57,8 @@ def legend_label(text: str) -> tuple[str, list[str]]:
 @cache
 def _installed_fonts() -> list[str]:
     """Regular fonts, those without serifs first. "Last Resort" has only placeholders."""
-    regular = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
+    fonts = font_manager.fontManager.ttflist
+    regular = {f.name for f in fonts if (f.weight, f.style, f.stretch) == (400, "normal", "normal")}
     usable = (name for name in regular if not name.startswith("Last Resort"))
     return sorted(usable, key=lambda name: ("Sans" not in name, "Mono" in name, name))
 

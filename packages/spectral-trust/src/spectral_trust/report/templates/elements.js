@@ -7,6 +7,9 @@ function add(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(element);
 }
 
+/** The width to draw to. A window that is being resized may have none for a moment. */
+const widthOf = (svg) => Math.max(svg.clientWidth, 200);
+
 /** Round tick values from 0 to the first at or past `top`, about `count` of them. */
 function ticks(top, count, smallestStep = 0) {
   const unit = 10 ** Math.floor(Math.log10(top / count));

@@ -19,7 +19,7 @@ function nodesOf({ nodes, pieces, vector }) {
 const quoted = (node) => `“${node.text.trim() || node.text}”`;
 
 function linkText({ from, to, weight }) {
-  const earlier = from.text === to.text ? "an earlier " : "";
+  const earlier = from.text === to.text && from.piece !== to.piece ? "an earlier " : "";
   return `${quoted(from)} → ${from === to ? "itself" : earlier + quoted(to)} ${weight.toFixed(2)}`;
 }
 
@@ -29,8 +29,9 @@ function splitSentence(nodes, spectrum) {
   if (!apart.length || !others.length) return "The Fiedler vector makes no clear split of these tokens.";
   const [first, last] = [Math.min, Math.max].map((end) => end(...apart.map((node) => node.position)));
   const isStretch = apart.length > NAMED_TOKENS && last - first + 1 === apart.length;
-  const named = apart.slice(0, NAMED_TOKENS).map(quoted).join(", ");
-  const which = isStretch ? `tokens ${first} to ${last}` : apart.length > NAMED_TOKENS ? `above all ${named}` : named;
+  const words = [...new Set(apart.map(quoted))];
+  const named = (words.length > NAMED_TOKENS ? "above all " : "") + words.slice(0, NAMED_TOKENS).join(", ");
+  const which = isStretch ? `tokens ${first} to ${last}` : named;
   const tied = spectrum.length > 2 && spectrum[2] - spectrum[1] <= 0.01 * spectrum[2];
   return (
     `The Fiedler vector sets ${apart.length} orange token${apart.length > 1 ? "s" : ""} (${which}) apart from ${others.length} blue.` +
@@ -39,14 +40,14 @@ function splitSentence(nodes, spectrum) {
 }
 
 function linksSentence(edges) {
-  const between = edges.filter(({ from, to }) => from !== to && to.position > 0);
-  if (!between.length) return "Every strong link goes to the token itself or to the first token.";
-  return `Strongest links, those to itself and to the first token aside: ${between.slice(0, NAMED_LINKS).map(linkText).join(", ")}.`;
+  const between = edges.filter(({ from, to }) => from.piece !== to.piece && to.position > 0);
+  if (!between.length) return "Every strong link stays within its token or goes to the first token.";
+  return `Strongest links between words, the first token aside: ${between.slice(0, NAMED_LINKS).map(linkText).join(", ")}.`;
 }
 
 /** Arcs for the edges, above a bar for each node's Fiedler entry. Returns the arcs, by edge. */
 function drawArcs(svg, nodes, edges) {
-  const { width } = svg.getBoundingClientRect();
+  const width = widthOf(svg);
   const step = Math.min(60, (width - 40) / nodes.length);
   const [base, axis, labels, worded] = [96, 122, 152, step >= 12];
   nodes.forEach((node, rank) => (node.x = 34 + step * (rank + 0.5)));
@@ -63,22 +64,27 @@ function drawArcs(svg, nodes, edges) {
     return add(svg, "path", { d, fill: "none", stroke: "var(--ink)", "stroke-width": 0.3 + thickest * share, "stroke-opacity": (worded ? 0.85 : 0.5) * share + 0.03 });
   });
   const every = ticks(nodes.length, width / 110, 1)[1];
-  nodes.forEach(({ x, entry, text, position }, rank) => {
+  nodes.forEach(({ x, entry, text, position, piece }, rank) => {
+    const word = piece === nodes[rank - 1]?.piece ? "·" : text; // a letter may take several tokens
     const [wide, tall] = [Math.max(1, Math.min(14, step * 0.8)), Math.max(1.5, 20 * Math.abs(entry))];
     add(svg, "rect", { x: x - wide / 2, y: entry > 0 ? axis - tall : axis, width: wide, height: tall, fill: `rgb(${SIDE_COLOURS[Math.sign(entry)]})` });
-    if (worded) add(svg, "text", { transform: `translate(${x + 4} ${labels}) rotate(-55)`, "text-anchor": "end" }, text);
+    if (worded) add(svg, "text", { transform: `translate(${x + 4} ${labels}) rotate(-55)`, "text-anchor": "end" }, word);
     else if (rank % every === 0) add(svg, "text", { x, y: labels + 4, "text-anchor": "middle" }, position);
   });
   return arcs;
 }
 
-/** The text, coloured by side. Pointing at a token calls `choose` with its piece. */
+/** The text, each piece coloured by its largest entry. Pointing at a token calls `choose` with its piece. */
 function drawTokens(paragraph, nodes, choose) {
   const spans = new Map();
   for (const [rank, node] of nodes.entries()) {
     if (spans.has(node.piece)) continue;
     if (rank && node.position > nodes[rank - 1].position + 1) paragraph.append(" … ");
-    const tint = `rgb(${SIDE_COLOURS[Math.sign(node.entry)]} / ${0.16 + 0.6 * Math.abs(node.entry)})`;
+    let { entry } = node;
+    for (let next = rank; nodes[next]?.piece === node.piece; next++) {
+      if (Math.abs(nodes[next].entry) > Math.abs(entry)) entry = nodes[next].entry;
+    }
+    const tint = `rgb(${SIDE_COLOURS[Math.sign(entry)]} / ${0.16 + 0.6 * Math.abs(entry)})`;
     const span = add(paragraph, "span", { class: "token", title: `token ${node.position}`, style: `background: ${tint}` }, node.text);
     span.addEventListener("pointerenter", () => choose(node.piece));
     spans.set(node.piece, span);
@@ -99,7 +105,13 @@ function drawGraph(parent, head) {
     .filter((edge) => edge.weight > 0);
   add(parent, "p", { class: "sides" }, splitSentence(nodes, head.spectrum));
   const arcs = drawArcs(add(parent, "svg", { class: "arcs", role: "img", "aria-label": "The head's attention as arcs between tokens" }), nodes, edges);
-  add(parent, "p", { class: "muted" }, `The ${edges.length} strongest links are drawn: an arc to an earlier token, a ring to the token itself. Bars are the Fiedler vector. Point at a word below to see where it attends.`);
+  const rationed = head.weights.length < Math.min(3 * nodes.length, (nodes.length * (nodes.length + 1)) / 2);
+  const legend = [
+    "Arcs are the strongest links to earlier tokens, and rings to the token itself.",
+    rationed ? "Links to the graph's first token get at most a third of them." : "",
+    "Bars are the Fiedler vector. Point at a word to see where it attends.",
+  ];
+  add(parent, "p", { class: "muted" }, legend.join(" "));
   const spans = drawTokens(add(parent, "p", { class: "split" }), nodes, choose);
   const links = add(parent, "p", { class: "links" }, linksSentence(edges));
 

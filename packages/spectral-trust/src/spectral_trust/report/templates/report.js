@@ -113,7 +113,11 @@ for (const button of named) {
 }
 if (named.length) showNamed(named[0]);
 else Object.values(showHead)[0]?.(0, 0);
-addEventListener("resize", () => shown.length && drawPanel());
+let windowWidth = innerWidth; // a phone changes its height while scrolling, which needs no redraw
+addEventListener("resize", () => {
+  if (shown.length && innerWidth !== windowWidth) drawPanel();
+  windowWidth = innerWidth;
+});
 
 for (const button of document.querySelectorAll(".unfold")) {
   button.addEventListener("click", () => {

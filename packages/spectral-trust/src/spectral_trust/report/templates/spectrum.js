@@ -3,7 +3,7 @@ function drawSpectra(svg, heads) {
   svg.replaceChildren();
   const drawn = heads.filter((head) => head.spectrum);
   if (!drawn.length) return;
-  const { width, height } = svg.getBoundingClientRect();
+  const [width, height] = [widthOf(svg), svg.clientHeight];
   const last = Math.max(...drawn.map((head) => head.indices.at(-1)));
   const levels = ticks(Math.max(...drawn.flatMap((head) => head.spectrum)) || 1, 4);
   const x = (index) => 52 + ((width - 66) * index) / last;
