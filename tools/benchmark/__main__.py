@@ -16,6 +16,7 @@ from tools.benchmark import (
     eigensolvers,
     fiedler,
     many_graphs,
+    report_pages,
     services,
     skeletons,
 )
@@ -26,6 +27,7 @@ ON_ANY_DEVICE = [
     diagnostics.per_head,
     diagnostics.analyze_text,
     diagnostics.answers,
+    report_pages.reports,
     eigensolvers.eigvalsh,
     eigensolvers.eigh,
     fiedler.fiedler,
