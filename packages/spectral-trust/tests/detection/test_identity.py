@@ -1,13 +1,16 @@
 """Which loaded models count as the one that a detector was fitted for."""
 
+import shutil
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 import torch
+from tokenizers.processors import TemplateProcessing
 from torch import nn
 
 from spectral_trust.capture import load_model
-from spectral_trust.capture.identity import identify
+from spectral_trust.capture.identity import ModelIdentity, identify, model_name
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 
@@ -105,3 +108,86 @@ def test_an_adapter_goes_by_its_own_folder(tiny_model_dir, tiny_tokenizer, tmp_p
 def test_a_model_without_its_tied_head_is_the_same_model(build_model, tiny_tokenizer):
     model = build_model("gpt2")
     assert identify(model.base_model, tiny_tokenizer).signs == identify(model, tiny_tokenizer).signs
+
+
+ROW_EDITS = {
+    "scaled": lambda row: row.mul_(1.5),
+    "zeroed": lambda row: row.zero_(),
+    "reversed": lambda row: row.copy_(row.flip(0)),
+}
+
+
+@pytest.mark.parametrize("edit", ROW_EDITS)
+@pytest.mark.parametrize("precisions", [(1, 1), (1, 2), (2, 3)], ids=str)
+def test_one_edited_row_anywhere_makes_another_model(edit, precisions, build_model, tiny_tokenizer):
+    first, second = (PRECISIONS[index] for index in precisions)
+    wide = {"vocab_size": 40_000, "num_hidden_layers": 1}  # a sample would skip most rows
+    before, model = (
+        identify(build_model("gpt2", **wide).to(first), tiny_tokenizer),
+        build_model("gpt2", **wide),
+    )
+    ROW_EDITS[edit](model.transformer.wte.weight.data[31_020])
+    after = identify(model.to(second), tiny_tokenizer)
+    assert after.signs == before.signs
+    with pytest.raises(InputError, match="differ in weights"):
+        before.require(after, "it")
+
+
+def test_rows_that_trade_places_make_another_model(build_model, tiny_tokenizer):
+    model = build_model("llama")
+    before, table = identify(model, tiny_tokenizer), model.model.embed_tokens.weight.data
+    table[[40, 72]] = table[[72, 40]]
+    assert identify(model, tiny_tokenizer).all_bfloat16 != before.all_bfloat16
+
+
+def test_a_start_token_makes_another_tokenizer_except_for_version_1(tiny_model, build_tokenizer):
+    plain, starting = build_tokenizer(None), build_tokenizer(None)
+    starting.backend_tokenizer.post_processor = TemplateProcessing(
+        single="<|start|> $A", special_tokens=[("<|start|>", 1)]
+    )
+    before, after = identify(tiny_model, plain), identify(tiny_model, starting)
+    with pytest.raises(InputError, match=r"differ in tokenizer\)"):
+        before.require(after, "it")
+    version_1 = ModelIdentity.from_json(dict(list(before.to_json().items())[:7]))
+    version_1.require(after, "it")
+    assert identify(tiny_model, plain, like=version_1).all_signs == ""
+
+
+def test_a_changed_setting_is_named(tiny_model, build_model, tiny_tokenizer):
+    other = build_model("llama", rope_parameters={"rope_type": "default", "rope_theta": 99.0})
+    with pytest.raises(InputError, match=r"differ in rope_theta\)"):
+        identify(tiny_model, tiny_tokenizer).require(identify(other, tiny_tokenizer), "it")
+
+
+def test_no_output_names_a_relative_folder_and_score_still_finds_it(
+    tiny_model_dir, answers_file, gsp_cli, tmp_path, monkeypatch
+):
+    shutil.copytree(tiny_model_dir, tmp_path / "acme" / "tuned")
+    monkeypatch.setenv("SPECTRAL_TRUST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    out = tmp_path / "out"
+    gsp_cli("features", answers_file, "--model", "acme/tuned", "--out", out / "features")
+    gsp_cli("fit", out / "features", "--out", out / "detector.safetensors", "--force")
+    monkeypatch.chdir(out)
+    score = "score", answers_file, "--detector", "detector.safetensors", "--out", "scores.jsonl"
+    assert gsp_cli(*score).exit_code == 0
+    written = [path.read_bytes() for path in out.rglob("*") if path.is_file()]
+    assert len(written) >= 4
+    assert not any(b"acme" in content or b"tuned" in content for content in written)
+    shutil.rmtree(tmp_path / "cache")
+    assert "give it with --model" in gsp_cli(*score).stderr
+
+
+def test_a_relative_folder_is_no_hub_name_from_elsewhere(build_model):
+    model = build_model("llama")
+    model.name_or_path = "acme/tuned"
+    assert model_name(model) == "local model"
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("precision", PRECISIONS[1:], ids=str)
+def test_a_model_has_one_identity_on_every_device(precision, build_model, tiny_tokenizer):
+    model = build_model("gpt2", vocab_size=40_000).to(precision)
+    on_cpu, on_gpu = identify(model, tiny_tokenizer), identify(model.cuda(), tiny_tokenizer)
+    assert replace(on_gpu, row_sizes="") == replace(on_cpu, row_sizes="")
