@@ -129,7 +129,13 @@ def test_a_missing_quantisation_library_is_named(method, library, tiny_model_dir
         pytest.skip(f"{library} is installed")
     folder = shutil.copytree(tiny_model_dir, tmp_path / "quantised")
     config = json.loads((folder / "config.json").read_text())
-    quantised = {"quantization_config": {"quant_method": method, "bits": 4, "load_in_4bit": method == library}}
+    quantised = {
+        "quantization_config": {
+            "quant_method": method,
+            "bits": 4,
+            "load_in_4bit": method == library,
+        }
+    }
     (folder / "config.json").write_text(json.dumps(config | quantised))
     with pytest.raises(ModelError, match=rf"^cannot load .*not installed.*{library}.*$"):
         load_model(folder)

@@ -87,7 +87,7 @@ def extract_features(
 
             start = ray_engine(as_settings(config), job, workers, ray_address)
         else:
-            start = nullcontext(Worker(*_loaded(config, tokenizer), job))
+            start = nullcontext(Worker(*loaded_model(config, tokenizer), job))
         with start as running:
             update.begin(running.identity)
             todo = update.todo
@@ -109,7 +109,8 @@ def _check_engine(engine: str, config: Any, workers: int | None, address: str | 
         raise InputError("Ray's workers load the model themselves; give its name or folder")
 
 
-def _loaded(source: Any, tokenizer: Tokenizer) -> tuple[Model, Tokenizer]:
+def loaded_model(source: Any, tokenizer: Tokenizer) -> tuple[Model, Tokenizer]:
+    """The model that ``source`` is or names, and ``tokenizer`` or else the model's own."""
     if tokenizer is not None and not hasattr(tokenizer, "convert_ids_to_tokens"):
         raise InputError(f"expected a loaded tokenizer, not {type(tokenizer).__name__}")
     model: Model = source
