@@ -1,4 +1,5 @@
 import json
+from collections import defaultdict
 
 import pytest
 
@@ -6,7 +7,8 @@ from graph_skel import GraphSkelError, compare
 
 
 def labels(groups):
-    return [group.label for group in groups]
+    """Without the claim about the output, which a generated name may end with."""
+    return [group.label.partition(" → ")[0] for group in groups]
 
 
 def test_features_are_matched_across_numberings_and_a_shared_step_has_one_name(state):
@@ -31,8 +33,14 @@ def test_a_feature_that_one_skeleton_left_out_is_shared_unless_it_is_faint(state
 
 
 def test_three_graphs_have_steps_of_all_of_some_and_of_one(state):
-    result = compare([state("Texas"), state("Ohio", "Texas"), state("Utah")])
-    found = [(group.label, result.scope(group), group.graphs) for group in result.groups]
+    graphs = [state("Texas"), state("Ohio", "Texas"), state("Utah")]
+    for graph in graphs:
+        members = defaultdict(list)
+        for node in graph["nodes"][3:]:
+            members[node["clerp"]].append(node["node_id"])
+        graph["qParams"]["supernodes"] = [[label, *ids] for label, ids in members.items()]
+    result = compare(graphs)
+    found = [(*labels([group]), result.scope(group), group.graphs) for group in result.groups]
     assert found == [
         ("capital", "all", (0, 1, 2)),
         ("Texas", "some", (0, 1)),

@@ -8,7 +8,7 @@ MINE = [['<my> "seat"', "capital a", "capital b"], ["Lone Star", "Texas a", "Tex
 def groups_of(skeleton):
     graph = as_graph(skeleton)
     return {
-        label: sorted(graph.ids[node] for node in members)
+        label.partition(" → ")[0]: sorted(graph.ids[node] for node in members)
         for label, members in graph.supernodes
         if graph.is_feature[members[0]]
     }

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from graph_skel import Evidence, as_graph, as_skeleton, compare
+from graph_skel import Evidence, as_skeleton, compare
 from graph_skel.columns import Example
 from graph_skel.findings import Findings, Mark
 from graph_skel.formats.numbering import Feature
@@ -116,10 +116,10 @@ def test_the_page_recomputes_what_python_computes(show, random_json, monkeypatch
         lost_somewhere |= bool(found["lost"])
     assert lost_somewhere
 
+
+def test_the_page_numbers_a_name_that_is_taken_as_python_does(page, make_graph):
     labels = ["“Straße”", "strasse", "STRASSE", "other"]
-    for i in range(4):
-        node(document, f"F{i}").update(layer="1", ctx_idx=0)
-    graph = as_graph(document)
+    graph = make_graph([(f"F{i}", "L", 1) for i in range(4)])
     twins = [[graph.ids.index(f"F{i}")] for i in range(4)]
     script = "all => all.reduce((made, x) => [...made, { label: distinct(x, made) }], [])"
     numbered = [group["label"] for group in page.evaluate(script, labels)]
