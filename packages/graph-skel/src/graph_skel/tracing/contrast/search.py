@@ -1,0 +1,107 @@
+"""Choosing the sites that explain the gap by themselves.
+
+Ranking once misses sites that matter only together. So the candidates are *thinned* in steps, each
+judged with the dropped ones already at their baseline values. While `Circuit.alone` falls short
+of 1, the most promising dropped sites are taken back and the set is thinned again. Last, single
+*swaps* bring alone close to 1, and spend any surplus on sites that matter in the whole model.
+
+The constants were chosen on the tuning pairs of ``tools/circuit_pairs.py``.
+"""
+
+import torch
+from torch import Tensor
+
+from graph_skel.tracing.contrast.pair import Circuit, Pair
+
+CANDIDATES = 1000
+#: The share of the sites that a step of thinning keeps, while there are many and once few.
+FAST_THINNING, SLOW_THINNING = 0.7, 0.9
+#: A site's merit is this times its share of the gap in the whole model, whatever the sign.
+MERIT = 0.4
+#: A head tells a reader more than one neuron does, and has this much more merit.
+HEAD_MERIT = 0.008
+#: A site with this share of the gap always stays, so alone is never bought by hiding a strong
+#: suppressor. At most a third of the sites stay by this rule.
+MAJOR_SHARE = 0.12
+#: While alone is off, sites that pull it back count up to this much more, and the others less.
+MAX_TILT = 0.7
+#: Alone is near enough to 1 within this.
+TOLERANCE = 0.01
+REGROWTHS, SWAP_ROUNDS, SWAPS_TRIED = 4, 12, 6
+
+
+def rank_sites(pair: Pair, sites: Tensor, effects: Tensor, size: int, count: int) -> Tensor:
+    """Indices of ``count`` of the candidate ``sites``: the ``size`` chosen, then the runners-up.
+
+    ``effects`` are the candidates' effects in the whole model, largest first.
+    """
+    shares = (effects / pair.gap).abs()
+    merits = MERIT * shares + HEAD_MERIT * (sites[:, 0] % 2 == 0)
+    merits[: size // 3] += shares[: size // 3] >= MAJOR_SHARE
+    order = torch.arange(len(sites), device=sites.device)
+    if len(sites) <= size:
+        return order
+    order = _regrown(pair, sites, merits, _thinned(pair, sites, merits, order, size), size)
+    runners_up = order[size:][merits[order[size:]].argsort(descending=True, stable=True)]
+    order = torch.cat([order[:size], runners_up])[:count]
+    chosen = _swapped(Circuit(pair, sites[order]), merits[order], size)
+    return torch.cat([order[chosen], order[~chosen]])
+
+
+def _miss(alone: Tensor) -> Tensor:
+    return ((1 - alone).abs() - TOLERANCE).clamp_min(0)
+
+
+@torch.enable_grad()
+def _slopes(circuit: Circuit, gates: Tensor) -> tuple[Tensor, Tensor]:
+    """Alone, and its gradient at each gate."""
+    trial = gates[None].clone().requires_grad_()
+    alone = circuit.alone(trial)[0]
+    return alone.detach(), torch.autograd.grad(alone, trial)[0][0]
+
+
+def _thinned(pair: Pair, sites: Tensor, merits: Tensor, order: Tensor, size: int) -> Tensor:
+    """``order``, with the ``size`` sites that outlast the others first."""
+    order, kept = order.clone(), len(order)
+    while kept > size:
+        alive = order[:kept]
+        alone, slopes = _slopes(Circuit(pair, sites[alive]), merits.new_ones(kept))
+        tilt = (3 * (1 - alone)).clamp(-MAX_TILT, MAX_TILT)
+        worth = slopes.abs() + tilt * slopes + merits[alive]
+        order[:kept] = alive[worth.argsort(descending=True, stable=True)]
+        kept = max(size, int(kept * (FAST_THINNING if kept > 3 * size else SLOW_THINNING)))
+    return order
+
+
+def _regrown(pair: Pair, sites: Tensor, merits: Tensor, order: Tensor, size: int) -> Tensor:
+    """The best ``order`` found by taking back half as many sites again, and thinning anew."""
+    whole, tried = Circuit(pair, sites), []
+    while True:
+        alone, slopes = _slopes(whole, torch.zeros_like(merits).index_fill(0, order[:size], 1))
+        tried.append((float(_miss(alone) - merits[order[:size]].sum() / 2), order))
+        if alone >= 1 - TOLERANCE or len(tried) > REGROWTHS:
+            return min(tried, key=lambda trial: trial[0])[1]
+        spare = order[size:][slopes[order[size:]].argsort(descending=True, stable=True)]
+        grown, rest = torch.cat([order[:size], spare[: size // 2]]), spare[size // 2 :]
+        order = torch.cat([_thinned(pair, sites, merits / 2, grown, size), rest])
+
+
+def _swapped(circuit: Circuit, merits: Tensor, size: int) -> Tensor:
+    """A mask of ``size`` sites: the first ones, after each swap that gains more than it costs."""
+    gates = (torch.arange(len(merits), device=merits.device) < size).float()
+    for _ in range(SWAP_ROUNDS if size < len(merits) else 0):
+        alone, slopes = _slopes(circuit, gates)
+        kept, spare = gates.nonzero()[:, 0], (1 - gates).nonzero()[:, 0]
+        # Within the tolerance any gain in merit will do; outside it, alone counts for more.
+        merit_lost = (merits[kept, None] - merits[spare]).flatten() / 2
+        # The slopes propose swaps, and the circuit itself judges them.
+        hoped = _miss(alone - slopes[kept, None] + slopes[spare]).flatten() + merit_lost
+        best = hoped.topk(min(SWAPS_TRIED, len(hoped)), largest=False).indices
+        trials = gates.repeat(len(best), 1)
+        trials.scatter_(1, kept[best // len(spare), None], 0)
+        trials.scatter_(1, spare[best % len(spare), None], 1)
+        costs = _miss(circuit.alone(trials)) + merit_lost[best]
+        if costs.min() >= _miss(alone):
+            break
+        gates = trials[costs.argmin()]
+    return gates.bool()
