@@ -1,160 +1,62 @@
-"""The JSON of a graph traced over MLP neurons, and the record that lets it be traced again."""
+"""What a built-in trace records beyond an ordinary graph, and which of it may be shown."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import PureWindowsPath
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
-import numpy as np
 
 from graph_skel.errors import GraphFormatError
-from graph_skel.formats.markup import without_markup
-from graph_skel.formats.numbering import pair, unpair
-from graph_skel.formats.stand_ins import StandIn, read_stand_in
-from graph_skel.graph import AttributionGraph, Indices
+from graph_skel.formats.stand_ins import read_stand_in
+from graph_skel.graph import AttributionGraph
+from graph_skel.model_names import is_local_folder, public_name
+from graph_skel.target import Target
 
 RECORD_KEY = "neuron_trace"
-VERSION = 1
-NEURON_TYPE = "mlp_neuron"
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
-
-Node = dict[str, Any]
+VERSION = 2
+_PATH_START = re.compile(r"[/\\.~]|[A-Za-z]:[/\\]")
 
 
 @dataclass(frozen=True)
 class TraceRecord:
-    """The model and the exact tokens of a trace, kept in ``metadata.neuron_trace``."""
+    """``metadata.neuron_trace``: what it takes to run the trace's prompt again.
+
+    Version 1 has only the first three fields.
+    """
 
     model: str
+    """A name on the Hub, or the alias of a folder."""
     token_ids: tuple[int, ...]
     version: int = VERSION
+    targets: tuple[Target, ...] = ()
+    """One for each logit node."""
+    chat: bool = False
+    response: str = ""
+    """The part of the response that precedes the target."""
+    error_share: float | None = None
+    """The share of the influence that starts at error nodes, the first MLP among them."""
+    baseline_ids: tuple[int, ...] = ()
+    baseline_tokens: tuple[str, ...] = ()
+    scores: tuple[float, ...] = ()
+    """The target's score on the prompt, and on the baseline."""
+    size: int | None = None
+    """How many heads and neurons were chosen. `removed` and `alone` are theirs."""
+    removed: float | None = None
+    alone: float | None = None
 
 
 class Measured(msgspec.Struct):
-    """What a traced file holds of a neuron besides its label."""
+    """What a trace holds of a head or neuron besides the columns of the node table."""
 
     effect: float = 0.0
-    promotes: list[str] = []
-    fires_on: list[tuple[str, float]] = []
-
-
-class Evidence(NamedTuple):
-    """What a neuron does at one position, in tokens, strongest first."""
-
-    label: StandIn
-    promotes: list[str]
-    suppresses: list[str]
-    fires_on: list[tuple[str, float]]
-
-
-def neuron_node(
-    layer: int, position: int, index: int, activation: float, effect: float, evidence: Evidence
-) -> Node:
-    """``effect`` is the neuron's share of the top logit, along all paths."""
-    return _node(NEURON_TYPE, layer, index, position, str(evidence.label)) | {
-        "feature": pair(layer, index),
-        "jsNodeId": f"{layer}_{index}-0",
-        "activation": _short(activation),
-        "effect": _short(effect),
-        "promotes": evidence.promotes,
-        "suppresses": evidence.suppresses,
-        "fires_on": [(token, _short(value, 3)) for token, value in evidence.fires_on],
-    }
-
-
-def error_node(layer: int, position: int, token: str) -> Node:
-    label = f'Err: mlp "{token}"'
-    return _node("mlp reconstruction error", layer, "err", position, label) | {"feature": -1}
-
-
-def embedding_node(position: int, token_id: int, token: str) -> Node:
-    return _node("embedding", "E", token_id, position, f'Emb: "{token}"') | {"feature": position}
-
-
-def logit_node(
-    depth: int, position: int, token_id: int, token: str, probability: float, *, is_top: bool
-) -> Node:
-    label = f'Output "{token}" (p={probability:.3f})'
-    return _node("logit", depth + 1, token_id, position, label) | {
-        "jsNodeId": f"L_{token_id}-{position}",
-        "token_prob": _short(probability),
-        "is_target_logit": is_top,
-    }
-
-
-def _node(kind: str, layer: int | str, feature: int | str, position: int, label: str) -> Node:
-    return {
-        "node_id": f"{layer}_{feature}_{position}",
-        "feature": feature,
-        "layer": str(layer),
-        "ctx_idx": position,
-        "feature_type": kind,
-        "jsNodeId": f"{layer}_{feature}-{position}",
-        "clerp": without_markup(label),
-    }
-
-
-def _short(value: float, digits: int = 5) -> float:
-    return float(f"{value:.{digits}g}")
-
-
-def encode_trace(
-    *,
-    slug: str,
-    prompt: str,
-    tokens: Sequence[str],
-    record: TraceRecord,
-    settings: Mapping[str, Mapping[str, float]],
-    nodes: Sequence[Node],
-    influence: Sequence[float | None],
-    links: Iterable[tuple[str, str, float]],
-) -> bytes:
-    """The file. A link is (source, target, weight), and ``settings`` joins the metadata."""
-    model = _last_part(record.model)
-    return msgspec.json.encode(
-        {
-            "metadata": {
-                "slug": slug,
-                # Neuronpedia reads this as its own id of the model.
-                "scan": "gpt2-small" if model == "gpt2" else model.lower(),
-                "prompt": prompt,
-                "prompt_tokens": tokens,
-                "schema_version": 1,
-                "info": {"generator": {"name": "graph-skel"}},
-                **settings,
-                RECORD_KEY: asdict(record),
-            },
-            "qParams": {
-                "pinnedIds": [],
-                "supernodes": [],
-                "linkType": "both",
-                "clickedId": "",
-                "sg_pos": "",
-            },
-            "nodes": [
-                node | {"influence": share and _short(share)}
-                for node, share in zip(nodes, influence, strict=True)
-            ],
-            "links": [
-                {"source": source, "target": target, "weight": _short(weight)}
-                for source, target, weight in links
-            ],
-        }
-    )
-
-
-def public_metadata(graph: AttributionGraph) -> dict[str, Any]:
-    """The metadata, with the traced model's name in place of its folder, if it had one."""
-    metadata = dict(graph.metadata)
-    if RECORD_KEY in metadata and not _HUB_NAME.fullmatch(model := read_record(graph).model):
-        metadata[RECORD_KEY] = metadata[RECORD_KEY] | {"model": _last_part(model)}
-    return metadata
-
-
-def _last_part(model: str) -> str:
-    return PureWindowsPath(model).name  # which takes either slash
+    role: str = ""
+    """``say``, ``suppress``, ``on`` or ``background``; for a head also ``steer``."""
+    top_words: tuple[str, ...] = ()
+    """Two words that a neuron promotes, if they stand out."""
+    label: str | None = msgspec.field(default=None, name="clerp")
+    rank: int | None = None
+    """With a baseline, its place in the tracer's choice, from 0."""
 
 
 def read_record(graph: AttributionGraph) -> TraceRecord:
@@ -164,13 +66,37 @@ def read_record(graph: AttributionGraph) -> TraceRecord:
             f"{graph.name} was not made by graph-skel's built-in tracer, so its features "
             "are not neurons that can be ablated"
         )
+    if _field(graph, "version") not in (None, *range(1, VERSION + 1)):
+        raise GraphFormatError(f"{graph.name} was traced by a later graph-skel; upgrade to use it")
     try:
-        record = msgspec.convert(graph.metadata[RECORD_KEY], TraceRecord)
+        return msgspec.convert(graph.metadata[RECORD_KEY], TraceRecord)
     except msgspec.ValidationError as error:
         raise GraphFormatError(f"{graph.name}: metadata.{RECORD_KEY}: {error}") from None
-    if record.version > VERSION:
-        raise GraphFormatError(f"{graph.name} was traced by a later graph-skel; upgrade to use it")
-    return record
+
+
+def has_baseline(graph: AttributionGraph) -> bool:
+    """Whether ``graph`` explains the difference between two prompts."""
+    return bool(_field(graph, "baseline_ids"))
+
+
+def recorded_error_share(graph: AttributionGraph) -> float | None:
+    """`TraceRecord.error_share`, or None for a graph that does not record it."""
+    return None if _field(graph, "error_share") is None else read_record(graph).error_share
+
+
+def read_measured(graph: AttributionGraph) -> list[Measured]:
+    """For each node of a built-in trace. Empty for other graphs."""
+    if RECORD_KEY not in graph.metadata or not graph.document:
+        return []
+    try:
+        nodes = msgspec.json.decode(graph.document["nodes"], type=list[Measured])
+    except msgspec.ValidationError as error:
+        raise GraphFormatError(f"{graph.name}: a traced node is damaged: {error}") from None
+    for node in nodes:
+        # Version 1 has these two only in the label.
+        if not node.role and (stand_in := read_stand_in(node.label or "")):
+            node.role, node.top_words = stand_in.role, stand_in.promotes
+    return nodes
 
 
 def stand_in_nodes(metadata: Mapping[str, Any], labels: Sequence[str]) -> frozenset[int]:
@@ -179,18 +105,32 @@ def stand_in_nodes(metadata: Mapping[str, Any], labels: Sequence[str]) -> frozen
     return frozenset(node for node, label in enumerate(traced) if read_stand_in(label))
 
 
-def read_measured(graph: AttributionGraph) -> list[Measured]:
-    """For each node of a built-in trace. Empty for other graphs."""
-    if RECORD_KEY not in graph.metadata or not graph.document:
-        return []
-    try:
-        return msgspec.json.decode(graph.document["nodes"], type=list[Measured])
-    except msgspec.ValidationError as error:
-        raise GraphFormatError(f"{graph.name}: a traced node is damaged: {error}") from None
+def public_metadata(graph: AttributionGraph) -> dict[str, Any]:
+    """The metadata without the name of any local folder, for everything that we write."""
+    metadata = dict(graph.metadata)
+    # Version 1 holds the model as the user typed it, and its last part as the scan.
+    if _field(graph, "version") in (None, 1) and isinstance(model := _field(graph, "model"), str):
+        alias = public_name(model, salt=str(metadata.get("slug")))
+        if alias != model:
+            metadata |= {RECORD_KEY: metadata[RECORD_KEY] | {"model": alias}, "scan": alias}
+    # circuit-tracer writes the path of local transcoders in these places.
+    for key in metadata.keys() & {"scan", "transcoder_list"}:
+        metadata[key] = _without_folders(metadata[key])
+    if isinstance(info := metadata.get("info"), dict) and "transcoder_set" in info:
+        metadata["info"] = info | {"transcoder_set": _without_folders(info["transcoder_set"])}
+    return metadata
 
 
-def neuron_addresses(graph: AttributionGraph, nodes: Sequence[int]) -> Indices:
-    """Layer, position and index in the MLP of each neuron node, ``(nodes, 3)``."""
-    rows = np.array(nodes, np.intp)
-    indices = np.array([unpair(max(int(n), 0)).number for n in graph.features[rows]], np.intp)
-    return np.stack([graph.layers[rows], graph.positions[rows], indices], axis=1)
+def _without_folders(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    if isinstance(value, str) and (
+        _PATH_START.match(value) or ("/" in value and is_local_folder(value))
+    ):
+        return "local-transcoders"
+    return value
+
+
+def _field(graph: AttributionGraph, name: str) -> Any:
+    record = graph.metadata.get(RECORD_KEY)
+    return record.get(name) if isinstance(record, dict) else None

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self, TypeAlias, cast
 import torch
 from torch import Tensor
 
+from graph_skel.errors import GraphSkelError
 from graph_skel.models.sublayers import MLP, Affine, Attended, Attention, Fired, Norm
 
 #: Given a sublayer's number and its units, returns the units that it is to write.
@@ -86,9 +87,12 @@ class Transformer:
         """What the unembedding reads at the last position, ``(batch, width)``."""
         return self.final_norm(run.stream[:, -1])
 
-    def logits(self, state: Tensor) -> Tensor:
-        """The next token's logits for a `final_state`, ``(batch, vocabulary)``."""
-        return self.capped(self.unembedding(state))
+    def next_logits(self, run: Run) -> Tensor:
+        """The next token's logits, ``(batch, vocabulary)``."""
+        logits = self.capped(self.unembedding(self.final_state(run)))
+        if not logits.isfinite().all():
+            raise GraphSkelError("the model's logits on this prompt are not finite")
+        return logits
 
     def capped(self, logits: Tensor) -> Tensor:
         return torch.tanh(logits / self.soft_cap) * self.soft_cap if self.soft_cap else logits

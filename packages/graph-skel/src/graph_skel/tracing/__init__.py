@@ -1,15 +1,13 @@
 """From a prompt to an attribution graph. Torch is imported only when the built-in tracer runs."""
 
-import hashlib
-import re
-from dataclasses import replace
 from pathlib import Path
 
 from graph_skel.errors import OptionError
-from graph_skel.files import prepare_folder, write_atomically
-from graph_skel.tracing.settings import DEFAULT_MODEL, Progress, TraceSettings
+from graph_skel.files import as_path, prepare_folder
+from graph_skel.model_names import DEFAULT_MODEL
+from graph_skel.tracing.settings import Progress, TraceSettings, check_text
 
-__all__ = ["TraceSettings", "trace_name", "write_trace"]
+__all__ = ["TraceSettings", "write_trace"]
 
 
 def write_trace(
@@ -19,34 +17,30 @@ def write_trace(
     *,
     progress: Progress | None = None,
 ) -> Path:
-    """Trace the next token of ``prompt``, and write the graph's JSON into ``folder``."""
-    settings = settings or TraceSettings()
-    if not prompt:
-        raise OptionError("the prompt is empty")
-    if re.search("[\0\ud800-\udfff]", prompt):
-        raise OptionError("the prompt holds bytes that are not UTF-8 text")
-    name = trace_name(prompt, settings)
-    prepare_folder(folder)
+    """Load a model, trace one prompt and write the graph. For several prompts, use a `Tracer`.
+
+    Args:
+        prompt: The text whose next token is to be explained.
+        folder: Where to write the graph's JSON.
+        settings: The model, the target and the rest. By default gpt2's likeliest tokens.
+        progress: Called with the steps done and their total.
+
+    Returns:
+        The file's path. It is named after the prompt and a digest of the settings.
+    """
+    settings = TraceSettings() if settings is None else settings
+    if not isinstance(settings, TraceSettings):
+        raise OptionError(f"settings must be TraceSettings, not {type(settings).__name__}")
+    check_text(prompt)
+    prepare_folder(folder := as_path(folder))
     if settings.tracer == "circuit-tracer":
         from graph_skel.tracing.circuit_tracer import trace_transcoders
 
-        data = trace_transcoders(prompt, settings, name)
+        graph = trace_transcoders(prompt, settings)
     else:
-        from graph_skel.tracing.models import load_model
-        from graph_skel.tracing.neurons import trace_neurons
+        from graph_skel.tracing.tracer import Tracer
 
-        model = load_model(settings.model or DEFAULT_MODEL, settings.device)
-        data = trace_neurons(model, prompt, settings, progress=progress)
-    return write_atomically(Path(folder) / f"{name}.json", data)
-
-
-def trace_name(prompt: str, settings: TraceSettings) -> str:
-    """The graph's slug and file stem. A digest keeps one trace from replacing a different one.
-
-    >>> trace_name("The opposite of hot is", TraceSettings())[:-6]
-    'the-opposite-of-hot-is-'
-    """
-    words = "-".join(re.findall("[a-z0-9]+", prompt.lower())[:6])[:40].rstrip("-")
-    deciding = replace(settings, device=None, graph_batch_size=1)
-    digest = hashlib.sha256(f"{prompt!r} {deciding!r}".encode()).hexdigest()[:6]
-    return f"{words or 'prompt'}-{digest}"
+        model = settings.model or DEFAULT_MODEL
+        tracer = Tracer(model, device=settings.device, device_map=settings.device_map)
+        graph = tracer.trace(prompt, settings, progress=progress)
+    return graph.save(folder / f"{graph.name}.json")

@@ -12,16 +12,17 @@ from pathlib import Path
 
 from graph_skel.errors import GraphFormatError, GraphSkelError, OptionError
 from graph_skel.formats.reader import parse_graph
-from graph_skel.tracing.settings import TraceSettings
+from graph_skel.graph import AttributionGraph
+from graph_skel.tracing.settings import TraceSettings, trace_name
 
 #: Names the executable, where it is not on the PATH.
 PROGRAM_VARIABLE = "GRAPH_SKEL_CIRCUIT_TRACER"
 INSTALL_URL = "https://github.com/decoderesearch/circuit-tracer#installation"
 
 
-def trace_transcoders(prompt: str, settings: TraceSettings, slug: str) -> bytes:
-    """The JSON that circuit-tracer writes for this prompt, checked to be a graph."""
-    environment = _environment(settings.device)
+def trace_transcoders(prompt: str, settings: TraceSettings) -> AttributionGraph:
+    """The graph that circuit-tracer writes for this prompt. Unset options keep its defaults."""
+    slug, environment = trace_name(prompt, settings), _environment(settings.device)
     name = os.environ.get(PROGRAM_VARIABLE) or "circuit-tracer"
     if not (program := shutil.which(name)):
         raise GraphSkelError(
@@ -41,9 +42,13 @@ def trace_transcoders(prompt: str, settings: TraceSettings, slug: str) -> bytes:
             "batch_size": settings.graph_batch_size,
             "node_threshold": settings.node_threshold,
             "edge_threshold": settings.edge_threshold,
+            "backend": settings.backend,
+            "dtype": settings.dtype,
+            "offload": settings.offload,
         }
         # With "=", a prompt that starts with a dash is not taken for a flag.
         flags = [f"--{flag}={value}" for flag, value in options.items() if value is not None]
+        flags += ["--lazy-encoder"] if settings.lazy_encoder else []
         finished = subprocess.run(
             [program, "attribute", *flags],
             env=environment,
@@ -61,10 +66,9 @@ def trace_transcoders(prompt: str, settings: TraceSettings, slug: str) -> bytes:
             )
         data = output.read_bytes()
     try:
-        parse_graph(data, slug)
+        return parse_graph(data, slug)
     except GraphFormatError as error:
         raise GraphFormatError(f"circuit-tracer's graph: {error}") from None
-    return data
 
 
 def _environment(device: str | None) -> dict[str, str]:

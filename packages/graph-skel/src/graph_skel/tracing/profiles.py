@@ -3,13 +3,14 @@
 from torch import Tensor
 
 from graph_skel.formats.stand_ins import StandIn
-from graph_skel.formats.traced import Evidence
-from graph_skel.tracing.candidates import FIRING_SHARE
-from graph_skel.tracing.linear import LinearModel
-from graph_skel.tracing.models import LoadedModel
+from graph_skel.formats.traced_json import NeuronProfile
+from graph_skel.models.transformer import Run, Transformer
+from graph_skel.tracing.request import Request
 
 TOKENS_SHOWN = 5
-#: A neuron says or suppresses the answer if this share of its effect on it is direct.
+#: A neuron fires on a token where it has at least this share of its activation at the node.
+FIRING_SHARE = 0.5
+#: A node says or suppresses the answer if this share of its effect on it is direct.
 DIRECT_SHARE = 0.5
 #: In standard deviations of a neuron's output over the vocabulary. Noise gives the best of 50,000
 #: tokens about 4.3.
@@ -18,54 +19,61 @@ _NEURONS_AT_ONCE = 128
 
 
 def describe_neurons(
-    model: LoadedModel,
-    linear: LinearModel,
-    tokens: list[str],
+    transformer: Transformer,
+    run: Run,
+    request: Request,
     neurons: Tensor,
-    answer: str,
+    written: Tensor,
     effects: Tensor,
-) -> list[Evidence]:
-    """Evidence and a label for each row of layer, position and index.
+    answer: str,
+) -> list[NeuronProfile]:
+    """Evidence and a label for each neuron.
 
-    ``effects`` holds each one's direct and total effect on ``answer``, the likeliest next token.
+    Args:
+        transformer: The model.
+        run: Its first row is the prompt's.
+        request: What is being traced.
+        neurons: Rows of layer, position and index.
+        written: What each adds to the residual stream, ``(neurons, width)``.
+        effects: Each one's direct and total effect on ``answer``, ``(neurons, 2)``.
+        answer: The label of the main target.
     """
+    tokens, text = request.vocabulary.pieces(request.token_ids), request.vocabulary.text
+    parts = written.split(_NEURONS_AT_ONCE) if len(neurons) else ()
+    extremes = [row for part in parts for row in _vocabulary_extremes(transformer, part)]
     found = []
-    for batch, batch_effects in zip(
-        neurons.split(_NEURONS_AT_ONCE), effects.split(_NEURONS_AT_ONCE), strict=True
+    for (layer, position, index), (direct, total), (up, down, best) in zip(
+        neurons.tolist(), effects.tolist(), extremes, strict=True
     ):
-        scores = _vocabulary_scores(linear, batch)
-        top, bottom = scores.topk(TOKENS_SHOWN), scores.topk(TOKENS_SHOWN, largest=False)
-        for position, activations, up, down, best, (direct, total) in zip(
-            batch[:, 1].tolist(),
-            linear.activations[batch[:, 0], :, batch[:, 2]].tolist(),
-            top.indices.tolist(),
-            bottom.indices.tolist(),
-            top.values[:, 0].tolist(),
-            batch_effects.tolist(),
-            strict=True,
-        ):
-            shares = [activation / activations[position] for activation in activations]
-            firing = [at for at, share in enumerate(shares) if share >= FIRING_SHARE]
-            if position == len(tokens) - 1 and total and direct / total >= DIRECT_SHARE:
-                role, token = "say" if total > 0 else "suppress", answer
-            else:
-                role, token = ("background", "") if 0 in firing else ("on", tokens[position])
-            promotes = model.decode(up)
-            label = StandIn(role, _shown(token), _theme(promotes) if best >= HAS_THEME else ())
-            firing.sort(key=shares.__getitem__, reverse=True)
-            fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
-            found.append(Evidence(label, promotes, model.decode(down), fires_on))
+        along = run.steps[2 * layer + 1].units[0, :, index, 0]
+        activations, shares = along.tolist(), (along / along[position]).tolist()
+        firing = [at for at, share in enumerate(shares) if share >= FIRING_SHARE]
+        if position == len(tokens) - 1 and total and direct / total >= DIRECT_SHARE:
+            role, token = "say" if total > 0 else "suppress", answer
+        elif 0 in firing and not request.baseline_ids:
+            role, token = "background", ""
+        else:
+            role, token = "on", tokens[position]
+        promotes = list(map(text, up))
+        label = StandIn(role, _shown(token), _theme(promotes) if best >= HAS_THEME else ())
+        firing.sort(key=shares.__getitem__, reverse=True)
+        fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
+        found.append(NeuronProfile(label, promotes, list(map(text, down)), fires_on))
     return found
 
 
-def _vocabulary_scores(linear: LinearModel, neurons: Tensor) -> Tensor:
-    """Each neuron's output read by the unembedding, as z-scores, ``(neurons, vocabulary)``."""
-    written = linear.outputs(neurons)
-    if linear.final_norm.centres:
-        written -= written.mean(-1, keepdim=True)
-    logits = (written * linear.final_norm.gain[-1]) @ linear.unembedding.T
+def _vocabulary_extremes(
+    transformer: Transformer, written: Tensor
+) -> list[tuple[list[int], list[int], float]]:
+    """For each row, the tokens that it raises most and lowers most, and the best one's z-score."""
+    norm = transformer.final_norm
+    if norm.shift is not None:
+        written = written - written.mean(-1, keepdim=True)
+    logits = transformer.unembedding(written * norm.gain)
     logits -= logits.mean(-1, keepdim=True)
-    return logits.div_(logits.square().mean(-1, keepdim=True).sqrt())
+    top, bottom = logits.topk(TOKENS_SHOWN), logits.topk(TOKENS_SHOWN, largest=False)
+    best = top.values[:, 0] / logits.norm(dim=-1) * logits.shape[1] ** 0.5
+    return list(zip(top.indices.tolist(), bottom.indices.tolist(), best.tolist(), strict=True))
 
 
 def _shown(token: str) -> str:

@@ -1,11 +1,12 @@
 """A prompt and its baseline, and the two tests of a set of sites: removed and alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from graph_skel.errors import OptionError
 from graph_skel.models.patching import Patch, run_patched
 from graph_skel.models.readouts import Readout
 from graph_skel.models.sublayers import MLP, Attention
@@ -14,12 +15,15 @@ from graph_skel.target import Target
 
 #: The rows of `Pair.run`.
 PROMPT, BASELINE = 0, 1
+#: In logits. Shares of a smaller gap would be rounding noise.
+MIN_GAP = 1e-3
 
 
 class Pair:
     """Two prompts of equal length, run once.
 
     Nothing differs before the first token that does, so later passes begin there, at `start`.
+    ``choose_target`` is given the next token's probabilities on both, ``(2, vocabulary)``.
     """
 
     def __init__(
@@ -27,7 +31,7 @@ class Pair:
         transformer: Transformer,
         token_ids: Sequence[int],
         baseline_ids: Sequence[int],
-        target: Target,
+        choose_target: Callable[[Tensor], Target],
     ) -> None:
         embeddings = torch.stack([transformer.embed(token_ids), transformer.embed(baseline_ids)])
         both = enumerate(zip(token_ids, baseline_ids, strict=True))
@@ -36,9 +40,16 @@ class Pair:
         self.run = transformer.run(embeddings)
         self.transformer = transformer.after(self.run, self.start)
         self.embeddings = embeddings[:, self.start :]
-        self.readout = Readout(transformer, target)
+        self.probabilities = transformer.next_logits(self.run).softmax(-1)
+        self.target = choose_target(self.probabilities)
+        self.readout = Readout(transformer, self.target)
         self.score, self.baseline_score = self.readout(self.run).tolist()
         self.gap = self.score - self.baseline_score
+        if abs(self.gap) < MIN_GAP:
+            raise OptionError(
+                f'"{self.target.label.strip()}" scores the same on the prompt and on the baseline, '
+                "so there is no difference to explain"
+            )
 
     def change(self, sublayer: int) -> Tensor:
         """Units on the prompt less those on the baseline, ``(positions, units, width)``."""
@@ -54,6 +65,10 @@ class Pair:
         patch = Patch(sites, self.run, row=BASELINE)
         run = run_patched(self.transformer, self.embeddings[PROMPT], [[patch]])
         return 1 - float(self.share_of_gap(run))
+
+    def alone(self, sites: Tensor) -> float:
+        """The share of the gap that remains when all other sites take their baseline values."""
+        return float(Circuit(self, sites).alone(self.embeddings.new_ones(1, len(sites))))
 
 
 class _Part(NamedTuple):

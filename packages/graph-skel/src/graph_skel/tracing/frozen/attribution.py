@@ -7,7 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from graph_skel.tracing.linear import FrozenMLP, LinearModel, logit_directions
+from graph_skel.tracing.frozen.carriers import Carriers
+from graph_skel.tracing.frozen.linear import FrozenMLP, LinearModel
 
 #: Most numbers in one gradient (64 MB): a long prompt gets smaller batches.
 _MAX_GRADIENT = 2**24
@@ -42,33 +43,39 @@ class Attribution:
 def direct_effects(
     linear: LinearModel,
     neurons: Tensor,
-    tokens: Tensor,
+    directions: Tensor,
     *,
+    carriers: Carriers | None = None,
     batch_size: int = 256,
     progress: Callable[[int, int], None] | None = None,
 ) -> Attribution:
-    """Attribute the chosen neurons and the logits of ``tokens`` to all that precedes them.
+    """Attribute the chosen neurons and the logits that ``directions`` read to all that precedes them.
 
     A direct effect passes through attention and the residual stream, never through a neuron.
-    ``progress`` is told how many targets are done, and of how many.
+    ``carriers`` is filled in on the way. ``progress`` is told how many targets are done, and of
+    how many.
     """
     depth, (length, width) = len(linear.mlps), linear.embeddings.shape
     by_layer = [neurons[neurons[:, 0] == layer, 1:].unbind(1) for layer in range(depth)]
     layered = list(zip(linear.mlps, by_layer, strict=True))
-    readouts = [mlp.readouts(*where) for mlp, where in layered] + [linear.logit_readouts(tokens)]
+    readouts = [mlp.readouts(*where) for mlp, where in layered]
+    readouts.append(linear.logit_readouts(directions))
     readout, biases = (torch.cat(parts) for parts in zip(*readouts, strict=True))
     values = [mlp.activations[where] for mlp, where in layered]
-    values.append(logit_directions(linear.unembedding, tokens) @ linear.final_state)
+    values.append(directions @ linear.final_state)
 
-    layers = torch.cat([neurons[:, 0], torch.full_like(tokens, depth)])
-    positions = torch.cat([neurons[:, 1], torch.full_like(tokens, length - 1)])
+    layers = torch.cat([neurons[:, 0], neurons.new_full((len(directions),), depth)])
+    positions = torch.cat([neurons[:, 1], neurons.new_full((len(directions),), length - 1)])
     sources = [_layer_sources(mlp, *where) for mlp, where in layered]
     weights = readout.new_empty(len(layers), len(neurons) + (depth + 1) * length)
     done = 0
+    batch_size = min(batch_size, carriers.max_batch) if carriers else batch_size
     for position, batch in _batches(positions, batch_size, width):
         gradient = readout.new_zeros(len(batch), position + 1, width)
         gradient[:, -1] = readout[batch]
-        weights[batch], upstream_bias = _sweep(linear, sources, gradient, layers[batch])
+        weights[batch], upstream_bias = _sweep(linear, sources, gradient, layers[batch], carriers)
+        if carriers:
+            carriers.finish(batch)
         biases[batch] += upstream_bias
         done += len(batch)
         if progress:
@@ -87,13 +94,11 @@ class _Sources:
 
 
 def _layer_sources(mlp: FrozenMLP, positions: Tensor, indices: Tensor) -> _Sources:
-    rest = mlp.activations.clone()
-    rest[0] = 0
-    rest[positions, indices] = 0
+    outputs, errors, constant = mlp.split(positions, indices)
     present, counts = positions.unique_consecutive(return_counts=True)
     edges = [0, *counts.cumsum(0).tolist()]
     spans = [(p, slice(*ends)) for p, ends in zip(present.tolist(), pairwise(edges), strict=True)]
-    return _Sources(mlp.outputs(positions, indices), spans, mlp.write(rest), mlp.constant())
+    return _Sources(outputs, spans, errors, constant)
 
 
 def _batches(positions: Tensor, batch_size: int, width: int) -> Iterator[tuple[int, Tensor]]:
@@ -105,7 +110,11 @@ def _batches(positions: Tensor, batch_size: int, width: int) -> Iterator[tuple[i
 
 
 def _sweep(
-    linear: LinearModel, sources: list[_Sources], gradient: Tensor, layers: Tensor
+    linear: LinearModel,
+    sources: list[_Sources],
+    gradient: Tensor,
+    layers: Tensor,
+    carriers: Carriers | None,
 ) -> tuple[Tensor, Tensor]:
     """One backward pass for targets sorted deepest first; each joins at its own layer."""
     targets, reach, _ = gradient.shape
@@ -131,7 +140,10 @@ def _sweep(
         if count := at_least[layer]:
             live = gradient[:count]
             bias[:count] += dot(live, attention.constant()).sum(1)
-            live += attention.back(live)
+            at_heads = attention.back_to_heads(live)
+            if carriers:
+                carriers.note(layer, at_heads)
+            live += attention.back_from_heads(at_heads)
     from_rest[:, depth, :reach] = dot(gradient, linear.embeddings)
     bias += dot(gradient, linear.position_embeddings).sum(1)
     return torch.cat([*from_neurons, from_rest.flatten(1)], dim=1), bias

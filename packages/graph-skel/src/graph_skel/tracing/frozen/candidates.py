@@ -2,33 +2,37 @@
 
 from math import ceil
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from graph_skel.tracing.linear import LinearModel
+from graph_skel.tracing.frozen.linear import LinearModel
+from graph_skel.tracing.profiles import FIRING_SHARE
+from graph_skel.tracing.pruning import strongest
 
-#: The wanted share of this many neurons is taken even where a few huge effects hold that share
-#: by themselves. By default that is 64, enough for the largest readable skeleton.
-FEWEST_NEURONS = 128
+#: Keep at least ``MIN_NEURONS * threshold`` neurons, even if fewer reach the threshold. By default
+#: that is 64, enough for the largest readable skeleton.
+MIN_NEURONS = 128
 #: The graph is to explain why a token is predicted, so an effect against it counts for less.
 #: Chosen on 16 prompts that are not among those of ``tools/measure_verification.py``.
 OPPOSING_WEIGHT = 0.25
-#: A neuron fires on a token where it has at least this share of its activation at the node.
-FIRING_SHARE = 0.5
 #: Most rows (logits times positions) in one backward pass.
 _MAX_ROWS = 2048
 
 
-def total_effects(linear: LinearModel, tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def total_effects(
+    linear: LinearModel, directions: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """Each neuron's effect along all paths, as two arrays ``(layers, positions, neurons)``.
 
-    The first is the weighted sum of its sizes over the logits of ``tokens``. The second is
+    The first is the weighted sum of its sizes over the logits that ``directions`` read. The second is
     the signed effect on the first logit: zeroing the neuron lowers it by that in the linear model.
     """
     strength, first = torch.zeros_like(linear.activations), torch.empty_like(linear.activations)
-    readouts, size = linear.logit_readouts(tokens)[0], max(1, _MAX_ROWS // len(linear.embeddings))
-    for start in range(0, len(tokens), size):
+    readouts, size = (
+        linear.logit_readouts(directions)[0],
+        max(1, _MAX_ROWS // len(linear.embeddings)),
+    )
+    for start in range(0, len(directions), size):
         for layer, gradient in linear.back_from_logits(readouts[start : start + size]):
             effects = gradient * linear.activations[layer]
             sizes = torch.maximum(effects, -OPPOSING_WEIGHT * effects)
@@ -56,22 +60,6 @@ def choose_neurons(
     if not all_neurons:
         scores[0] = 0
         scores[linear.activations[:, :1] / linear.activations >= FIRING_SHARE] = 0
-    wanted = max(int(strongest(scores, share).sum()), ceil(share * FEWEST_NEURONS))
+    wanted = max(int(strongest(scores, share).sum()), ceil(share * MIN_NEURONS))
     chosen = scores.flatten().topk(min(wanted, limit, int(scores.count_nonzero()))).indices
     return torch.stack(torch.unravel_index(chosen.sort().values, scores.shape), dim=1)
-
-
-def strongest(scores: Tensor, share: float) -> Tensor:
-    """A mask of the fewest positive scores that make up ``share`` of their sum.
-
-    >>> strongest(torch.tensor([1.0, 6.0, 0.0, 3.0]), 0.8)
-    tensor([False,  True, False,  True])
-    """
-    # NumPy sorts values alone; torch would hold an index for each of millions of links.
-    values = scores.numpy(force=True)
-    ranked = np.sort(values[values > 0])
-    if not len(ranked):
-        return scores > 0
-    sums = ranked.cumsum(dtype=np.float64)
-    dropped = np.searchsorted(sums[:-1], (1 - share) * sums[-1], side="right")
-    return scores >= float(ranked[dropped])

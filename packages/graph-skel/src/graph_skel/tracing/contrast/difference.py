@@ -1,0 +1,157 @@
+"""An attribution graph of the difference between a prompt and its baseline."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from graph_skel.errors import OptionError
+from graph_skel.formats.traced_json import (
+    Fields,
+    embedding_node,
+    error_node,
+    head_node,
+    neuron_node,
+    rounded,
+)
+from graph_skel.models.transformer import Transformer
+from graph_skel.target import Target
+from graph_skel.tracing.contrast.gradients import mean_gradients, strongest_sites
+from graph_skel.tracing.contrast.head_labels import describe_head, head_role
+from graph_skel.tracing.contrast.pair import Pair
+from graph_skel.tracing.contrast.search import CANDIDATES, rank_sites
+from graph_skel.tracing.contrast.wiring import INPUTS, Connections, connect
+from graph_skel.tracing.profiles import describe_neurons
+from graph_skel.tracing.pruning import error_share, prune_links
+from graph_skel.tracing.request import Request
+from graph_skel.tracing.settings import DEFAULT_SIZE, Progress
+from graph_skel.tracing.traced_parts import TracedParts, logit_nodes
+
+EDGE_THRESHOLD = 0.98
+#: The graph has this many heads and neurons besides the chosen ones.
+RUNNERS_UP = 60
+#: In logits. A smaller gap is hardly a behaviour.
+SMALL_GAP = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+def trace_difference(transformer: Transformer, request: Request, progress: Progress) -> TracedParts:
+    """Score all heads and neurons, choose those that explain the gap, and link them."""
+    size = request.settings.size or DEFAULT_SIZE
+    threshold = request.settings.edge_threshold or EDGE_THRESHOLD
+    pair = Pair(transformer, request.token_ids, request.baseline_ids, lambda p: _target(request, p))
+    _warn_of_gap(pair)
+    gradients = mean_gradients(pair)
+    progress(1, 3)
+    sites, effects = strongest_sites(pair, gradients, CANDIDATES)
+    ranked = rank_sites(pair, sites, effects, size, size + RUNNERS_UP)
+    chosen = sites[ranked[:size]]
+    progress(2, 3)
+
+    # Nodes are listed in the order in which they run.
+    ranks = sorted(range(len(ranked)), key=sites[ranked].tolist().__getitem__)
+    sites, effects = sites[ranked[ranks]], effects[ranked[ranks]]
+    connections = connect(pair, sites, gradients)
+    length, one = pair.embeddings.shape[1], effects.new_ones(1)
+    errors = error_share(connections.parts.sum(-1), length, one)
+    connections.extend_embeddings(pair)
+    # As in any graph, a positive link strengthens its target, also one that lowers the score.
+    parts = connections.parts * torch.cat([effects.sign(), one])[:, None, None]
+    links = prune_links(parts.sum(-1), length, one, threshold)
+
+    nodes = _site_nodes(pair, request, sites, effects, gradients, connections)
+    for node, rank, effect in zip(nodes, ranks, effects.tolist(), strict=True):
+        node |= {"effect": rounded(effect), "rank": rank}
+    by_input = [
+        dict(zip(INPUTS, map(rounded, split), strict=True))
+        if row < len(sites) and "head" in nodes[row]
+        else {}
+        for row, split in zip(
+            links.rows.tolist(), parts[links.rows, links.sources].tolist(), strict=True
+        )
+    ]
+    nodes += _other_nodes(pair, request)
+    record = {
+        "targets": (pair.target,),
+        "error_share": rounded(errors),
+        "baseline_ids": tuple(request.baseline_ids),
+        "baseline_tokens": tuple(request.vocabulary.pieces(request.baseline_ids)),
+        "scores": (rounded(pair.score), rounded(pair.baseline_score)),
+        "size": len(chosen),
+        "removed": rounded(pair.removed(chosen)),
+        "alone": rounded(pair.alone(chosen)),
+    }
+    progress(3, 3)
+    return TracedParts(
+        nodes,
+        links.cumulative_influence.tolist(),
+        links.with_fields(by_input),
+        {"pruning_settings": {"edge_threshold": threshold}},
+        record,
+    )
+
+
+def _target(request: Request, probabilities: Tensor) -> Target:
+    target, *others = request.targets(probabilities)
+    if others:
+        raise OptionError("a trace with a baseline explains one target")
+    return target
+
+
+def _warn_of_gap(pair: Pair) -> None:
+    label = pair.target.label.strip()
+    if abs(pair.gap) < SMALL_GAP:
+        logger.warning('the two prompts differ by only %.2f logits on "%s"', abs(pair.gap), label)
+    elif pair.gap < 0:
+        logger.warning('"%s" scores higher on the baseline than on the prompt', label)
+
+
+def _site_nodes(
+    pair: Pair,
+    request: Request,
+    sites: Tensor,
+    effects: Tensor,
+    gradients: list[Tensor],
+    connections: Connections,
+) -> list[Fields]:
+    outgoing = connections.parts[:, : len(sites)]
+    direct, sent = outgoing[-1].sum(-1), outgoing.abs().sum(0)
+    steering = sent[:, :-1].sum(1) / sent.sum(1)
+    is_neuron = sites[:, 0] % 2 == 1
+    neurons = torch.cat([sites[is_neuron, :1] // 2, sites[is_neuron, 1:]], dim=1)
+    written, both = connections.written[is_neuron], torch.stack([direct, effects], 1)[is_neuron]
+    profiles = iter(
+        describe_neurons(
+            pair.transformer, pair.run, request, neurons, written, both, pair.target.label
+        )
+    )
+    nodes = []
+    for site, figures in zip(
+        sites.tolist(), torch.stack([effects, direct, steering], 1).tolist(), strict=True
+    ):
+        number, position, index = site
+        if number % 2:
+            values = pair.run.steps[number].units[:, position, index, 0].tolist()
+            node = neuron_node(number // 2, position, index, next(profiles))
+            nodes.append(node | {"activations": list(map(rounded, values))})
+        else:
+            gradient = gradients[number][position - pair.start, index]
+            profile = describe_head(pair, request, site, gradient, head_role(*figures))
+            nodes.append(head_node(number // 2, position, index, profile))
+    return nodes
+
+
+def _other_nodes(pair: Pair, request: Request) -> list[Fields]:
+    """Error nodes, embeddings and the logit, in the order of `Connections`."""
+    token_ids, depth = request.token_ids, pair.transformer.depth
+    tokens = list(enumerate(request.vocabulary.pieces(token_ids)))[pair.start :]
+    return [
+        *(
+            error_node(number // 2, *token, of_heads=number % 2 == 0)
+            for number in range(2 * depth)
+            for token in tokens
+        ),
+        *(embedding_node(position, token_ids[position], text) for position, text in tokens),
+        *logit_nodes([pair.target], pair.probabilities[0], depth, len(token_ids) - 1),
+    ]

@@ -1,0 +1,63 @@
+"""What a head does, in words: which token it reads, where it puts it, and to what end."""
+
+from torch import Tensor
+
+from graph_skel.formats.traced_json import HeadProfile
+from graph_skel.text import quoted
+from graph_skel.tracing.contrast.pair import BASELINE, PROMPT, Pair
+from graph_skel.tracing.profiles import DIRECT_SHARE
+from graph_skel.tracing.request import Request
+
+#: A head with less attention than this off the start token is at rest.
+MIN_AWAY = 0.1
+#: A head steers attention if this share of what it sends goes to other heads' queries and keys.
+STEERING_SHARE = 0.5
+
+
+def head_role(effect: float, direct: float, steering: float) -> str:
+    """``say``, ``suppress``, ``steer`` or ``on``.
+
+    Args:
+        effect: The head's effect on the score along all paths.
+        direct: The part that goes straight to the logit.
+        steering: The share of its outgoing links that ends in queries and keys.
+    """
+    if abs(direct) >= DIRECT_SHARE * abs(effect):
+        return "say" if direct > 0 else "suppress"
+    if effect < 0:
+        return "suppress"
+    return "steer" if steering >= STEERING_SHARE else "on"
+
+
+def describe_head(
+    pair: Pair, request: Request, site: list[int], gradient: Tensor, role: str
+) -> HeadProfile:
+    """The profile of the head at ``site``, given the score's mean gradient at its output."""
+    number, position, head = site
+    _, pattern, _, values = pair.run.attended(number)
+    attention = pattern[:, head, position, : position + 1]
+    value_head = head * values.shape[2] // pattern.shape[1]
+    # Each token's part in the effect. The head is named after one that it also looks at.
+    carried = attention * (values[:, : position + 1, value_head] @ gradient)
+    away = attention[:, 1:].sum(1)
+    row = BASELINE if away[PROMPT] < MIN_AWAY and away[BASELINE] > 2 * away[PROMPT] else PROMPT
+    weights = (carried[PROMPT] - carried[BASELINE]).abs() * attention[row]
+    source = 1 + int(weights[1:].argmax()) if position else 0
+    token_ids = request.baseline_ids if row == BASELINE else request.token_ids
+    label = _action(request, token_ids, source, position)
+    label += " on the baseline" if row == BASELINE else ""
+    label += {"suppress": ", against the target", "steer": ", to steer attention"}.get(role, "")
+    return HeadProfile(label, role, *attention.tolist())
+
+
+def _action(request: Request, token_ids: list[int], source: int, position: int) -> str:
+    read, here = (quoted(request.vocabulary.text(token_ids[at])) for at in (source, position))
+    if source == position:
+        return f"rereads {read}"
+    if position == len(token_ids) - 1:
+        return f"moves {read} to the end"
+    if token_ids[source] == token_ids[position]:
+        return f"finds the earlier {read}"
+    if token_ids[source - 1] == token_ids[position]:
+        return f"finds what followed {here}"
+    return f"moves {read} to {here}"

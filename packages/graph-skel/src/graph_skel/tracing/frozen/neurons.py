@@ -1,0 +1,109 @@
+"""An attribution graph over a model's own MLP neurons."""
+
+import torch
+
+from graph_skel.errors import GraphSkelError
+from graph_skel.formats.traced_json import (
+    Fields,
+    embedding_node,
+    error_node,
+    neuron_node,
+    rounded,
+)
+from graph_skel.models.readouts import Readout
+from graph_skel.models.transformer import Transformer
+from graph_skel.tracing.frozen.attribution import Attribution, direct_effects
+from graph_skel.tracing.frozen.candidates import choose_neurons, total_effects
+from graph_skel.tracing.frozen.carriers import Carriers
+from graph_skel.tracing.frozen.linear import linearise
+from graph_skel.tracing.profiles import describe_neurons
+from graph_skel.tracing.pruning import PrunedLinks, error_share, prune_links
+from graph_skel.tracing.request import Request
+from graph_skel.tracing.settings import Progress
+from graph_skel.tracing.traced_parts import TracedParts, logit_nodes
+
+NODE_THRESHOLD, EDGE_THRESHOLD, MAX_NEURONS = 0.5, 0.8, 8192
+#: Rounding leaves about 1e-6 of a node's inputs unexplained; a misread layout leaves far more.
+_CONSERVATION_TOLERANCE = 1e-3
+
+
+def trace_neurons(transformer: Transformer, request: Request, progress: Progress) -> TracedParts:
+    """Freeze the model on the prompt, choose neurons, link them and prune the links."""
+    settings, token_ids = request.settings, request.token_ids
+    node_threshold = settings.node_threshold or NODE_THRESHOLD
+    edge_threshold = settings.edge_threshold or EDGE_THRESHOLD
+    limit, all_neurons = settings.max_feature_nodes or MAX_NEURONS, settings.all_neurons
+
+    run = transformer.run(transformer.embed(token_ids)[None])
+    probabilities = transformer.next_logits(run).softmax(-1)
+    # The likeliest target is the graph's top logit, and comes first.
+    targets = sorted(
+        request.targets(probabilities), key=lambda t: -float(probabilities[0, list(t.tokens)].sum())
+    )
+    directions = torch.stack([Readout(transformer, target).direction for target in targets])
+    weights = directions.new_tensor([target.weight for target in targets])
+    linear = linearise(transformer, run)
+
+    strength, top_effects = total_effects(linear, directions, weights)
+    chosen = choose_neurons(linear, strength, node_threshold, limit, all_neurons=all_neurons)
+    carriers = Carriers(linear, chosen, len(chosen) + len(targets), extended=not all_neurons)
+    attribution = direct_effects(
+        linear,
+        chosen,
+        directions,
+        carriers=carriers,
+        batch_size=settings.graph_batch_size,
+        progress=progress,
+    )
+    _check_conservation(attribution)
+    errors = error_share(attribution.weights, len(token_ids), weights)
+    if not all_neurons:
+        attribution.extend_embeddings()
+    links = prune_links(attribution.weights, len(token_ids), weights, edge_threshold)
+
+    count, totals = len(chosen), top_effects[chosen.unbind(1)]
+    effects = torch.stack([attribution.weights[count, :count], totals], dim=1)
+    profiles = describe_neurons(
+        transformer, run, request, chosen, linear.outputs(chosen), effects, targets[0].label
+    )
+    nodes = [
+        neuron_node(*neuron, profile) | {"activation": rounded(value), "effect": rounded(total)}
+        for neuron, profile, value, total in zip(
+            *(chosen.tolist(), profiles, attribution.values[:count].tolist(), totals.tolist()),
+            strict=True,
+        )
+    ]
+    tokens, depth = request.vocabulary.pieces(token_ids), transformer.depth
+    nodes += [error_node(layer, *at) for layer in range(depth) for at in enumerate(tokens)]
+    nodes += map(embedding_node, range(len(tokens)), token_ids, tokens)
+    nodes += logit_nodes(targets, probabilities[0], depth, len(tokens) - 1)
+    generation = {
+        "max_n_logits": settings.max_n_logits,
+        "desired_logit_prob": settings.desired_logit_prob,
+        "max_feature_nodes": limit,
+        "all_neurons": all_neurons,
+    }
+    pruning = {"node_threshold": node_threshold, "edge_threshold": edge_threshold}
+    return TracedParts(
+        nodes,
+        links.cumulative_influence.tolist(),
+        links.with_fields(_link_fields(links, carriers)),
+        {"generation_settings": generation, "pruning_settings": pruning},
+        {"targets": tuple(targets), "error_share": rounded(errors)},
+    )
+
+
+def _link_fields(links: PrunedLinks, carriers: Carriers) -> list[Fields]:
+    return [
+        {"heads": [(layer, head, rounded(part, 3)) for layer, head, part in heads]} if heads else {}
+        for heads in carriers.of(links.rows, links.sources)
+    ]
+
+
+def _check_conservation(attribution: Attribution) -> None:
+    inputs = attribution.weights.sum(1) + attribution.biases
+    scale = torch.linalg.vector_norm(attribution.weights, 1, dim=1) + attribution.biases.abs()
+    if not ((inputs - attribution.values).abs() <= _CONSERVATION_TOLERANCE * scale).all():
+        raise GraphSkelError(
+            "cannot trace this model: its attributions do not add up to its activations"
+        )
