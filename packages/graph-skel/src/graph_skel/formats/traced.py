@@ -59,6 +59,15 @@ class Measured(msgspec.Struct):
     """With a baseline, its place in the tracer's choice, from 0."""
 
 
+class _Link(msgspec.Struct, gc=False):
+    source: str
+    target: str
+    query: float = 0.0
+    key: float = 0.0
+    value: float = 0.0
+    heads: tuple[tuple[int, int, float], ...] = ()
+
+
 def read_record(graph: AttributionGraph) -> TraceRecord:
     """The record of a built-in trace, or an error if the graph came from elsewhere."""
     if RECORD_KEY not in graph.metadata:
@@ -88,15 +97,31 @@ def read_measured(graph: AttributionGraph) -> list[Measured]:
     """For each node of a built-in trace. Empty for other graphs."""
     if RECORD_KEY not in graph.metadata or not graph.document:
         return []
-    try:
-        nodes = msgspec.json.decode(graph.document["nodes"], type=list[Measured])
-    except msgspec.ValidationError as error:
-        raise GraphFormatError(f"{graph.name}: a traced node is damaged: {error}") from None
+    nodes: list[Measured] = _decoded(graph, "nodes", list[Measured])
     for node in nodes:
         # Version 1 has these two only in the label.
         if not node.role and (stand_in := read_stand_in(node.label or "")):
             node.role, node.top_words = stand_in.role, stand_in.promotes
     return nodes
+
+
+def read_routes(graph: AttributionGraph) -> dict[tuple[int, int], dict[str, float]]:
+    """By source and target, the parts of each link that has any, signed as ``graph.weights`` is.
+
+    A link into a head has a ``query``, a ``key`` and a ``value`` part. Without a baseline, a link
+    between positions has one for each main head that carries it, such as ``head 9.6``.
+    """
+    if _field(graph, "version") != VERSION or not graph.document:
+        return {}
+    node_of, routes = {name: node for node, name in enumerate(graph.ids)}, {}
+    for link in _decoded(graph, "links", list[_Link]):
+        parts = {"query": link.query, "key": link.key, "value": link.value}
+        parts |= {f"head {layer}.{head}": part for layer, head, part in link.heads}
+        if any(parts.values()):
+            source, target = node_of[link.source], node_of[link.target]
+            sign = -1 if graph.activations[target] < 0 else 1
+            routes[source, target] = {name: sign * part for name, part in parts.items() if part}
+    return routes
 
 
 def stand_in_nodes(metadata: Mapping[str, Any], labels: Sequence[str]) -> frozenset[int]:
@@ -134,3 +159,10 @@ def _without_folders(value: object) -> object:
 def _field(graph: AttributionGraph, name: str) -> Any:
     record = graph.metadata.get(RECORD_KEY)
     return record.get(name) if isinstance(record, dict) else None
+
+
+def _decoded(graph: AttributionGraph, key: str, shape: Any) -> Any:
+    try:
+        return msgspec.json.decode(graph.document[key], type=shape)
+    except msgspec.ValidationError as error:
+        raise GraphFormatError(f"{graph.name}: the traced {key} are damaged: {error}") from None

@@ -9,8 +9,6 @@ from graph_skel.formats.stand_ins import StandIn
 from graph_skel.formats.traced import RECORD_KEY, TraceRecord
 
 Fields: TypeAlias = dict[str, Any]
-#: A head's attention is listed for the positions that get at least this much.
-MIN_ATTENTION = 0.01
 
 
 class NeuronProfile(NamedTuple):
@@ -49,8 +47,8 @@ def head_node(layer: int, position: int, head: int, profile: HeadProfile) -> Fie
         "feature": -2 - head,
         "head": head,
         "role": profile.role,
-        "attention": _main_weights(profile.attention),
-        "baseline_attention": _main_weights(profile.baseline_attention),
+        "attention": [round(weight, 3) for weight in profile.attention],
+        "baseline_attention": [round(weight, 3) for weight in profile.baseline_attention],
     }
 
 
@@ -142,8 +140,3 @@ def _node(kind: str, layer: int | str, feature: int | str, position: int, label:
         "jsNodeId": f"{layer}_{feature}-{position}",
         "clerp": without_markup(label),
     }
-
-
-def _main_weights(attention: list[float]) -> list[tuple[int, float]]:
-    ranked = sorted(enumerate(attention), key=lambda item: -item[1])
-    return [(at, round(weight, 3)) for at, weight in ranked if weight >= MIN_ATTENTION]

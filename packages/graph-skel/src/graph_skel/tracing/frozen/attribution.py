@@ -49,7 +49,7 @@ def direct_effects(
     batch_size: int = 256,
     progress: Callable[[int, int], None] | None = None,
 ) -> Attribution:
-    """Attribute the chosen neurons and the logits that ``directions`` read to all that precedes them.
+    """Attribute ``neurons``, and the logits that ``directions`` read, to all that precedes them.
 
     A direct effect passes through attention and the residual stream, never through a neuron.
     ``carriers`` is filled in on the way. ``progress`` is told how many targets are done, and of

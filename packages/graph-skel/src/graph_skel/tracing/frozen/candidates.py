@@ -24,8 +24,9 @@ def total_effects(
 ) -> tuple[Tensor, Tensor]:
     """Each neuron's effect along all paths, as two arrays ``(layers, positions, neurons)``.
 
-    The first is the weighted sum of its sizes over the logits that ``directions`` read. The second is
-    the signed effect on the first logit: zeroing the neuron lowers it by that in the linear model.
+    The first is the weighted sum of its sizes over the logits that ``directions`` read. The
+    second is the signed effect on the first logit: in the linear model, zeroing the neuron lowers
+    the logit by that much.
     """
     strength, first = torch.zeros_like(linear.activations), torch.empty_like(linear.activations)
     readouts, size = (
