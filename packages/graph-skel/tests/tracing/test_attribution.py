@@ -7,17 +7,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from graph_skel.errors import GraphSkelError
-from graph_skel.tracing import ablation
-from graph_skel.tracing.attribution import direct_effects
-from graph_skel.tracing.candidates import choose_neurons, total_effects
-from graph_skel.tracing.layouts import LAYOUTS
-from graph_skel.tracing.linear import linearise
-from graph_skel.tracing.pruning import prune_links
+from graph_skel.models.layouts import MODEL_TYPES, read_transformer
+from graph_skel.tracing.frozen import ablation
+from graph_skel.tracing.frozen.attribution import direct_effects
+from graph_skel.tracing.frozen.candidates import choose_neurons, total_effects
+from graph_skel.tracing.frozen.carriers import Carriers
+from graph_skel.tracing.frozen.linear import linearise
 
 IDS = [0, 9, 31, 5, 17, 9]
 LOGITS = torch.tensor([7, 12])
-CASES = [(name, {}) for name in LAYOUTS] + [("llama", {"attention_bias": True, "mlp_bias": True})]
+CASES = [(name, {}) for name in MODEL_TYPES] + [
+    ("llama", {"attention_bias": True, "mlp_bias": True})
+]
 
 
 class Frozen:
@@ -69,12 +70,20 @@ class Frozen:
         return torch.stack(recomputed), (logits - logits.mean())[LOGITS]
 
 
+def frozen_model(network):
+    transformer = read_transformer(network, len(IDS))
+    return linearise(transformer, transformer.run(transformer.embed(IDS)[None]))
+
+
+def directions(network):
+    return network.lm_head.weight[LOGITS] - network.lm_head.weight.mean(0)
+
+
 def attribute(network, count=30, batch_size=4):
-    linear = linearise(network, IDS)
-    logits = LOGITS.to(network.device)
-    strength, _ = total_effects(linear, logits, linear.probabilities[logits])
+    linear = frozen_model(network)
+    strength, _ = total_effects(linear, directions(network), torch.ones(2))
     neurons = choose_neurons(linear, strength, 1, count, all_neurons=True)
-    return linear, direct_effects(linear, neurons, logits, batch_size=batch_size)
+    return linear, direct_effects(linear, neurons, directions(network), batch_size=batch_size)
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join([case[0], *case[1]]))
@@ -134,27 +143,42 @@ def test_a_prediction_is_the_ablation_of_the_frozen_model(case):
         mask = torch.ones_like(frozen.activations)
         mask[neurons.unbind(1)] = 0
         expected.append(frozen.run(lambda layer, a, m=mask: a * m[layer])[1][0] - frozen.logits[0])
-    predicted = ablation.predicted_changes(linear, LOGITS[0], sets)
+    predicted = ablation.predicted_changes(linear, directions(frozen.network)[0], sets)
     assert_close(predicted, torch.stack(expected), rtol=0, atol=1e-4)
-    _, effects = total_effects(linear, LOGITS, torch.ones(2))
+    _, effects = total_effects(linear, directions(frozen.network), torch.ones(2))
     assert_close(-effects[tuple(sets[0][0])], expected[0], rtol=0, atol=1e-4)
 
 
-def test_a_measurement_is_the_ablation_of_the_real_model(tiny_network, monkeypatch):
-    # At the last layer and position, zeroing a neuron's output weights is the same intervention.
+@pytest.mark.parametrize("extended", [False, True])
+def test_the_heads_parts_add_up_to_each_link_between_positions(case, extended, monkeypatch):
+    frozen, linear, plain = case
+    monkeypatch.setattr("graph_skel.tracing.frozen.carriers.CARRIERS_SHOWN", 12)
+    neurons, length = plain.neurons, len(IDS)
+    carriers = Carriers(linear, neurons, len(plain.weights), extended)
+    found = direct_effects(
+        linear, neurons, directions(frozen.network), carriers=carriers, batch_size=4
+    )
+    if extended:
+        found.extend_embeddings()
+    targets = torch.cat([neurons[:, 1], torch.tensor([length - 1] * 2)])
+    sources = torch.cat([neurons[:, 1], torch.arange(length).repeat(4)])
+    rows, columns = found.weights.nonzero().unbind(1)
+    sums = torch.tensor([sum(part for *_, part in heads) for heads in carriers.of(rows, columns)])
+    crossing = targets[rows] > sources[columns]
+    assert crossing.sum() > 100
+    assert_close(sums, found.weights[rows, columns] * crossing, rtol=0, atol=1e-4)
+
+
+def test_the_only_head_that_writes_is_the_carrier(tiny_network):
     network = tiny_network("llama")
-    sets = [torch.tensor([[2, 5, index] for index in indices]) for indices in ([3], [4, 8], [9])]
-    monkeypatch.setattr(ablation, "_MAX_TOKENS", 3 * len(IDS))
-    measured = ablation.measured_changes(network, IDS, LOGITS[0], sets)
-
-    def logit(neurons):
-        cut = tiny_network("llama")
-        cut.model.layers[2].mlp.down_proj.weight[:, neurons[:, 2]] = 0
-        logits = cut(torch.tensor([IDS])).logits[0, -1]
-        return logits[LOGITS[0]] - logits.mean()
-
-    expected = torch.stack([logit(neurons) for neurons in sets]) - logit(sets[0][:0])
-    assert_close(measured, expected, rtol=0, atol=1e-5)
+    for layer, block in enumerate(network.model.layers):
+        by_head = block.self_attn.o_proj.weight.view(24, 4, 8)
+        by_head[:, [head for head in range(4) if (layer, head) != (1, 2)]] = 0
+    linear, plain = attribute(network)
+    carriers = Carriers(linear, plain.neurons, len(plain.weights), extended=False)
+    found = direct_effects(linear, plain.neurons, directions(network), carriers=carriers)
+    named = carriers.of(*found.weights.nonzero().unbind(1))
+    assert {(layer, head) for heads in named for layer, head, _ in heads} == {(1, 2)}
 
 
 def test_random_neurons_match_in_place_and_size_and_are_others():
@@ -172,7 +196,7 @@ def test_random_neurons_match_in_place_and_size_and_are_others():
 
 
 def test_first_layer_and_background_neurons_are_left_out_unless_asked_for(tiny_network):
-    linear = linearise(tiny_network("gpt2"), IDS)
+    linear = frozen_model(tiny_network("gpt2"))
     strength = torch.ones_like(linear.activations)
     everything = choose_neurons(linear, strength, 1, 10_000, all_neurons=True)
     assert len(everything) == strength[:, 1:].numel()
@@ -180,28 +204,3 @@ def test_first_layer_and_background_neurons_are_left_out_unless_asked_for(tiny_n
     assert layers.unique().tolist() == [1, 2]
     on_start = linear.activations[layers, 0, indices]
     assert (on_start / linear.activations[layers, positions, indices] < 0.5).all()
-
-
-def test_an_unknown_layout_is_named(tiny_network):
-    with pytest.raises(GraphSkelError, match=r'type "gpt_neox"; the known layouts are gpt2, llama'):
-        linearise(tiny_network("gpt_neox"), IDS)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("model_type", ["gpt2", "gemma2"])
-def test_cuda_agrees_with_the_cpu(tiny_network, model_type):
-    def results(device):
-        network = tiny_network(model_type).to(device)
-        linear, attribution = attribute(network)
-        logits, generator = LOGITS.to(device), torch.Generator().manual_seed(0)
-        kept = attribution.neurons
-        sets = [kept, ablation.matched_neurons(linear.activations, kept, generator)]
-        return [
-            attribution.weights,
-            prune_links(attribution, linear.probabilities[logits], 0.8).weights,
-            ablation.predicted_changes(linear, logits[0], sets),
-            ablation.measured_changes(network, IDS, logits[0], sets),
-        ]
-
-    assert_close(results("cuda"), results("cpu"), rtol=1e-3, atol=1e-4, check_device=False)

@@ -13,12 +13,13 @@ STAND_IN = f"""
 import argparse, json, os, pathlib, sys
 parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("command", choices=["attribute"])
-for name in "model transcoder_set prompt slug graph_file_dir".split():
+for name in "model transcoder_set prompt slug graph_file_dir backend dtype offload".split():
     parser.add_argument("--" + name)
 for name in "max_n_logits batch_size max_feature_nodes".split():
     parser.add_argument("--" + name, type=int)
 for name in "desired_logit_prob node_threshold edge_threshold".split():
     parser.add_argument("--" + name, type=float)
+parser.add_argument("--lazy-encoder", action="store_true")
 args = parser.parse_args()
 if args.transcoder_set == "missing":
     raise FileNotFoundError("Could not download config.yaml")
@@ -52,12 +53,23 @@ def test_the_flags_and_the_prompt_arrive_unchanged(trace, monkeypatch):
         "slug": path.stem,
         "batch_size": 32,
         "max_n_logits": 10,
-        "max_feature_nodes": 8192,
+        "max_feature_nodes": None,
         "desired_logit_prob": 0.95,
-        "node_threshold": 0.5,
-        "edge_threshold": 0.8,
+        "node_threshold": None,
+        "edge_threshold": None,
+        "backend": None,
+        "dtype": None,
+        "offload": None,
+        "lazy_encoder": False,
         "gpus": "6",
     }
+
+
+def test_its_memory_flags_and_a_chosen_threshold_are_passed_on(trace):
+    flags = "--backend nnsight --dtype bf16 --offload disk --lazy-encoder --node_threshold 0.5"
+    received = json.loads(Path(trace("gemma", *flags.split()).stdout.strip()).read_text())
+    names = "backend", "dtype", "offload", "lazy_encoder", "node_threshold"
+    assert [received["metadata"][name] for name in names] == ["nnsight", "bf16", "disk", True, 0.5]
 
 
 @pytest.mark.parametrize(

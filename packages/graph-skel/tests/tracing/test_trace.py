@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -12,16 +11,12 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from graph_skel import Tracer, TraceSettings, read_graph
 from graph_skel.errors import GraphSkelError
-from graph_skel.formats.reader import parse_graph, read_graph
-from graph_skel.formats.traced import neuron_addresses
+from graph_skel.models.vocabulary import Vocabulary
 from graph_skel.scoring.paths import Flow
-from graph_skel.tracing import TraceSettings, pruning, trace_name
-from graph_skel.tracing.attribution import direct_effects
-from graph_skel.tracing.candidates import choose_neurons, total_effects
-from graph_skel.tracing.linear import linearise
-from graph_skel.tracing.models import load_model
-from graph_skel.tracing.neurons import trace_neurons
+from graph_skel.tracing import pruning
+from graph_skel.tracing.settings import trace_name
 
 PROMPT = "w1 café <b>& 東京 w7"
 
@@ -58,16 +53,19 @@ NEURONPEDIA = fields(
 )
 
 
-def traced(model, prompt=PROMPT, **settings):
-    return parse_graph(trace_neurons(model, prompt, TraceSettings(**settings)))
+def traced(tracer, prompt=PROMPT, **settings):
+    return tracer.trace(prompt, **settings)
 
 
 @pytest.fixture(scope="module")
-def document(model):
-    return json.loads(trace_neurons(model, PROMPT, TraceSettings()))
+def document(tracer):
+    return json.loads(traced(tracer).to_json())
 
 
-def test_the_file_has_what_neuronpedia_requires(document):
+@pytest.mark.parametrize("baseline", [None, "w1 w5 <b>& 東京 w7"])
+def test_the_file_has_what_neuronpedia_requires(tracer, baseline):
+    document = json.loads(traced(tracer, baseline=baseline).to_json())
+    assert all(node["clerp"] and not set(node["clerp"]) & set("<>&") for node in document["nodes"])
     jsonschema.validate(document, NEURONPEDIA)
     assert document["metadata"]["prompt_tokens"] == [
         "<|endoftext|>",
@@ -76,89 +74,90 @@ def test_the_file_has_what_neuronpedia_requires(document):
     assert len({node["node_id"] for node in document["nodes"]}) == len(document["nodes"])
 
 
-def test_a_character_of_several_tokens_stays_readable(model):
+def test_a_character_of_several_tokens_stays_readable(tracer):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     single_bytes = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
     single_bytes.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     single_bytes.decoder = decoders.ByteLevel()
-    loaded = replace(model, tokenizer=PreTrainedTokenizerFast(tokenizer_object=single_bytes))
+    loaded = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=single_bytes), tracer.model.config)
     assert loaded.pieces(single_bytes.encode("東é .").ids) == ["", "", "東", "", "é", " ", "."]
 
 
-def test_labels_hold_no_markup(document):
-    assert all(node["clerp"] and not set(node["clerp"]) & set("<>&") for node in document["nodes"])
-
-
-def test_logits_are_the_models_likeliest_tokens(model):
-    expected = model.network(torch.tensor([model.encode(PROMPT)])).logits[0, -1].softmax(0).topk(4)
+def test_logits_are_the_models_likeliest_tokens(tracer):
+    expected = (
+        tracer.model(torch.tensor([tracer.vocabulary.encode(PROMPT)]))
+        .logits[0, -1]
+        .softmax(0)
+        .topk(4)
+    )
     wanted = float(expected.values[:2].sum()) + 1e-4
     for settings, count in [({"max_n_logits": 4}, 4), ({"desired_logit_prob": wanted}, 3)]:
-        graph = traced(model, **settings)
+        graph = traced(tracer, **settings)
         assert graph.features[graph.is_logit].tolist() == expected.indices[:count].tolist()
         assert np.allclose(graph.probabilities[graph.is_logit], expected.values[:count], 1e-4)
 
 
-def test_evidence_is_what_the_neuron_writes_and_where_it_fires(model, document):
-    network, tokens = model.network, document["metadata"]["prompt_tokens"]
-    activations = linearise(network, model.encode(PROMPT)).activations
+def test_evidence_is_what_the_neuron_writes_and_where_it_fires(tracer, document, hooked):
+    network, tokens = tracer.model, document["metadata"]["prompt_tokens"]
+    _, values = hooked(network, tracer.vocabulary.encode(PROMPT))
     for node in (node for node in document["nodes"] if node["feature_type"] == "mlp_neuron"):
         layer, index, position = map(int, node["node_id"].split("_"))
-        along = activations[layer, :, index]
+        along = values["neuron", layer][:, index, 0]
         written = network.model.layers[layer].mlp.down_proj.weight[:, index] * along[position]
         logits = network.lm_head(network.model.norm(written))
-        assert node["promotes"] == model.decode(logits.topk(5).indices.tolist())
-        assert node["suppresses"][0] == model.decode([int(logits.argmin())])[0]
+        assert node["promotes"] == list(map(tracer.tokenizer.decode, logits.topk(5).indices))
+        assert node["suppresses"][0] == tracer.tokenizer.decode(logits.argmin())
         assert node["fires_on"][0][0] == tokens[(along * along[position].sign()).argmax()]
 
 
-def test_the_feature_number_gives_the_neuron_back(model):
-    graph = traced(model)
+def test_the_feature_number_gives_the_neuron_back(tracer):
+    graph = traced(tracer)
     nodes = np.flatnonzero(graph.is_feature)
-    names = [f"{layer}_{i}_{at}" for layer, at, i in neuron_addresses(graph, nodes).tolist()]
+    names = [f"{graph.layers[n]}_{graph.indices[n]}_{graph.positions[n]}" for n in nodes]
     assert names == [graph.ids[node] for node in nodes]
 
 
-def test_each_limit_shrinks_the_graph_and_strands_no_neuron(model):
-    whole = traced(model)
-    assert traced(model, max_feature_nodes=7).is_feature.sum() == 7
-    assert traced(model, node_threshold=0.2).is_feature.sum() < whole.is_feature.sum()
-    sparse = traced(model, edge_threshold=0.01)
+def test_each_limit_shrinks_the_graph_and_strands_no_neuron(tracer):
+    whole = traced(tracer)
+    assert traced(tracer, max_feature_nodes=7).is_feature.sum() == 7
+    assert traced(tracer, node_threshold=0.2).is_feature.sum() < whole.is_feature.sum()
+    sparse = traced(tracer, edge_threshold=0.01)
     assert sparse.weights.nnz < whole.weights.nnz / 2
     assert (Flow(sparse).through(sparse.is_feature)[sparse.is_feature] > 0).all()
 
 
-def test_the_first_layer_is_part_of_the_embeddings_unless_its_neurons_are_asked_for(model):
-    assert 0 not in traced(model).layers
-    graph = traced(model, all_neurons=True)
+def test_the_first_layer_is_part_of_the_embeddings_unless_its_neurons_are_asked_for(tracer):
+    assert 0 not in traced(tracer).layers
+    graph = traced(tracer, all_neurons=True)
     assert 0 in graph.layers[graph.is_error]
 
 
-def test_the_batch_size_changes_nothing(model):
-    one, many = traced(model, graph_batch_size=1), traced(model)
+def test_the_batch_size_changes_nothing(tracer):
+    one, many = traced(tracer, graph_batch_size=1), traced(tracer)
     assert one.ids == many.ids
     assert np.allclose(one.weights.toarray(), many.weights.toarray(), 1e-3, 1e-6)
 
 
-def test_one_token_and_one_layer_still_give_a_graph(model, save_model):
-    assert traced(model, "w3").tokens == ("<|endoftext|>", " w3")
-    assert traced(model, "<|endoftext|> w3").tokens == ("<|endoftext|>", " w3")
-    shallow = traced(load_model(save_model("llama", num_hidden_layers=1), "cpu"))
+def test_one_token_and_one_layer_still_give_a_graph(tracer, save_model):
+    assert traced(tracer, "w3").tokens == ("<|endoftext|>", " w3")
+    assert traced(tracer, "<|endoftext|> w3").tokens == ("<|endoftext|>", " w3")
+    shallow = traced(Tracer(save_model("llama", num_hidden_layers=1), device="cpu"))
     assert shallow.weights.nnz
     assert not shallow.is_feature.any()
 
 
-def test_a_model_that_departs_from_its_layout_is_refused(model):
+def test_a_model_that_departs_from_its_layout_is_refused(tracer):
     with (
-        model.network.model.layers[1].register_forward_hook(lambda _, __, output: 2 * output),
-        pytest.raises(GraphSkelError, match="do not add up"),
+        tracer.model.model.layers[1].register_forward_hook(lambda _, __, output: 2 * output),
+        pytest.raises(GraphSkelError, match="a hook or custom code"),
     ):
-        traced(model)
+        traced(Tracer(tracer.model, tracer.tokenizer))
 
 
-def test_too_many_links_are_refused(model, monkeypatch):
+def test_too_many_links_are_refused(tracer, monkeypatch):
     monkeypatch.setattr(pruning, "MAX_LINKS", 10)
     with pytest.raises(GraphSkelError, match="lower --edge_threshold"):
-        traced(model)
+        traced(tracer)
 
 
 def test_different_traces_get_different_names():
@@ -194,6 +193,18 @@ def test_run_goes_from_a_prompt_to_a_skeleton_with_every_flag(cli, model_folder,
         (["--max_feature_nodes", "99999"], "the limit is 16,384"),
         (["--device", "abacus"], 'device "abacus"'),
         (["--transcoders", "gemma"], "go together"),
+        (["--device", "cpu", "--device_map", "auto"], "not both"),
+        (["--dtype", "bfloat16"], "an option of --tracer circuit-tracer"),
+        (["--target", "zebra"], 'no token for "zebra"'),
+        (["--target", "w1 w2"], 'is 2 tokens ("w1", "w2")'),
+        (["--target", "w2", "--against", "w2"], "on both sides"),
+        (["--against", "w2"], "needs a --target"),
+        (["--response", "w3", "--target", "w2"], "does not hold the target"),
+        (["--chat"], "chat template"),
+        (["--baseline", "w1"], "the same tokens"),
+        (["--baseline", "w2 w3"], "2 tokens and the baseline 3"),
+        (["--baseline", "w2", "--size", "0"], "at least 1"),
+        (["--baseline", "w2", "--all_neurons"], "no meaning with --baseline"),
         (["--model", "/no/such/folder"], "cannot load the model /no/such/folder"),
     ],
 )
@@ -214,11 +225,11 @@ def test_weights_that_are_missing_or_pickled_are_refused(save_model):
     path.unlink()
     torch.save(weights, path.with_name("pytorch_model.bin"))
     with pytest.raises(GraphSkelError, match="cannot load"):
-        load_model(str(path.parent))
+        Tracer(str(path.parent))
     del weights["lm_head.weight"]
     save_file(weights, path)
     with pytest.raises(GraphSkelError, match=r"no weights for lm_head\.weight"):
-        load_model(str(path.parent))
+        Tracer(str(path.parent))
 
 
 def test_the_settings_load_no_torch():
@@ -228,14 +239,10 @@ def test_the_settings_load_no_torch():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_conservation_holds_in_a_real_model(name):
-    loaded = load_model(name, "cpu")
-    linear = linearise(loaded.network, loaded.encode("Monday, Tuesday, Wednesday,"))
-    top = linear.probabilities.topk(1)
-    assert loaded.decode(top.indices.tolist()) == [" Thursday"]
-    neurons = choose_neurons(linear, total_effects(linear, top.indices, top.values)[0], 0.5, 64)
-    found = direct_effects(linear, neurons, top.indices)
-    assert (found.weights.sum(1) + found.biases - found.values).abs().max() < 1e-4
+def test_a_real_model_is_traced_under_its_name(name):
+    graph = Tracer(name, device="cpu").trace("Monday, Tuesday, Wednesday,")
+    assert graph.outputs[graph.top_logit] == " Thursday"
+    assert graph.metadata["neuron_trace"]["model"] == name
 
 
 @pytest.mark.slow

@@ -3,54 +3,79 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
-from graph_skel.errors import GraphSkelError
-from graph_skel.formats.reader import parse_graph, read_graph
+from graph_skel import SAMPLE, CircuitPipeline, GraphSkelError, Supernode, read_graph, verify
+from graph_skel.causal.results import Ablation, Verification
 from graph_skel.formats.traced import read_record
-from graph_skel.graph import Supernode
-from graph_skel.pipelines import CircuitPipeline
-from graph_skel.samples import SAMPLE
-from graph_skel.tracing import TraceSettings
-from graph_skel.tracing.neurons import trace_neurons
-from graph_skel.verification import verify
 
 PROMPT = "w1 w2 w3 w4"
 
 
 @pytest.fixture(scope="module")
-def skeleton(model):
-    return CircuitPipeline().skeletonize(parse_graph(trace_neurons(model, PROMPT, TraceSettings())))
+def skeleton(tracer):
+    return CircuitPipeline().skeletonize(tracer.trace(PROMPT))
 
 
-def test_one_neuron_is_predicted_by_the_file_and_measured_in_the_model(skeleton, model):
+def test_one_neuron_is_predicted_by_the_file_and_measured_in_the_model(skeleton, tracer, hooked):
     graph = skeleton.graph
-    node = int(np.flatnonzero(graph.is_feature)[0])
-    alone = replace(
-        skeleton, groups=(Supernode("one", (node,)), Supernode("out", (graph.top_logit,)))
-    )
-    result = verify(alone, model)
+    node, token = int(np.flatnonzero(graph.is_feature)[0]), graph.features[graph.top_logit]
+    groups = Supernode("one", (node,)), Supernode("out", (graph.top_logit,))
+    result = verify(replace(skeleton, groups=groups), tracer)
     assert list(result.effects) == ["one"]
-    assert result.correlation is None
-    written = json.loads(bytes(graph.document["nodes"]))[node]["effect"]
-    assert result.effects["one"].predicted == pytest.approx(-written, rel=1e-3)
+    assert result.effects["one"].predicted == pytest.approx(-graph.effects[node], rel=1e-3)
 
-    def logit():
-        logits = model.network(torch.tensor([model.encode(PROMPT)])).logits[0, -1]
-        return float(logits[graph.features[graph.top_logit]] - logits.mean())
+    def zero(site, values):
+        if site == ("neuron", graph.layers[node]):
+            values[graph.positions[node], graph.indices[node]] = 0
 
-    def zero(_, inputs):
-        inputs[0][0, position, index] = 0
-
-    layer, index, position = map(int, graph.ids[node].split("_"))
-    with model.network.model.layers[layer].mlp.down_proj.register_forward_pre_hook(zero):
-        ablated = logit()
-    assert result.logit == pytest.approx(logit(), abs=1e-4)
-    assert result.effects["one"].measured == pytest.approx(ablated - logit(), abs=1e-4)
+    ids = read_record(graph).token_ids
+    before, after = hooked(tracer.model, ids)[0], hooked(tracer.model, ids, zero)[0]
+    found, change = result.groups["one"], after - before
+    assert result.logit == pytest.approx(before[token] - before.mean(), abs=1e-4)
+    assert found.measured == pytest.approx(change[token] - change.mean(), abs=1e-4)
+    assert found.probability == pytest.approx(after.softmax(0)[token], rel=1e-3)
+    assert found.top_tokens[1][0] == tracer.tokenizer.decode(after.topk(2).indices[1])
 
 
-def test_the_seed_decides_the_random_neurons(skeleton, model):
-    first, again, other = (verify(skeleton, model, seed=seed) for seed in (0, 0, 1))
+def judged(measured, probability, **figures):
+    """The verdict on a target with a score of 4 and a probability of 0.5."""
+    ablation = Ablation(30, -3, measured, probability, (("other", 0.5),), failed=False)
+    fixed = {"token": "it", "logit": 4, "probability": 0.5, "top_tokens": (("it", 0.5),)}
+    defaults = {"is_difference": False, "random": (0,), "random_probability": 0.5}
+    return Verification(groups={}, skeleton=ablation, error_share=0, **fixed, **defaults | figures)
+
+
+@pytest.mark.parametrize(
+    ("result", "opening"),
+    [
+        (judged(-4, 0.01), "explains the prediction"),
+        (judged(-6, 0.6), "does not explain the prediction"),
+        (judged(-4, 0.01, random_probability=0.012), "does not explain the prediction"),
+        (judged(-1, 0.2), "explains only part"),
+        (judged(-0.3, 0.01, is_difference=True), "does not explain the prediction"),
+        (judged(-4, 0.01, baseline_logit=0, alone=0.9), "explains the prediction"),
+        (judged(-4, 0.01, baseline_logit=0, alone=1.7), "explains only part"),
+        (judged(-4, 0.01, baseline_logit=0, alone=0.1), "does not explain the prediction"),
+    ],
+)
+def test_the_verdict_follows_the_probability_the_controls_and_alone(result, opening):
+    assert result.verdict.startswith(f"This skeleton {opening}")
+
+
+def test_the_error_share_counts_the_first_mlp_also_for_version_1(skeleton, tracer, model_folder):
+    document = json.loads(skeleton.to_json())
+    record = document["metadata"]["neuron_trace"]
+    old = {"model": model_folder, "token_ids": record["token_ids"], "version": 1}
+    document["metadata"]["neuron_trace"] = old
+    assert verify(document).error_share == pytest.approx(record["error_share"], abs=1e-3)
+    # The links of the same trace, which count it as part of the embeddings, flatter.
+    assert (
+        CircuitPipeline().skeletonize(document).figures.error_share < record["error_share"] - 0.05
+    )
+
+
+def test_the_seed_decides_the_random_neurons(skeleton, tracer):
+    first, again, other = (verify(skeleton, tracer, seed=seed) for seed in (0, 0, 1))
     assert first == again
     assert first.random != other.random
 
@@ -60,21 +85,20 @@ def test_the_command_writes_results_and_a_page_and_leaves_its_input(cli, skeleto
     printed = json.loads(cli("verify", path, "--json", "--device", "cpu").stdout)
     assert path.read_bytes() == skeleton.to_json()
     assert json.loads((tmp_path / "tiny_verification.json").read_text()) == printed
-    assert (tmp_path / "tiny_verification.html").is_file()
+    assert printed["verdict"].partition(":")[0] in (tmp_path / "tiny_verification.html").read_text()
     assert sum(row["neurons"] for row in printed["supernodes"]) == skeleton.figures.features
-    assert f"{printed['kept']['measured']:+.2f}" in cli("verify", path, "--device", "cpu").stdout
+    assert cli("verify", path, "--device", "cpu").stdout.splitlines()[0] == printed["verdict"]
 
 
-def test_a_trace_without_pins_is_verified_by_its_default_skeleton(cli, skeleton, model, tmp_path):
-    (path := tmp_path / "tiny.json").write_bytes(trace_neurons(model, PROMPT, TraceSettings()))
-    printed = json.loads(cli("verify", path, "--json", "--device", "cpu").stdout)
-    assert printed == verify(skeleton, model).to_dict()
+def test_a_trace_without_pins_is_verified_by_its_default_skeleton(skeleton, tracer):
+    assert verify(tracer.trace(PROMPT), tracer) == verify(skeleton, tracer)
 
 
+@pytest.mark.parametrize("baseline", [None, "w1 w5 w3 w4"])
 @pytest.mark.parametrize("change", [{"rms_norm_eps": 0.5}, {"num_hidden_layers": 2}])
-def test_another_model_is_refused(skeleton, save_model, change):
+def test_another_model_is_refused(tracer, save_model, change, baseline):
     with pytest.raises(GraphSkelError, match="not the model that was traced"):
-        verify(skeleton, save_model("llama", **change))
+        verify(tracer.trace(PROMPT, baseline=baseline), save_model("llama", **change))
 
 
 def test_a_transcoder_graph_is_refused(cli, random_json, tmp_path):
@@ -83,17 +107,15 @@ def test_a_transcoder_graph_is_refused(cli, random_json, tmp_path):
 
 
 def test_the_record_of_version_1_opens_and_a_later_one_is_refused():
-    record = {"model": "openai-community/gpt2", "token_ids": [50256, 23810], "version": 1}
-    graph = replace(read_graph(SAMPLE), metadata={"neuron_trace": record})
-    assert read_record(graph).token_ids == (50256, 23810)
-    record["version"] = 2
+    graph = read_graph(SAMPLE)
+    assert (read_record(graph).version, read_record(graph).token_ids[:2]) == (1, (50256, 23810))
     with pytest.raises(GraphSkelError, match="later graph-skel"):
-        read_record(graph)
+        read_record(replace(graph, metadata={"neuron_trace": {"version": 3}}))
 
 
 @pytest.mark.slow
 def test_the_samples_skeleton_holds_in_gpt2():
-    result = verify(CircuitPipeline().skeletonize(SAMPLE))
+    result = verify(SAMPLE)
     assert result.token == " Thursday"
     assert result.correlation > 0.8
     assert result.kept.measured < -result.random_change
