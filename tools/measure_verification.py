@@ -7,12 +7,8 @@ import argparse
 import statistics
 import sys
 
-from graph_skel.formats.reader import parse_graph
-from graph_skel.pipelines import CircuitPipeline
-from graph_skel.tracing import TraceSettings
-from graph_skel.tracing.models import load_model
-from graph_skel.tracing.neurons import trace_neurons
-from graph_skel.verification import Verification, correlation, verify
+from graph_skel import Tracer, verify
+from graph_skel.causal.results import Verification, correlation
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 # None of these was used to choose the tracer's settings. Some the models get wrong.
@@ -50,18 +46,17 @@ COLUMNS = [
     "Kept",
     "Random",
     "Ratio",
-    "Median ratio",
-    "Prompts at 5x",
-    "Random size",
+    "Groups failed",
+    "Explains: yes, partly, no",
 ]
 
 
 def summary(model: str, results: list[Verification]) -> list[str]:
     effects = [effect for result in results for effect in result.effects.values()]
     correlations = [result.correlation for result in results if result.correlation is not None]
-    ratios = [result.ratio for result in results if result.ratio is not None]
     kept = statistics.mean(abs(result.kept.measured) for result in results)
     random = statistics.mean(result.random_change for result in results)
+    verdicts = [result.explains for result in results]
     return [
         model.rpartition("/")[2],
         str(len(effects)),
@@ -70,9 +65,8 @@ def summary(model: str, results: list[Verification]) -> list[str]:
         f"{kept:.2f}",
         f"{random:.2f}",
         f"{kept / random:.1f}",
-        f"{statistics.median(ratios):.1f}",
-        f"{sum(ratio >= 5 for ratio in ratios)} of {len(results)}",
-        f"{statistics.mean(result.random_size for result in results):.0%}",
+        str(sum(group.failed for result in results for group in result.groups.values())),
+        ", ".join(str(verdicts.count(verdict)) for verdict in ("yes", "partly", "no")),
     ]
 
 
@@ -86,17 +80,12 @@ def main() -> None:
 
     rows = [COLUMNS, ["---"] * len(COLUMNS)]
     for name in options.models:
-        model = load_model(name, options.device)
-        settings = TraceSettings(model=name, all_neurons=options.all_neurons)
+        tracer = Tracer(name, device=options.device)
         results = []
         for prompt in PROMPTS[: options.limit]:
-            graph = parse_graph(trace_neurons(model, prompt, settings))
-            results.append(result := verify(CircuitPipeline().skeletonize(graph), model))
-            print(
-                f"{prompt!r} -> {result.token!r}: r {result.correlation or float('nan'):.2f}, "
-                f"kept {result.kept.measured:+.2f}, random {result.random_change:.2f}",
-                file=sys.stderr,
-            )
+            graph = tracer.trace(prompt, all_neurons=options.all_neurons)
+            results.append(result := verify(graph, tracer))
+            print(f"{prompt!r}: {result.verdict}", file=sys.stderr)
         rows.append(summary(name, results))
     for row in rows:
         print(f"| {' | '.join(row)} |")

@@ -132,7 +132,7 @@ def test_the_score_is_the_mean_logit_of_the_targets_less_that_of_the_rest(
     expected = logits[ours].mean() - (logits[theirs] if against else logits).mean()
     assert verify(graph, tracer).logit == pytest.approx(float(expected), abs=1e-4)
     assert graph.probabilities[graph.is_logit] == pytest.approx(
-        [logits.softmax(0)[ours].sum()], 1e-3
+        [float(logits.softmax(0)[ours].sum())], 1e-3
     )
 
 

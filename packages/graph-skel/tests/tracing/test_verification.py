@@ -31,9 +31,9 @@ def test_one_neuron_is_predicted_by_the_file_and_measured_in_the_model(skeleton,
     ids = read_record(graph).token_ids
     before, after = hooked(tracer.model, ids)[0], hooked(tracer.model, ids, zero)[0]
     found, change = result.groups["one"], after - before
-    assert result.logit == pytest.approx(before[token] - before.mean(), abs=1e-4)
-    assert found.measured == pytest.approx(change[token] - change.mean(), abs=1e-4)
-    assert found.probability == pytest.approx(after.softmax(0)[token], rel=1e-3)
+    assert result.logit == pytest.approx(float(before[token] - before.mean()), abs=1e-4)
+    assert found.measured == pytest.approx(float(change[token] - change.mean()), abs=1e-4)
+    assert found.probability == pytest.approx(float(after.softmax(0)[token]), rel=1e-3)
     assert found.top_tokens[1][0] == tracer.tokenizer.decode(after.topk(2).indices[1])
 
 
