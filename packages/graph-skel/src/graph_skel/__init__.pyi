@@ -2,6 +2,10 @@ from .assembly import pinned_skeleton as pinned_skeleton
 from .batch import apply_edits as apply_edits
 from .batch import compare_files as compare_files
 from .batch import skeletonize_file as skeletonize_file
+from .causal.exporting import export_interventions as export_interventions
+from .causal.intervention import Intervention as Intervention
+from .causal.steering import steer as steer
+from .causal.verification import verify as verify
 from .columns import Evidence as Evidence
 from .columns import FeatureKey as FeatureKey
 from .comparing.carrying import carry_over as carry_over
@@ -34,9 +38,10 @@ from .scoring.impact import TopImpactScorer as TopImpactScorer
 from .scoring.impact import VNSWeights as VNSWeights
 from .selection.choosing import prune_graph as prune_graph
 from .skeleton import Skeleton as Skeleton
+from .target import Target as Target
 from .tracing import TraceSettings as TraceSettings
 from .tracing import write_trace as write_trace
-from .verification import verify as verify
+from .tracing.tracer import Tracer as Tracer
 from .viewer import render_comparison as render_comparison
 from .viewer import render_page as render_page
 

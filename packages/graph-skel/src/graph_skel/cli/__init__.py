@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from graph_skel import __version__
-from graph_skel.cli import apply, compare, publish, run, score, trace, verify, view
+from graph_skel.cli import apply, compare, publish, run, score, steer, trace, verify, view
 from graph_skel.cli.console import Notes, describe, say, warn
 from graph_skel.errors import EXPECTED_ERRORS
 
@@ -59,6 +59,7 @@ COMMANDS = (
     score.score,
     trace.trace,
     verify.verify,
+    steer.steer,
     publish.publish,
 )
 for _command in COMMANDS:
