@@ -58,5 +58,7 @@ def shown_name(name: str | os.PathLike[str]) -> str:
     name = os.fspath(name)
     if re.fullmatch(rf"{LOCAL_MODEL}( [0-9a-f]+)?", name):
         return name
-    on_hub = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) and not model_folder(name)
-    return name if on_hub else LOCAL_MODEL
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        return LOCAL_MODEL
+    is_folder = model_folder(name) if name in SHORT_NAMES else Path(name).is_dir()
+    return LOCAL_MODEL if is_folder else name

@@ -140,6 +140,15 @@ def test_rows_that_trade_places_make_another_model(build_model, tiny_tokenizer):
     assert identify(model, tiny_tokenizer).all_bfloat16 != before.all_bfloat16
 
 
+def test_a_quantised_layers_packed_integers_count(build_model, tiny_tokenizer):
+    model = build_model("llama")
+    model.model.norm.register_buffer("packed", packed := torch.full((4, 8), 1 << 30).int())
+    before = identify(model, tiny_tokenizer)
+    packed[2, 3] += 1
+    with pytest.raises(InputError, match="differ in weights"):
+        before.require(identify(model, tiny_tokenizer), "it")
+
+
 def test_a_start_token_makes_another_tokenizer_except_for_version_1(tiny_model, build_tokenizer):
     plain, starting = build_tokenizer(None), build_tokenizer(None)
     starting.backend_tokenizer.post_processor = TemplateProcessing(

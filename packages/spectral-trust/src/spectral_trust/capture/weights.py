@@ -17,8 +17,9 @@ _GPU_PIECE = 1 << 25
 # A checksum lays 64-bit words out in a table this wide, and sums its rows and its columns.
 _TABLE_WIDTH = 256
 _SIZE_BUCKETS = 64
-# Rounding does not average out over a row shorter than this, nor does float16 hold less than that.
+# Rounding does not average out over a row shorter than this.
 _SHORTEST_ROW = 32
+# Added to a row's size, since float16 loses values much smaller than this.
 _LEAST_SIZE = 1e-4
 # The sign bits of the four bfloat16 numbers in a 64-bit word, as a signed integer.
 _SIGN_BITS = 0x8000_8000_8000_8000 - (1 << 64)
@@ -49,9 +50,11 @@ def whole_fingerprints(model: Model) -> tuple[str, str, str]:
     for weight in _distinct(model):
         pieces = []
         for piece in weight.detach().flatten().split(_CPU_PIECE if weight.is_cpu else _GPU_PIECE):
-            piece = piece.float() if piece.dtype == torch.float64 else piece
-            brain, half = _as_table(piece.bfloat16()), _as_table(piece.half())
-            tables = (brain & _SIGN_BITS).bitwise_right_shift_(15), brain, half
+            # Half precision holds every byte exactly, but not every packed integer.
+            values = piece if piece.is_floating_point() else piece.view(torch.uint8)
+            values = values.float() if values.dtype == torch.float64 else values
+            as_bfloat16, as_float16 = _as_table(values.bfloat16()), _as_table(values.half())
+            tables = (as_bfloat16 & _SIGN_BITS).bitwise_right_shift_(15), as_bfloat16, as_float16
             pieces.append([(table.sum(0), table.sum(1)) for table in tables])
         for found, margins in zip(sums, zip(*pieces, strict=True), strict=True):
             columns, rows = zip(*margins, strict=True)
@@ -96,15 +99,19 @@ def _fingerprint(parts: Iterable[Tensor]) -> str:
 def _distinct(model: Model) -> Iterator[Tensor]:
     """The weights in use, without reading a tied parameter twice."""
     seen: set[nn.Parameter] = set()
-    for weight in _in_use(model):
+    for weight in _in_use(model, buffers=True):
         if weight.numel() and weight not in seen:
             if isinstance(weight, nn.Parameter):
                 seen.add(weight)
             yield weight
 
 
-def _in_use(module: Any) -> Iterator[Tensor]:
-    for name, weight in module.named_parameters(recurse=False):
+def _in_use(module: Any, buffers: bool = False) -> Iterator[Tensor]:
+    own = dict(module.named_parameters(recurse=False))
+    if buffers:  # those that a checkpoint holds, such as quantised weights
+        passing = module._non_persistent_buffers_set
+        own |= {k: v for k, v in module.named_buffers(recurse=False) if k not in passing}
+    for name, weight in own.items():
         if not weight.is_meta:
             yield weight
         elif hasattr(module, "_hf_hook"):  # where Accelerate keeps what it has offloaded
@@ -114,9 +121,9 @@ def _in_use(module: Any) -> Iterator[Tensor]:
     active = module.active_adapters if holders and not module.disable_adapters else ()
     for name, child in module.named_children():
         if name not in holders:
-            yield from _in_use(child)
+            yield from _in_use(child, buffers)
             continue
         for part in (child[adapter] for adapter in active if adapter in child):
-            yield from _in_use(part) if isinstance(part, nn.Module) else [part]
+            yield from _in_use(part, buffers) if isinstance(part, nn.Module) else [part]
     if active and isinstance(scaling := getattr(module, "scaling", None), dict):
         yield torch.tensor([scaling[adapter] for adapter in active if adapter in scaling])
