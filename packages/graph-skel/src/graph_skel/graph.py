@@ -109,18 +109,22 @@ class AttributionGraph:
 
     @cached_property
     def is_embedding(self) -> Mask:
+        """Which nodes are token embeddings."""
         return np.equal(self.kinds, Kind.EMBEDDING)
 
     @cached_property
     def is_logit(self) -> Mask:
+        """Which nodes are logits."""
         return np.equal(self.kinds, Kind.LOGIT)
 
     @cached_property
     def is_error(self) -> Mask:
+        """Which nodes are error nodes."""
         return np.equal(self.kinds, Kind.ERROR)
 
     @cached_property
     def is_head(self) -> Mask:
+        """Which nodes are attention heads."""
         return np.equal(self.kinds, Kind.HEAD)
 
     @cached_property

@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
+from graph_skel.columns import Evidence, Example
 from graph_skel.errors import GraphSkelError
-from graph_skel.evidence.records import Evidence, Example
 from graph_skel.evidence.stores import HubStore, open_store
 from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.formats.reader import read_graph

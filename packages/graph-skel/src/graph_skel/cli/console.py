@@ -23,22 +23,29 @@ def printable(text: str) -> str:
 
 
 def say(line: str = "") -> None:
+    """Print a line of the result."""
     typer.echo(printable(line))
 
 
 def warn(line: str) -> None:
+    """Print a line on standard error."""
     typer.echo(printable(line), err=True)
 
 
 def warn_of_notes(graph: "AttributionGraph") -> None:
+    """Print what was odd in the graph's file."""
     for note in graph.notes:
         warn(f"note: {graph.name}: {note}")
 
 
-def describe(error: BaseException) -> str:
+def error_line(error: BaseException) -> str:
+    """The cause of an expected error, as the user is told it."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+describe = error_line
 
 
 class Notes(logging.Handler):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from graph_skel.cli import summary
-from graph_skel.cli.console import describe, say, warn
+from graph_skel.cli.console import error_line, say, warn
 from graph_skel.cli.flags import flags_for
 from graph_skel.cli.methods import Methods
 from graph_skel.cli.trace import traced, with_trace_flags
@@ -117,7 +117,7 @@ def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int |
         elif isinstance(outcome.error, NotAGraphError):
             warn("skipped: not an attribution graph")
         elif outcome.error:
-            warn(f"error: {describe(outcome.error)}")
+            warn(f"error: {error_line(outcome.error)}")
             failed.append(path.name)
     next(outcomes, None)  # lets the pool of workers finish
     if failed:

@@ -1,32 +1,19 @@
 """Sources of evidence: circuit-tracer's feature files, here or on the Hub, and Neuronpedia."""
 
-import gzip
 import textwrap
-import zlib
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from graph_skel.columns import Evidence
 from graph_skel.errors import GraphSkelError, OptionError, SetupError
-from graph_skel.evidence.records import MAX_EXAMPLES, Evidence, FeatureStore, summarise
+from graph_skel.evidence.feature_files import INDEX, FeatureStoreError, read_features
+from graph_skel.evidence.records import MAX_EXAMPLES, FeatureStore, summarise
 from graph_skel.files import as_path
 from graph_skel.formats.numbering import Feature
 from graph_skel.formats.provenance import Repository, parse_repository, repository_of, source_set_of
 from graph_skel.graph import AttributionGraph
-
-INDEX = "index.json.gz"
-MAX_RECORD_BYTES = 64 * 2**20
-CONCURRENT_READS = 8
-
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-
-
-class FeatureStoreError(GraphSkelError):
-    """A feature store is damaged or out of reach."""
 
 
 def open_store(source: str | Path) -> FeatureStore:
@@ -89,7 +76,7 @@ class FolderStore:
     def __call__(
         self, graph: AttributionGraph, features: Collection[Feature], /
     ) -> dict[Feature, Evidence]:
-        return _read_store(str(self.folder), self.folder / INDEX, self._read, features)
+        return read_features(str(self.folder), self.folder / INDEX, self._read, features)
 
     def _read(self, filename: str, start: int, stop: int) -> bytes:
         with (self.folder / filename).open("rb") as file:
@@ -128,7 +115,7 @@ class HubStore:
 
         try:
             index = Path(hf_hub_download(repository, INDEX, **where))
-            return _read_store(repository, index, read, features)
+            return read_features(repository, index, read, features)
         except GraphSkelError:
             raise
         except Exception as error:  # The Hub's network errors have no base class of their own.
@@ -140,63 +127,3 @@ class HubStore:
         if found := parse_repository(self.repository) if self.repository else repository_of(graph):
             return found
         raise OptionError(f"{graph.name} names no repository; give --features OWNER/REPOSITORY")
-
-
-class _Layer(msgspec.Struct):
-    filename: str
-    offsets: list[int]
-
-
-class _Text(msgspec.Struct):
-    tokens: list[str]
-    tokens_acts_list: list[float]
-
-
-class _Quantile(msgspec.Struct):
-    examples: list[_Text]
-
-
-class _Record(msgspec.Struct):
-    examples_quantiles: list[_Quantile] = []
-    top_logits: list[str] = []
-    bottom_logits: list[str] = []
-
-
-def _read_store(
-    name: str, index: Path, read: Callable[[str, int, int], bytes], features: Collection[Feature]
-) -> dict[Feature, Evidence]:
-    def evidence(feature: Feature) -> Evidence:
-        layer = layers.get(feature.layer)
-        span = layer.offsets[feature.number : feature.number + 2] if layer else []
-        if not layer or len(span) < 2 or span[0] >= span[1]:
-            return Evidence()
-        return _decode(read(Path(layer.filename).name, span[0], span[1]))
-
-    try:
-        layers = _layers(gzip.decompress(index.read_bytes()), {f.layer for f in features})
-        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
-            return dict(zip(features, pool.map(evidence, features), strict=True))
-    except (msgspec.DecodeError, zlib.error, gzip.BadGzipFile, EOFError) as error:
-        raise FeatureStoreError(f"{name}: the feature store is damaged ({error})") from None
-
-
-def _layers(index: bytes, wanted: set[int]) -> dict[int, _Layer]:
-    """Only the wanted layers, since an index can hold millions of offsets."""
-    entries = msgspec.json.decode(index, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
-    if isinstance(entries, list):
-        entries = {str(layer): entry for layer, entry in enumerate(entries)}
-    return {
-        layer: msgspec.json.decode(entries[str(layer)], type=_Layer)
-        for layer in wanted
-        if str(layer) in entries
-    }
-
-
-def _decode(record: bytes) -> Evidence:
-    """A record is its length in four little-endian bytes, then compressed JSON."""
-    packed = record[4 : 4 + int.from_bytes(record[:4], "little")]
-    text = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(packed, MAX_RECORD_BYTES)
-    fields = msgspec.json.decode(text, type=_Record)
-    texts = [text for quantile in fields.examples_quantiles for text in quantile.examples]
-    firing = [(text.tokens, text.tokens_acts_list) for text in texts]
-    return summarise(firing, fields.top_logits, suppresses=fields.bottom_logits)

@@ -1,10 +1,8 @@
-"""From a file to an `AttributionGraph`, or to one line that says what is wrong with the file."""
+"""From a file, or whatever else a caller has, to an `AttributionGraph`."""
 
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -13,8 +11,9 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
-from graph_skel.errors import GraphFormatError, NotAGraphError, OptionError
+from graph_skel.errors import GraphFormatError, OptionError
 from graph_skel.files import as_path
+from graph_skel.formats.json_text import as_utf8, placed_in, reading, to_text, top_level
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.own_labels import label_pairs, labelled_nodes
@@ -27,8 +26,6 @@ EXPORT_PT = (
     "a .pt graph is a pickle, which is not safe to open; export it to JSON in circuit-tracer's "
     'environment, with circuit_tracer.utils.create_graph_files("graph.pt", "my-slug", "out")'
 )
-
-_NON_FINITE = re.compile(rb"-?(NaN|Infinity)")
 
 
 @runtime_checkable
@@ -66,7 +63,7 @@ def as_graph(source: GraphLike, name: str | None = None) -> AttributionGraph:
     if isinstance(source, bytes):
         return parse_graph(source, name)
     if isinstance(source, Mapping):
-        return parse_graph(_encode(source), name)
+        return parse_graph(to_text(source), name)
     if isinstance(source, Grouped) and isinstance(source.graph, AttributionGraph):
         pins = (node for group in source.groups for node in group.members)
         return source.graph.with_pins(pins, source.groups)
@@ -83,7 +80,7 @@ def read_graph(path: GraphLike) -> AttributionGraph:
     if not isinstance(path, str | os.PathLike):
         return as_graph(path)
     path = Path(path)
-    with _placed_in(path):
+    with placed_in(path):
         if path.suffix.lower() == ".pt":
             raise GraphFormatError(EXPORT_PT)
         if (size := path.stat().st_size) > MAX_BYTES:
@@ -93,20 +90,20 @@ def read_graph(path: GraphLike) -> AttributionGraph:
 
 def parse_graph(data: bytes, name: str | None = None) -> AttributionGraph:
     """The graph in the JSON text ``data``, named ``name`` or else after its slug."""
-    with _reading("the file"):
-        document = _top_level(_utf8(data))
-    with _reading("metadata"):
+    with reading("the file"):
+        document = top_level(as_utf8(data))
+    with reading("metadata"):
         metadata = msgspec.json.decode(document.get("metadata", b"null"), type=dict | None) or {}
-    with _reading("metadata.prompt_tokens"):
+    with reading("metadata.prompt_tokens"):
         tokens = tuple(map(str, msgspec.convert(metadata.get("prompt_tokens") or [], list[Any])))
-    with _reading("nodes"):
+    with reading("nodes"):
         table = decode_nodes(document["nodes"], metadata, tokens)
     errors = table["kinds"] == Kind.ERROR
     index, notes = _index_ids(table["ids"], errors)
-    with _reading("links"):
+    with reading("links"):
         weights, magnitudes = decode_links(document["links"], index, len(errors))
     _face_activations(weights, (table["activations"] < 0) & (table["kinds"] != Kind.LOGIT))
-    with _reading("qParams"):
+    with reading("qParams"):
         pin_index = index | {table["pin_ids"][node]: node for node in _errors_first(errors)}
         params = decode_params(document.get("qParams"))
         pins, supernodes, unknown = decode_pins(params, pin_index)
@@ -145,8 +142,8 @@ def edited_params(graph: AttributionGraph, edits: str | Path | Mapping[str, Any]
     """
     place = "the edits" if isinstance(edits, Mapping) else as_path(edits)
     index = {graph.pin_ids[node]: node for node in _errors_first(graph.is_error)}
-    with _placed_in(place), _reading("qParams"):
-        text = _encode(edits) if isinstance(edits, Mapping) else _utf8(Path(edits).read_bytes())
+    with placed_in(place), reading("qParams"):
+        text = to_text(edits) if isinstance(edits, Mapping) else as_utf8(Path(edits).read_bytes())
         edited = decode_params(text)
         pins, supernodes, unknown = decode_pins(edited, index)
         if unknown:
@@ -154,77 +151,6 @@ def edited_params(graph: AttributionGraph, edits: str | Path | Mapping[str, Any]
         if not pins:
             raise GraphFormatError('no "pinnedIds"; expected the qParams that a page downloads')
         return query_params(graph, pins, supernodes, labels=label_pairs(edited))
-
-
-def _encode(document: Mapping[str, Any]) -> bytes:
-    def plain(value: object) -> object:
-        if isinstance(value, np.generic | np.ndarray):
-            return value.tolist()
-        raise TypeError(f"it holds a {type(value).__name__}")
-
-    try:
-        return msgspec.json.encode(dict(document), enc_hook=plain)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise GraphFormatError(f"the graph is not JSON: {error}") from None
-
-
-@contextmanager
-def _placed_in(path: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except GraphFormatError as error:
-        raise type(error)(f"{path}: {error}") from None
-
-
-@contextmanager
-def _reading(part: str) -> Iterator[None]:
-    try:
-        yield
-    except msgspec.DecodeError as error:
-        message = str(error)
-        placed = message.replace("`$", f"`{part}") if "`$" in message else f"{part}: {message}"
-        raise GraphFormatError(placed) from None
-    except UnicodeError:
-        raise GraphFormatError(f"{part} is not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise GraphFormatError(f"{part} is nested too deeply") from None
-
-
-def _utf8(data: bytes) -> bytes:
-    encoding = json.detect_encoding(data)
-    return data if encoding == "utf-8" else data.decode(encoding).encode()
-
-
-def _top_level(data: bytes) -> dict[str, memoryview]:
-    try:
-        fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    except msgspec.ValidationError:
-        fields = {}
-    except msgspec.DecodeError as error:
-        raise GraphFormatError(_syntax_problem(data, str(error))) from None
-    missing = [f'"{key}"' for key in ("nodes", "links") if key not in fields]
-    if missing:
-        kind = NotAGraphError if len(missing) == 2 else GraphFormatError
-        raise kind(f"not an attribution graph: it has no {' and no '.join(missing)}")
-    for key in fields.keys() - {"links"}:
-        str(fields[key], "utf-8")  # msgspec checks only the strings that it decodes
-    return {key: memoryview(raw) for key, raw in fields.items()}
-
-
-def _syntax_problem(data: bytes, message: str) -> str:
-    if not data or data.isspace():
-        return "the file is empty"
-    stated = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message)
-    at = int(stated[2]) if stated else len(data)
-    line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
-    before = " ".join(data[max(at - 160, 0) : at].decode(errors="replace").split())[-70:]
-    if number := _NON_FINITE.match(data, at):
-        problem = f"{number[0].decode()} is not a finite number"
-    elif stated and at < len(data):
-        problem = f"malformed JSON ({stated[1]})"
-    else:
-        problem = "the JSON is cut off"
-    return f"line {line}, column {column}: {problem}" + (f", after `{before}`" if before else "")
 
 
 def _face_activations(weights: csr_array, negative: Mask) -> None:

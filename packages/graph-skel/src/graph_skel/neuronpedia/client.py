@@ -44,6 +44,7 @@ class Neuronpedia:
 
     @property
     def has_key(self) -> bool:
+        """Whether there is an API key to send."""
         return bool(self._key)
 
     def call(

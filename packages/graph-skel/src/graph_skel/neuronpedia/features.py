@@ -10,12 +10,12 @@ from graph_skel.neuronpedia.client import Neuronpedia
 BATCH_SIZE = 64
 
 
-class Activation(msgspec.Struct):
+class _Activation(msgspec.Struct):
     tokens: list[str]
     values: list[float]
 
 
-class Explanation(msgspec.Struct):
+class _Explanation(msgspec.Struct):
     description: str | None = None
 
 
@@ -26,8 +26,8 @@ class Dashboard(msgspec.Struct):
     index: int
     pos_str: list[str] = []
     neg_str: list[str] = []
-    activations: list[Activation] = []
-    explanations: list[Explanation] = []
+    activations: list[_Activation] = []
+    explanations: list[_Explanation] = []
 
 
 def fetch_dashboards(

@@ -10,7 +10,7 @@ from graph_skel.viewer.editor_data import editor_data
 from graph_skel.viewer.graph_data import with_evidence
 from graph_skel.viewer.templates import fill_template, in_frame
 
-_SCRIPTS = "edits", "history", "figures", "summary", "download", "panel", "app"
+_SCRIPTS = "edits", "history", "figures", "summary", "download", "panel", "group_panel", "app"
 
 
 def render_page(

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-# Every page starts with these. Scripts share one scope, and each uses only those before it.
+# Every page starts with these. Scripts share one scope, and only the last runs on loading.
 _DIAGRAM = "numbers text nodes ranks ordering placement layout circuit cards drawing"
 _SHARED = [f"diagram/{name}.js" for name in _DIAGRAM.split()]
 _SHARED += ["widgets/elements.js", "widgets/member.js"]
