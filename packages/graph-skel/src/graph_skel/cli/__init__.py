@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from graph_skel import __version__
 from graph_skel.cli import apply, compare, publish, run, score, steer, trace, verify, view
-from graph_skel.cli.console import Notes, describe, say, warn
+from graph_skel.cli.console import Notes, error_line, say, warn
 from graph_skel.errors import EXPECTED_ERRORS
 
 
@@ -34,7 +34,7 @@ class Command(TyperCommand):
         except BrokenPipeError:
             raise
         except EXPECTED_ERRORS as error:
-            warn(f"error: {describe(error)}")
+            warn(f"error: {error_line(error)}")
             raise typer.Exit(1) from None
         finally:
             logger.removeHandler(notes)

@@ -45,9 +45,6 @@ def error_line(error: BaseException) -> str:
     return "out of memory" if isinstance(error, MemoryError) else str(error)
 
 
-describe = error_line
-
-
 class Notes(logging.Handler):
     """Shows the library's warnings."""
 
