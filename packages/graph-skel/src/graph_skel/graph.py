@@ -59,7 +59,7 @@ class AttributionGraph:
     positions: Indices
     """Index into `tokens`, if there are any."""
     features: NDArray[np.int64]
-    """The file's ``feature`` number, which packs layer and index; -1 where there is none."""
+    """The file's ``feature`` number, which packs layer and index; negative where none does."""
     indices: NDArray[np.int64]
     """The number of a feature, neuron or head within its layer; -1 where that is not known."""
     keys: tuple[FeatureKey | None, ...]

@@ -1,6 +1,9 @@
+import base64
 import copy
 import json
 import os
+import re
+import zlib
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
@@ -66,17 +69,21 @@ def test_a_new_graph_is_uploaded_and_then_its_skeleton_saved(publish, document, 
     assert not any("x-api-key" in request.headers for request in site.storage.requests)
 
 
-@pytest.mark.parametrize(
-    ("model", "public"),
-    [("/srv/private/tuned/", "tuned"), (r"C:\private\tuned", "tuned"), ("owner/lm", "owner/lm")],
-)
-def test_an_upload_does_not_give_away_the_traced_models_folder(
-    publish, document, site, model, public
+@pytest.mark.parametrize("model", ["/srv/private/tuned/", r"C:\private\tuned", "private/tuned"])
+def test_nothing_sent_or_written_gives_away_the_traced_models_folder(
+    cli, publish, document, site, tmp_path, model
 ):
-    document["metadata"]["neuron_trace"] = {"model": model, "token_ids": [1, 2]}
-    publish()
-    (uploaded,) = map(json.loads, site.files.values())
-    assert uploaded["metadata"]["neuron_trace"] == {"model": public, "token_ids": [1, 2]}
+    document["metadata"] |= {"scan": "tuned", "neuron_trace": {"model": model, "token_ids": [1]}}
+    shown = publish("--links_only").stdout + publish().stdout
+    assert publish("--model_id", "gemma-2-2b").exit_code == 0
+    requests = site.api.requests + site.storage.requests
+    texts = [shown, *(request.path + request.content.decode() for request in requests)]
+
+    cli("run", "--graph", tmp_path / "mine_skeleton.json", "--output_dir", out := tmp_path / "out")
+    page, saved = (path.read_text() for path in sorted(out.iterdir()))
+    packed = json.loads(re.search(r'"file":(\[.*?\])', page)[1])
+    texts += [page, saved, *(zlib.decompress(base64.b64decode(part)).decode() for part in packed)]
+    assert not re.search("private|tuned", "".join(texts))
 
 
 def test_publishing_again_adds_nothing_and_a_change_overwrites_nothing(publish, document, site):
@@ -137,6 +144,15 @@ def test_an_upload_names_its_source_set_and_numbers_features_as_the_site_then_re
     assert site.subgraphs[0]["clerps"] == [["1_43_1", "Texas"]]
     publish(*flags)
     assert len(site.subgraphs) == 1
+
+
+def test_a_graph_with_heads_is_valid_for_the_site(publish, document, site):
+    head = {"feature_type": "attention_head", "head": 6, "feature": -7, "attention": [0.5, 0.5]}
+    document["nodes"][0] |= head
+    assert publish().exit_code == 0
+    (uploaded,) = map(json.loads, site.files.values())
+    assert head.items() <= uploaded["nodes"][0].items()
+    assert site.subgraphs[0]["clerps"] == [["1_-7_1", "Texas"]]
 
 
 def test_an_upload_without_a_source_set_says_so(publish):

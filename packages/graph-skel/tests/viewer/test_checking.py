@@ -193,3 +193,35 @@ def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps
     page.locator("#table").get_by_role("button", name="Dallas").click()
     assert page.locator("#diagrams .chosen .label").all_text_contents() == ["Dallas", "Dallas"]
     assert "Fort Worth" in page.text_content(".members")
+
+
+def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show, texas, overlaps):
+    record = {"model": "gpt2", "token_ids": [1, 2, 3], "version": 2, "baseline_ids": [4, 2, 3]}
+    record |= {
+        "baseline_tokens": ["Reno", " capital", " is"],
+        "size": 4,
+        "removed": 1,
+        "alone": 0.9,
+    }
+    texas["metadata"]["neuron_trace"] = record
+    for rank in range(5):
+        node(texas, f"F{rank}")["rank"] = rank
+    node(texas, "F2").update(feature_type="attention_head", head=6, attention=[0.7, 0.1, 0.2])
+    texas["links"][4] |= {"query": 1.5, "value": 0.5}
+    texas["links"][5] |= {"query": 1, "key": 1}
+    texas["links"][0] |= {"heads": [[0, 3, 2.5]]}
+    page = show(render_page(texas))
+    assert "Reno capital is" in page.text_content("#baseline")
+    assert page.text_content("#figure-flow") == "100% removed, 90% alone"
+    assert (
+        "head 1.6looks at “Dallas” 70%"
+        in page.locator(".supernode", has_text="Texas").text_content()
+    )
+    into_head = page.locator(".edge", has_text="by query +2.50, key +1.00, value +0.50")
+    assert into_head.locator("[stroke-dasharray]").count() == 1
+    assert page.locator(".edge", has_text="by head 0.3 +2.50").count() == 1
+    assert overlaps(page) == []
+    select(page, "Texas")
+    assert "Dallas 70%" in page.locator(".attention").first.text_content()
+    press(page, "Unpin say Austin")
+    assert page.text_content("#figure-flow") == "Not measured"

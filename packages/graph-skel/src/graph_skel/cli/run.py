@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -94,7 +95,7 @@ def run(
             warn("note: --workers has no effect with a model or --features")
         _run_folder(graph_dir, process, workers if pipeline.is_offline else 1)
     elif prompt is not None:
-        process(traced(prompt, output_dir, tracing)).show()
+        process(traced(prompt, output_dir, replace(tracing, size=methods.size))).show()
     else:
         process(graph or SAMPLE).show()
 

@@ -45,12 +45,13 @@ def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
         if found
     ]
     taken = {node for _, members in carried for node in members}
-    rest = []
+    names, rest = {label.casefold() for label, _ in carried}, []
     for label, members in skeleton.groups:
         left = tuple(node for node in members if node not in taken)
         # One feature left of a step that was carried over would only repeat that step.
         if left == members or len(left) > 1:
-            rest.append(Supernode(label if left == members else "", left))
+            keeps_name = left == members and label.casefold() not in names
+            rest.append(Supernode(label if keeps_name else "", left))
     rest.sort(key=lambda group: (graph.is_feature[group.members[0]], -len(group.members)))
     while rest and sum(len(members) for _, members in carried + rest) > MAX_PINS:
         rest.pop()

@@ -78,7 +78,7 @@ def decode_nodes(
         "feature_types": tuple(node.feature_type for node in nodes),
         "layers": layers,
         "positions": np.array([_number(node.ctx_idx or 0) for node in nodes], np.intp),
-        "features": np.array([_number(node.feature) for node in nodes], np.int64),
+        "features": np.array([_feature_number(node) for node in nodes], np.int64),
         "indices": np.array(indices, np.int64),
         "keys": tuple(
             _key(*row, index, metadata) for row, index in zip(rows, indices, strict=True)
@@ -159,6 +159,11 @@ def _number(value: object) -> int:
     """A count that fits 64 bits, or -1."""
     text = str(value).strip()
     return int(text) if text.isdecimal() and len(text) <= 18 else -1
+
+
+def _feature_number(node: _Node) -> int:
+    negative = isinstance(node.feature, int) and -(10**18) < node.feature < 0
+    return int(node.feature or 0) if negative else _number(node.feature)
 
 
 def _probability(logit: _Node) -> float:

@@ -11,6 +11,7 @@ from graph_skel.formats.markup import without_tags
 from graph_skel.formats.numbering import HAIKU_SCAN, feature_of
 from graph_skel.formats.own_labels import neuronpedia_key
 from graph_skel.formats.provenance import source_set_of
+from graph_skel.formats.traced import public_metadata
 from graph_skel.graph import AttributionGraph
 
 NEURONPEDIA_URL = "https://www.neuronpedia.org"
@@ -40,7 +41,7 @@ def site_address(
     graph: AttributionGraph, model_id: str | None = None, slug: str | None = None
 ) -> tuple[str, str]:
     """The model id and slug under which Neuronpedia keeps ``graph``."""
-    model = model_id or str(graph.metadata.get("scan") or "")
+    model = model_id or str(public_metadata(graph).get("scan") or "")
     slug = slug or graph_slug(graph)
     for flag, value, example in (("model_id", model, "gemma-2-2b"), ("slug", slug, "my-graph")):
         if not _IDENTIFIER.fullmatch(value):

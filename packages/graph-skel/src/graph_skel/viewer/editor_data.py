@@ -13,6 +13,7 @@ import numpy as np
 from graph_skel.errors import OptionError
 from graph_skel.findings import Findings
 from graph_skel.formats.pins import query_params
+from graph_skel.formats.traced import has_baseline, read_measured, read_record, recorded_error_share
 from graph_skel.formats.writer import around_params
 from graph_skel.graph import MAX_PINS, AttributionGraph, Indices
 from graph_skel.scoring.coverage import LOST, MAIN_TOKEN
@@ -45,16 +46,17 @@ def editor_data(
     groups = [group_data(each.groups, everything) for each in skeletons]
     # A draft names nodes and sizes by number, so it fits only a page that agrees in all these.
     identity = msgspec.json.encode([graph.name, graph.ids, groups, linked.tolist()])
+    has_errors = graph.is_error.any() or recorded_error_share(graph) is not None
     return {
         "name": graph.name.removesuffix("_skeleton"),
         "graph": graph_data(skeleton, everything, linked),
-        "baseline": "",
+        "baseline": _baseline(graph) if has_baseline(graph) else None,
         "sizes": groups,
         "start": skeletons.index(skeleton),
         "startKey": _key(skeleton.nodes[graph.is_feature[skeleton.nodes]]),
         "draftKey": f"graph-skel {hashlib.sha256(identity).hexdigest()}",
         "flow": _flow(graph, linked),
-        "errorShare": skeleton.figures.error_share if graph.is_error.any() else None,
+        "errorShare": skeleton.figures.error_share if has_errors else None,
         "findings": findings and {**vars(findings), "marks": None},
         "marks": _marks(skeleton, findings) if findings else {},
         "maxPins": MAX_PINS,
@@ -94,6 +96,19 @@ def _flow(graph: AttributionGraph, linked: Indices) -> dict[str, Any]:
             for node in np.flatnonzero(started >= MAIN_TOKEN).tolist()
         ],
         "lostBelow": LOST,
+    }
+
+
+def _baseline(graph: AttributionGraph) -> dict[str, Any]:
+    """The second prompt, and what the tracer measured of the heads and neurons that it chose."""
+    record = read_record(graph)
+    ranks = enumerate(measured.rank for measured in graph.derived(read_measured))
+    chosen = [node for node, rank in ranks if rank is not None and rank < (record.size or 0)]
+    return {
+        "prompt": "".join(record.baseline_tokens),
+        "key": _key(chosen),
+        "removed": record.removed,
+        "alone": record.alone,
     }
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from graph_skel.errors import GraphSkelError
 from graph_skel.evidence.records import FeatureStore, gather_evidence
+from graph_skel.formats.traced import read_routes
 from graph_skel.graph import AttributionGraph, Indices, Kind, Supernode
 from graph_skel.labels.names import name_groups
 from graph_skel.neuronpedia.addresses import dashboard_urls
@@ -47,7 +48,7 @@ def graph_data(skeleton: Skeleton, listed: Indices, linked: Indices) -> dict[str
         "links": _links(graph, listed, linked),
         "routes": {
             f"{place[source]},{place[target]}": routes
-            for (source, target), routes in dict[tuple[int, int], Any]().items()
+            for (source, target), routes in read_routes(graph).items()
             if source in is_linked and target in is_linked
         },
     }

@@ -58,7 +58,13 @@ function diagramSection(prompt) {
   mountDiagram(prompt.frame, draw(), (group) => choose(group?.step));
   const save = () => saveDiagram(`${prompt.name}_compared`, draw());
   const title = tag("h2", {}, titleFor(prompt), button("Export SVG", save, { className: "small" }));
-  return tag("section", {}, title, prompt.frame);
+  return tag(
+    "section",
+    {},
+    title,
+    tag("p", { className: "prompt" }, graph.tokens.join("")),
+    prompt.frame,
+  );
 }
 
 function stepTable() {
@@ -93,14 +99,14 @@ function stepsOverview() {
 
 function stepDetails(step) {
   const item = (row) => {
-    const at = row.findIndex(Boolean);
-    const places = row.map(
-      (node, n) =>
-        node &&
-        `${prompts[n].letter} “${tokenText(prompts[n].graph.tokens[node.position] ?? "?")}”`,
-    );
-    const where = tag("small", {}, `in ${places.filter(Boolean).join(", ")}`);
-    return tag("li", {}, tag("div", {}, memberDetails(row[at], prompts[at].graph.tokens), where));
+    const found = prompts.flatMap((prompt, at) => (row[at] ? [{ ...prompt, node: row[at] }] : []));
+    const place = ({ letter, graph, node }) =>
+      `${letter} at ${quoted(graph.tokens[node.position] ?? "?")}`;
+    const { graph, node } = found.find(({ node }) => node.label) ?? found[0];
+    // A name made from a feature's role in one prompt need not hold in the others.
+    const details = memberDetails({ ...node, name: node.otherId ?? node.id }, graph.tokens);
+    const where = tag("small", {}, `in ${found.map(place).join(", ")}`);
+    return tag("li", {}, tag("div", {}, details, where));
   };
   return [
     button("← Back", () => choose(), { className: "link back" }),
@@ -131,5 +137,7 @@ for (const [scope, { title }] of Object.entries(SCOPES)) {
 }
 byId("diagrams").append(...prompts.map(diagramSection));
 byId("table").append(stepTable());
+// Many diagrams cannot be taken in at once, so then the table comes first.
+if (prompts.length > MAX_LETTERS) byId("legend").before(byId("table"));
 addEventListener("keydown", (event) => event.key === "Escape" && choose());
 choose();

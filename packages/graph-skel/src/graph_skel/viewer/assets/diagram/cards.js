@@ -26,7 +26,7 @@ const heightOf = (lines) => sum(lines.map((line) => line.size * LINE_SPACING));
 function gazeOf(group, tokens) {
   const weights = attentionOf(group.members, tokens) ?? [];
   const at = weights.indexOf(Math.max(...weights));
-  return at >= 0 && `looks at “${tokenText(tokens[at])}” ${percent(weights[at])}`;
+  return at >= 0 && `looks at ${quoted(tokens[at])} ${percent(weights[at])}`;
 }
 
 function linesOf(group, tokens) {

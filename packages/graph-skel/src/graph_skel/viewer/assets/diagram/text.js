@@ -22,6 +22,9 @@ function tokenText(token) {
   return printable(token).trim() || (token ? "␣" : "∅");
 }
 
+/** A token in quotation marks, unless it is one: those would be unreadable. */
+const quoted = (token) => (/^["“”]$/.test(token.trim()) ? "quote mark" : `“${tokenText(token)}”`);
+
 function graphemes(text) {
   return Array.from(new Intl.Segmenter().segment(text), (part) => part.segment);
 }

@@ -8,10 +8,31 @@ const keyOf = (nodes) =>
     .join();
 const featuresOf = (groups) => membersOf(groups).filter((node) => node.kind === "feature");
 
-/** The header's texts, and sentences on lost tokens. */
+/** How much of the flow the pins keep, and a sentence for each token whose flow they lose. */
+function flowFigures(graph, pins) {
+  const { kept, lostTokens } = flowOf(graph, DATA.flow, new Set(pins));
+  const direct = flowOf(graph, DATA.flow, new Set()).kept;
+  return {
+    flow: percent(kept),
+    meaning: `of flow kept; ${percent(direct)} needs no feature`,
+    lost: lostTokens.map(
+      ({ token, share }) =>
+        `${token} starts ${percent(share)} of the flow; this skeleton loses nearly all of that.`,
+    ),
+  };
+}
+
+/** With a baseline the measure is patching, which takes the model and so cannot follow edits. */
+function patchingFigures({ key, removed, alone }, features) {
+  if (keyOf(features) !== key)
+    return { flow: "Not measured", meaning: "for these pins; run graph-skel verify", lost: [] };
+  const flow = `${percent(removed)} removed, ${percent(alone)} alone`;
+  return { flow, meaning: "of the gap between the prompts", lost: [] };
+}
+
+/** The header's texts, and sentences on `lost` tokens. */
 function figuresOf(graph, groups) {
   const [pins, features] = [membersOf(groups), featuresOf(groups)];
-  const { kept, lostTokens } = flowOf(graph, DATA.flow, new Set(pins));
   const count = groups.filter((group) => holds(group, "feature")).length;
   const heads = features.filter((node) => node.head !== undefined).length;
   const kinds = heads
@@ -20,13 +41,8 @@ function figuresOf(graph, groups) {
   return {
     size: `${kinds} in ${counted(count, "group")}`,
     nodes: `${counted(pins.length, "node")} pinned, of ${graph.nodes.length.toLocaleString("en")}`,
-    flow: percent(kept),
-    direct: `of flow kept; ${percent(flowOf(graph, DATA.flow, new Set()).kept)} needs no feature`,
     errors: DATA.errorShare === null ? "n/a" : percent(DATA.errorShare),
-    lost: lostTokens.map(
-      ({ token, share }) =>
-        `${token} starts ${percent(share)} of the flow; this skeleton loses nearly all of that.`,
-    ),
+    ...(DATA.baseline ? patchingFigures(DATA.baseline, features) : flowFigures(graph, pins)),
   };
 }
 
@@ -42,7 +58,8 @@ function captionOf(figures, { groups, edges, drawn }) {
       : `${figures.errors} of influence from error nodes`;
   return [
     findings && isAsMeasured(groups) && findings.verdict,
-    `${figures.size} · ${figures.flow} ${figures.direct} · ${unexplained}`,
+    DATA.baseline && `Baseline: ${DATA.baseline.prompt}`,
+    `${figures.size} · ${figures.flow} ${figures.meaning} · ${unexplained}`,
     ...figures.lost,
     `${drawn.length} of ${counted(edges.length, "edge")} drawn. ${EDGE_KEY}`,
     ...legendOf(groups, drawn),

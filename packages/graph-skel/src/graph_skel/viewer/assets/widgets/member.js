@@ -35,7 +35,7 @@ function placeOf(node, tokens) {
   const layer = node.head === undefined ? `layer ${node.layer}` : `head ${node.layer}.${node.head}`;
   return [
     node.kind === "feature" ? layer : node.kind,
-    token !== undefined && `at “${tokenText(token)}”`,
+    token !== undefined && `at ${quoted(token)}`,
     node.activation !== undefined && `activation ${figure(node.activation)}`,
     !node.label && node.kind === "feature" && "unlabelled",
   ]
