@@ -32,7 +32,7 @@ _XML_CALL = re.compile(rf"<function={_NAME}>((?!\s*\{{)(?:(?!<function=).)*?)</f
 _XML_ARGUMENT = re.compile(rf"<parameter={_NAME}>\n?((?:(?!<parameter=).)*?)\n?</parameter>", re.S)
 # Python is taken for a call only in a list, after Llama's tag, or as the whole response.
 _PYTHON_START = re.compile(r"(?:(?=\[\s*[\w.]+\()|(?:\A\s*|<\|python_tag\|>)(?=[\w.]+\())")
-_PYTHON_PIECE = re.compile(r"""\"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[][()]""")
+_PYTHON_PIECE = re.compile(r"""\"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[][()]""")
 _ESCAPED_CHARACTER = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.", re.I | re.S)
 _WRAPPING = re.compile(
     r"</?(tool_calls?|function|function_call)>|<\|\w+\|>|\[TOOL_CALLS\]|```\w*"
@@ -152,7 +152,10 @@ def _xml_calls(text: str, tools: Tools | None) -> Iterator[Call]:
 
 
 def _python_calls(text: str) -> Iterator[Call]:
+    stop = 0
     for opening in _PYTHON_START.finditer(text):
+        if opening.end() < stop:
+            continue
         start = stop = opening.end()
         depth = 0
         for piece in _PYTHON_PIECE.finditer(text, start):
