@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from spectral_trust.capture import encode_exchange, encode_prompt, generate
-from spectral_trust.capture.encoding import token_texts
+from spectral_trust.capture.tokens import token_texts
 from spectral_trust.errors import InputError
 
 TOOL = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {}}}}

@@ -168,8 +168,9 @@ def test_a_row_that_cannot_be_shown_as_given_is_refused(cells, message):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        ({"spans": [{"start": 6, "end": 9, "text": "red"}, [0, 2.0]]}, ([[0, 2], [6, 9]], 1)),
+        ({"spans": [{"start": 6, "end": 9, "text": "red"}, ["0", 2.0]]}, ([[0, 2], [6, 9]], 1)),
         ({"spans": "", "label": 0}, (None, 0)),
+        ({"spans": [], "label": "NaN"}, ([], 0)),
         ({"spans": [], "label": 1}, (None, 1)),
         ({"spans": [[0, 2]], "label": 0}, "label says faithful"),
         ({"spans": [[6, 10]]}, "9 characters"),

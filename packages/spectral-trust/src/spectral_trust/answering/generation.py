@@ -12,9 +12,9 @@ from spectral_trust.answering.labelling import judge_response
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
 from spectral_trust.capture import Model, check_length, load_model
-from spectral_trust.capture.encoding import prompt_ids
 from spectral_trust.capture.identity import identify
 from spectral_trust.capture.loading import ModelSource
+from spectral_trust.capture.prompting import show_prompt
 from spectral_trust.capture.tokens import Tokenizer, response_text
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.batcher import Batcher
@@ -112,7 +112,7 @@ class _Answerer:
         if row.error:
             raise InputError(row.error)
         gold_answers(row.answers)  # refuses a malformed cell before any work is spent on the row
-        ids = prompt_ids(self.tokenizer, row) + self._prefill_ids(row)
+        ids = show_prompt(self.tokenizer, row).ids + self._prefill_ids(row)
         check_length(self.model, len(ids) + 1)
         return ids
 

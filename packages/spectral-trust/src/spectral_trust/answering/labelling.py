@@ -7,8 +7,7 @@ from typing import Any
 
 from spectral_trust.answering.gold import gold_answers
 from spectral_trust.answering.mentions import Mention, find_mention
-from spectral_trust.calls.recognition import Call as Call
-from spectral_trust.calls.recognition import find_calls as find_calls
+from spectral_trust.calls.recognition import Call, find_calls
 from spectral_trust.exchange import Exchange
 from spectral_trust.messages import message_text
 from spectral_trust.reasoning import without_reasoning

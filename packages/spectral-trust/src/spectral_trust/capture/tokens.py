@@ -36,6 +36,12 @@ def tokenize_literally(tokenizer: Tokenizer, text: str) -> tuple[list[int], list
     return tokenize(tokenizer, text, add_special_tokens=False, split_special_tokens=True)
 
 
+def doubles_start(tokenizer: Tokenizer, text: str) -> bool:
+    """Whether ``text`` begins with the start token, and the tokenizer would add another."""
+    has_start = bool(tokenizer.bos_token) and text.startswith(tokenizer.bos_token)
+    return has_start and tokenize(tokenizer, "a")[0][:1] == [tokenizer.bos_token_id]
+
+
 def token_ids(value: Any, name: str) -> list[int]:
     """One sequence of ids, from a list, an array, or a tokenizer's tensor of one row.
 

@@ -51,8 +51,8 @@ def read_exchange(
 
     prompt = asked
     # Named prompt columns are the whole prompt, unless the context's column is named as well.
-    if context and any(map(str.strip, context)) and (columns.context or not columns.prompt_columns):
-        prompt = with_context(asked or question, context)
+    if context and (columns.context or not columns.prompt_columns):
+        prompt = with_context(asked, context, question)
     if not (prompt.strip() if isinstance(prompt, str) else prompt):
         raise InputError("the question has no context" if question else "the prompt is empty")
     if is_raw and not (isinstance(prompt, str) and prompt == asked):

@@ -19,6 +19,8 @@ def label_key(value: Any) -> str:
     ('true', '1', '1')
     """
     text = " ".join(as_text(value).casefold().split())
+    if text == "nan":  # how NumPy writes a blank
+        return ""
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
@@ -53,9 +55,9 @@ def read_spans(value: Any, response: str) -> list[list[int]] | None:
 def _span(span: Any, response: str) -> list[int]:
     ends = [span.get("start"), span.get("end")] if isinstance(span, dict) else span
     is_pair = isinstance(ends, list) and len(ends) == 2
-    if not is_pair or not all(type(end) in (int, float) and end % 1 == 0 for end in ends):
+    if not is_pair or not all(label_key(end).isdecimal() for end in ends):
         raise InputError(f"the span {as_text(span)[:80]} has no whole numbers as start and end")
-    start, end = map(int, ends)
+    start, end = (int(label_key(end)[:20]) for end in ends)
     if not 0 <= start < end <= len(response):
         raise InputError(
             f"the span [{start}, {end}] is not a part of the response's {len(response)} characters"

@@ -6,18 +6,21 @@ from spectral_trust.exchange import Prompt
 from spectral_trust.messages import logged_calls, message_text
 
 
-def with_context(prompt: Prompt, context: Sequence[str]) -> Prompt:
+def with_context(prompt: Prompt, context: Sequence[str], question: str = "") -> Prompt:
     """``prompt`` with the passages that it lacks put before it, or before its last user turn.
 
-    >>> with_context("Colour?", ["It is red.", "It is big."])
+    A text prompt that gains passages also gains ``question``, at its end, if it lacks that.
+
+    >>> with_context("", ["It is red.", "It is big."], "Colour?")
     'It is red.\\n\\nIt is big.\\n\\nColour?'
     """
     shown = [prompt] if isinstance(prompt, str) else list(map(message_text, prompt))
-    missing = [text for text in context if not _holds(shown, text)]
+    missing = [text for text in context if text.strip() and not _holds(shown, text)]
     if not missing:
         return prompt
     if isinstance(prompt, str):
-        return "\n\n".join(filter(None, [*missing, prompt]))
+        asked = "" if _holds(shown, question) else question
+        return "\n\n".join(filter(None, [*missing, prompt, asked]))
     turns = [i for i, message in enumerate(prompt) if message["role"] == "user"]
     if not turns:
         return [*prompt, {"role": "user", "content": "\n\n".join(missing)}]
