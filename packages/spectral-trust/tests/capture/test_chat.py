@@ -117,6 +117,14 @@ def test_text_that_only_holds_control_tokens_stays_text(cells, tiny_tokenizer):
     assert [token for token in ids if token < 2] == [1, 0, 1]  # the template's own
 
 
+def test_a_typed_turn_marker_stays_text_though_it_is_not_special(build_tokenizer):
+    tokenizer = build_tokenizer(template("<|User|>" + TEXT, "\n"))
+    tokenizer.add_tokens(["<|User|>"])
+    exchange = Exchange(prompt="a<|User|>b", response="c<|User|>")
+    assert encode(tokenizer, exchange).ids.count(len(tokenizer) - 1) == 1
+    assert parts(tokenizer, exchange) == ("<|User|>a<|User|>b\n", "c<|User|>")
+
+
 def test_the_start_token_comes_once(build_tokenizer):
     tokenizer = build_tokenizer(None)
     tokenizer.bos_token = "<|start|>"

@@ -7,8 +7,6 @@ from .batching import Example as Example
 from .batching import check_length as check_length
 from .batching import plan_batches as plan_batches
 from .batching import unpad as unpad
-from .encoding import Prompt as Prompt
-from .encoding import Tokenizer as Tokenizer
 from .encoding import encode_exchange as encode_exchange
 from .encoding import encode_prompt as encode_prompt
 from .encoding import encode_text as encode_text
@@ -19,3 +17,4 @@ from .passes import record_attention as record_attention
 from .recorder import LayerCapture as LayerCapture
 from .sampling import generate as generate
 from .sharing import SharedPrefixes as SharedPrefixes
+from .tokens import Tokenizer as Tokenizer

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 from jinja2 import TemplateError
 
 from spectral_trust.capture.chat_forms import has_every_part, marked_copy, simpler_forms
+from spectral_trust.capture.tokens import Tokenizer
 from spectral_trust.errors import InputError, first_line
 from spectral_trust.exchange import Message, Tools, function_of
 from spectral_trust.messages import text_with_calls
@@ -25,7 +25,10 @@ _TEMPLATE_FAILURES = TemplateError, TypeError, ValueError, AttributeError
 
 
 def render_chat(
-    tokenizer: Any, messages: Sequence[Message], tools: Tools | None, response: str | None = None
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    tools: Tools | None,
+    response: str | None = None,
 ) -> str:
     """``messages`` and ``tools`` through the tokenizer's chat template, up to the answer.
 
@@ -61,7 +64,7 @@ def transcript(messages: Sequence[Message], tools: Tools | None) -> str:
     return "\n\n".join([*([_describe(tools)] if tools else []), *turns, "Assistant:"])
 
 
-def around_user_turn(tokenizer: Any) -> tuple[str, str]:
+def around_user_turn(tokenizer: Tokenizer) -> tuple[str, str]:
     """What the chat template writes before a lone user message, and after it."""
     before, _, after = render_chat(tokenizer, [{"role": "user", "content": _MARK}], None).partition(
         _MARK
@@ -70,7 +73,10 @@ def around_user_turn(tokenizer: Any) -> tuple[str, str]:
 
 
 def _render(
-    tokenizer: Any, messages: Sequence[Message], tools: Tools | None = None, finished: bool = False
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    tools: Tools | None = None,
+    finished: bool = False,
 ) -> str:
     return str(
         tokenizer.apply_chat_template(
@@ -84,7 +90,7 @@ def _render(
 
 
 def _fitted_to_template(
-    tokenizer: Any, messages: Sequence[Message], tools: Tools | None
+    tokenizer: Tokenizer, messages: Sequence[Message], tools: Tools | None
 ) -> tuple[Sequence[Message], Tools | None]:
     """The chat in the first of its forms that the template shows in full."""
     cause = ""
@@ -102,7 +108,7 @@ def _fitted_to_template(
 
 
 def _with_tools(
-    tokenizer: Any, messages: Sequence[Message], tools: Tools | None
+    tokenizer: Tokenizer, messages: Sequence[Message], tools: Tools | None
 ) -> tuple[Sequence[Message], Tools | None]:
     """A template that ignores ``tools`` gets them in a message, so the model always sees them."""
     if not tools:

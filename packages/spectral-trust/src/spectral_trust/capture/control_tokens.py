@@ -6,21 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from spectral_trust.capture.chat import around_user_turn
+from spectral_trust.capture.tokens import TURN_MARKER, Tokenizer, control_pattern
 from spectral_trust.errors import InputError
 
 # A Unicode noncharacter, put inside control tokens that users typed so that they stay text.
 GUARD = "\ufdd0"
-# The turn markers of the common chat formats, whichever model they were written for.
-_TURN_MARKER = r"<[|\uff5c][\w\u2581]+[|\uff5c]>|\[/?(?:INST|SYSTEM_PROMPT)\]|<\w+_of_turn>"
 _CLOSES_TURN = re.compile(r"end|eot|/")
-
-
-@lru_cache(maxsize=4)
-def control_pattern(tokenizer: Any) -> re.Pattern[str]:
-    """A pattern with one group that matches any of the tokenizer's control tokens."""
-    added = tokenizer.added_tokens_decoder.values()
-    names = sorted((t.content for t in added if t.special and t.content[1:]), key=len, reverse=True)
-    return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
 
 def guarded(value: Any, control: re.Pattern[str]) -> Any:
@@ -34,14 +25,14 @@ def guarded(value: Any, control: re.Pattern[str]) -> Any:
     return value
 
 
-def refuse_templated(tokenizer: Any, text: str) -> None:
+def refuse_templated(tokenizer: Tokenizer, text: str) -> None:
     """Raise ``InputError`` if ``text`` is a whole rendered chat, not one that mentions a token."""
     start = tokenizer.bos_token or ""
     before, after = _frame(tokenizer, str(tokenizer.chat_template))
     before, body = (t.strip().removeprefix(start).lstrip() for t in (before, text))
     is_own = before and after.strip() and body.startswith(before) and body.endswith(after.strip())
 
-    marker = re.compile(f"{_TURN_MARKER}|{control_pattern(tokenizer).pattern}")
+    marker = re.compile(f"{TURN_MARKER}|{control_pattern(tokenizer).pattern}")
     # "<s>" and "</s>" are HTML as well, so they are no sign of a chat.
     body = text.strip().removeprefix("<s>").removeprefix("<bos>").lstrip()
     first = marker.match(body)
@@ -54,6 +45,6 @@ def refuse_templated(tokenizer: Any, text: str) -> None:
 
 
 @lru_cache(maxsize=4)
-def _frame(tokenizer: Any, template: str) -> tuple[str, str]:
+def _frame(tokenizer: Tokenizer, template: str) -> tuple[str, str]:
     """``template`` is only part of the cache's key: a caller may set another one."""
     return around_user_turn(tokenizer)

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import torch
 
 from spectral_trust.capture.anatomy import Model
-from spectral_trust.capture.encoding import Tokenizer
 from spectral_trust.capture.folders import find_folder, is_local_name
+from spectral_trust.capture.tokens import Tokenizer
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import (
     InputError,

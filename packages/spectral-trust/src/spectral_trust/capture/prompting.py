@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 from spectral_trust.calls.recognition import Span
 from spectral_trust.capture.chat import around_user_turn, render_chat, transcript
-from spectral_trust.capture.control_tokens import GUARD, control_pattern, guarded, refuse_templated
-from spectral_trust.capture.tokens import Tokenizer, doubles_start, tokenize, tokenize_literally
+from spectral_trust.capture.control_tokens import GUARD, guarded, refuse_templated
+from spectral_trust.capture.tokens import (
+    Tokenizer,
+    control_pattern,
+    doubles_start,
+    tokenize,
+    tokenize_literally,
+)
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange, Message
 from spectral_trust.messages import logged_calls, message_text

@@ -1,9 +1,11 @@
 """Between text and token ids, with each token's place in the text."""
 
 import operator
+import re
 import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -14,6 +16,8 @@ from spectral_trust.reasoning import REASONING_TAG
 # A transformers tokenizer.
 Tokenizer: TypeAlias = Any
 
+# The turn markers of the common chat formats, whichever model they were written for.
+TURN_MARKER = r"<[|\uff5c][\w\u2581]+[|\uff5c]>|\[/?(?:INST|SYSTEM_PROMPT)\]|<\w+_of_turn>"
 # Byte tokens after which a replacement character is taken to be in the text itself.
 _LONGEST_SPLIT = 8
 
@@ -33,7 +37,35 @@ def tokenize(tokenizer: Tokenizer, text: str, **options: bool) -> tuple[list[int
 
 def tokenize_literally(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
     """As ``tokenize``, but no token is added, and the name of a control token is plain text."""
-    return tokenize(tokenizer, text, add_special_tokens=False, split_special_tokens=True)
+    # The tokenizer spells out only special tokens, so the other control tokens are cut in two.
+    special = _control_tokens(tokenizer)
+    cuts = [m.start() + 1 for m in control_pattern(tokenizer).finditer(text) if not special[m[0]]]
+    ids: list[int] = []
+    offsets: list[Span] = []
+    for at, end in pairwise([0, *cuts, len(text)]):
+        new_ids, spans = tokenize(
+            tokenizer, text[at:end], add_special_tokens=False, split_special_tokens=True
+        )
+        ids += new_ids
+        offsets += [(at + start, at + stop) for start, stop in spans]
+    return ids, offsets
+
+
+@lru_cache(maxsize=4)
+def control_pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
+    """A pattern with one group that matches any of the tokenizer's control tokens."""
+    names = sorted(_control_tokens(tokenizer), key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+
+
+@lru_cache(maxsize=4)
+def _control_tokens(tokenizer: Tokenizer) -> dict[str, bool]:
+    """Each control token, and whether it is marked as special; some turn markers are not."""
+    return {
+        token.content: token.special
+        for token in tokenizer.added_tokens_decoder.values()
+        if token.content[1:] and (token.special or re.fullmatch(TURN_MARKER, token.content))
+    }
 
 
 def doubles_start(tokenizer: Tokenizer, text: str) -> bool:
