@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from tools.benchmark import (
+    answering,
     commands,
     diagnostics,
     eigensolvers,
@@ -27,6 +28,7 @@ ON_ANY_DEVICE = [
     diagnostics.per_head,
     diagnostics.analyze_text,
     diagnostics.answers,
+    answering.answering,
     report_pages.reports,
     eigensolvers.eigvalsh,
     eigensolvers.eigh,
