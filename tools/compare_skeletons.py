@@ -30,9 +30,13 @@ from graph_skel.similarity.embeddings import embedding_similarity
 
 Row = tuple[str, list[float]]
 
+# Reference graphs whose file names do not show their family.
+KIN = {"dollar": "euro", "addition": "calc"}
+
 
 def families(names: Sequence[str]) -> Indices:
     """Graphs are of one family if their file names share a word of four letters or more."""
+    names = [f"{name} {KIN.get(name, '')}" for name in names]
     words = [set(re.findall(r"[^\W\d_]{4,}", name.casefold())) for name in names]
     related = np.array([[bool(a & b) for a in words] for b in words])
     return np.asarray(connected_components(related)[1], dtype=np.intp)
@@ -51,10 +55,10 @@ def pipeline_agreement(references: Sequence[Reference], pipeline: Pipeline) -> l
     ]
 
 
-def held_out_agreement(
-    references: Sequence[Reference], *, without: Collection[str] = (), labelled: bool = True
-) -> list[float]:
-    """The circuit grouping on each graph, with coefficients fitted to the other families."""
+def held_out_coefficients(
+    references: Sequence[Reference], without: Collection[str] = ()
+) -> list[dict[str, float]]:
+    """For each graph, the coefficients fitted to the other families."""
     family_of = families([reference.graph.name for reference in references])
     if family_of.max() == 0:
         raise SystemExit("all file names share a word, so no family of graphs can be left out")
@@ -62,12 +66,21 @@ def held_out_agreement(
         fit([r for r, f in zip(references, family_of, strict=True) if f != family], without)
         for family in range(family_of.max() + 1)
     ]
+    return [fitted[family] for family in family_of]
+
+
+def held_out_agreement(
+    references: Sequence[Reference], *, without: Collection[str] = (), labelled: bool = True
+) -> list[float]:
+    """The circuit grouping on each graph, with coefficients fitted to the other families."""
     results = []
-    for reference, family in zip(references, family_of, strict=True):
+    for reference, fitted in zip(
+        references, held_out_coefficients(references, without), strict=True
+    ):
         graph = reference.graph
         if not labelled:
             graph = replace(graph, labels=("",) * len(graph))
-        method = CircuitGrouping(coefficients=fitted[family], label_similarity=reference.similarity)
+        method = CircuitGrouping(coefficients=fitted, label_similarity=reference.similarity)
         groups = method(graph, reference.pins, np.zeros(len(graph)))
         results.append(agreement(reference, [group.members for group in groups]))
     return results

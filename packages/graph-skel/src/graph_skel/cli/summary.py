@@ -58,9 +58,13 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
 
 def omissions(skeleton: "Skeleton") -> Iterator[str]:
     """A line for each token that matters in the graph and is missing from the skeleton."""
+    from graph_skel.similarity.lexical import is_filler
+
     graph = skeleton.graph
     for node, share in skeleton.figures.lost_tokens.items():
         token = graph.token(node).strip() or graph.ids[node]
+        if is_filler(token):
+            continue
         yield f'"{token}" starts {share:.0%} of the flow, and the skeleton keeps almost none of it'
 
 

@@ -1,7 +1,6 @@
 """Names from the members' labels, taken only where they fit the group."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from graph_skel.graph import AttributionGraph, Indices
 from graph_skel.labels.phrases import common_phrase, shared_phrases
-from graph_skel.scoring.roles import logit_influence, on_start_token
+from graph_skel.scoring.roles import fires_anywhere, logit_influence, on_start_token
 from graph_skel.similarity.lexical import content_words, shares_word
 from graph_skel.text import plain_text, shorten
 
@@ -17,8 +16,6 @@ Members: TypeAlias = tuple[AttributionGraph, Indices]
 
 # People label a few features. Where more than this share has a label, a program wrote them.
 AUTOMATIC = 0.8
-# A feature that fires on this many tokens, and on over half of the prompt, means nothing in it.
-MIN_UBIQUITY = 4
 # The likeliest logits count as the answer.
 ANSWERS = 3
 MAX_OWN_LENGTH = 60
@@ -50,7 +47,7 @@ def fitting_phrase(groups: Sequence[Members]) -> str:
         return ""
     topic = frozenset().union(*(topic_words(graph) for graph, _ in groups))
     count = len(labels)
-    if not all(_is_automatic(graph) for graph, _ in groups):
+    if not all(is_automatic(graph) for graph, _ in groups):
         related = [label if shares_word(label, topic) else "" for label in labels]
         return common_phrase(labels) or common_phrase(related, count / 4) or ""
     telling = [
@@ -81,16 +78,11 @@ def _ranked(graph: AttributionGraph, nodes: Indices) -> list[int]:
     return list(nodes[order].tolist())
 
 
-def _is_automatic(graph: AttributionGraph) -> bool:
+def is_automatic(graph: AttributionGraph) -> bool:
+    """Whether so many features have a label that a program must have written them."""
     labelled = np.fromiter(map(bool, graph.labels), bool)
     return bool(labelled[graph.is_feature].mean() > AUTOMATIC)
 
 
 def _is_noise(graph: AttributionGraph, node: int) -> bool:
-    return node in graph.derived(_ubiquitous) or bool(_NO_PATTERN.search(graph.labels[node]))
-
-
-def _ubiquitous(graph: AttributionGraph) -> frozenset[int]:
-    firings = Counter(filter(None, graph.keys))
-    least = max(MIN_UBIQUITY, len(graph.tokens) / 2)
-    return frozenset(node for node, key in enumerate(graph.keys) if key and firings[key] >= least)
+    return bool(graph.derived(fires_anywhere)[node] or _NO_PATTERN.search(graph.labels[node]))

@@ -149,22 +149,22 @@ def _made_distinct(
         if len(set(suffixes)) > 1:
             for k, suffix in zip(namesakes, suffixes, strict=True):
                 names[k] += "" if given == [k] else suffix
-    taken = {_bare(name) for name in names}
+    taken = {bare_name(name) for name in names}
     for namesakes in _namesakes(names):
         for k in sorted(namesakes, key=lambda k: not is_given[k])[1:]:
             numbered = (f"{names[k]} #{number}" for number in itertools.count(2))
-            names[k] = next(name for name in numbered if _bare(name) not in taken)
-            taken.add(_bare(names[k]))
+            names[k] = next(name for name in numbered if bare_name(name) not in taken)
+            taken.add(bare_name(names[k]))
     return names
 
 
 def _namesakes(names: list[str]) -> list[list[int]]:
     holders = defaultdict(list)
     for index, name in enumerate(names):
-        holders[_bare(name)].append(index)
+        holders[bare_name(name)].append(index)
     return [indices for indices in holders.values() if len(indices) > 1]
 
 
-def _bare(name: str) -> str:
-    """To a reader, case and quotation marks do not make a name another."""
+def bare_name(name: str) -> str:
+    """``name`` without case and quotation marks, which a reader overlooks."""
     return name.casefold().replace("“", "").replace("”", "")

@@ -1,6 +1,7 @@
 """What nodes do in the circuit: the tokens that feed them, and how they move the answer."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from graph_skel.text import quoted
 
 # In a longer prompt, only the embeddings with most influence are followed one by one.
 MAX_ORIGINS = 24
+# A feature that fires on this many different tokens of one prompt says little about any of them.
+MANY_TOKENS = 4
 
 
 class Origins(NamedTuple):
@@ -56,6 +59,14 @@ def answer_effects(graph: AttributionGraph) -> AnswerEffects:
 def logit_influence(graph: AttributionGraph) -> Floats:
     """Each node's path mass to the logits, weighted by their probabilities, ``(nodes,)``."""
     return graph.derived(Flow).paths.backward(graph.probabilities)
+
+
+def fires_anywhere(graph: AttributionGraph) -> Mask:
+    """The features that fire on many different tokens here. Use it through ``graph.derived``."""
+    tokens = defaultdict(set)
+    for node, key in enumerate(graph.keys):
+        tokens[key].add(graph.token(node).strip().casefold())
+    return np.array([key is not None and len(tokens[key]) >= MANY_TOKENS for key in graph.keys])
 
 
 def on_start_token(graph: AttributionGraph) -> Mask:

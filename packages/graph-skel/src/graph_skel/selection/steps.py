@@ -4,6 +4,7 @@ Flow alone favours single features that fire on any prompt. A step of the mechan
 features that do the same thing, and each of them may carry little.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -14,98 +15,142 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.partition import FAR, kinship
 from graph_skel.grouping.stances import opposed
-from graph_skel.scoring.roles import answer_effects, on_start_token
+from graph_skel.scoring.roles import answer_effects
 from graph_skel.selection.focus import Focus
-from graph_skel.similarity.lexical import is_filler
+from graph_skel.selection.relevance import feature_weights, has_telling_label
 
 PairChances: TypeAlias = Callable[[AttributionGraph, Indices], Floats]
 
-# However many features are included by hand, a skeleton has no more groups than this.
 MAX_GROUPS = 14
-NEUTRAL_WEIGHT = 1.0
-FIRST_WEIGHT = 0.2
-FILLER_WEIGHT = 0.01
-DISSENT = 0.003
-
-
-class Step(NamedTuple):
-    """Features that do the same thing, strongest first, and how much they matter together."""
-
-    members: Indices
-    worth: float
-    included: int
-    """How many of the members, counted from the first, the user asked for."""
+# A member is dropped if it pulls against its step by this share of the top logit's input.
+DISSENT = 0.002
+# A step that supplies this share of the top logit's input is kept, whatever its worth.
+DECISIVE = 0.15
+# A graph with no more candidates than this needs no pruning.
+FEW = 12
 
 
 @dataclass(frozen=True)
 class StepRules:
-    """The constants of this selection. `tools/measure_story.py` chooses and tests them."""
+    """The tuned constants. ``tools/measure_story.py`` chooses them on the reference graphs."""
 
-    candidates: int = 120
-    """How many features are grouped."""
-    min_kinship: float = 0.2
+    candidates: int = 100
+    """How many features are clustered."""
+    min_kinship: float = 0.05
     """Between any two members of a step."""
+    min_last_kinship: float = 0.4
+    """The same on the last token, where several steps follow one another."""
     max_members: int = 8
+    power: float = 0.4
+    """A step's worth is the sum of its members' weights to this power, so numbers count."""
+    label_bonus: float = 1.6
+    """Multiplies the worth of a step in which a third of the members have a telling label."""
+    against_discount: float = 0.6
+    """Multiplies the worth of a step that lowers the top logit."""
     max_steps: int = 8
-    min_worth: float = 0.3
-    """A step is left out if it is worth under this share of the mean of the best three."""
+    min_worth: float = 0.35
+    """A step is left out if it is worth less than this share of the mean of the best three."""
 
 
 RULES = StepRules()
 
 
+class Step(NamedTuple):
+    """Features that do the same thing, and how much they matter together."""
+
+    members: Indices
+    """Those that the user asked for, then the others, most typical and weighty first."""
+    worth: float
+    included: int
+    """How many of the members the user asked for."""
+    is_decisive: bool
+
+
 def find_steps(
     graph: AttributionGraph, focus: Focus, chances: PairChances, rules: StepRules = RULES
 ) -> list[Step]:
-    """Cluster the weightiest features into steps. Returns them all, the best first."""
-    weights = _weights(graph, focus)
+    """Cluster the weightiest features into steps, and return them all, the worthiest first.
+
+    Args:
+        graph: The whole graph.
+        focus: The paths that count, and the features that must be kept.
+        chances: Gives the chance that each pair of features shares a supernode.
+        rules: The constants.
+    """
+    weights = feature_weights(graph, focus, keep_all=graph.is_feature.sum() <= FEW)
     ranked = np.lexsort((-weights, ~focus.included))
-    features = ranked[(graph.is_feature & ((weights > 0) | focus.included))[ranked]]
-    features = features[: max(rules.candidates, focus.included.sum())]
+    ranked = ranked[(graph.is_feature & ((weights > 0) | focus.included))[ranked]]
+    features = np.sort(ranked[: max(rules.candidates, focus.included.sum())])
+    if not len(features):
+        return []
+    together = chances(graph, features)
+    np.fill_diagonal(together, 0)
     steps = []
-    for cluster in _clusters(graph, features, chances, rules.min_kinship):
-        included = int(focus.included[cluster].sum())
-        members = cluster[: max(rules.max_members, included)]
-        steps.append(Step(members, float(np.sqrt(weights[members]).sum()), included))
-    return sorted(steps, key=lambda step: (not step.included, -step.worth))
+    for rows in _clusters(graph, features, together, rules):
+        members, typical = features[rows], together[np.ix_(rows, rows)].sum(axis=1)
+        members = members[np.lexsort((-weights[members] * typical, ~focus.included[members]))]
+        steps.append(_step(graph, focus, members, weights, rules))
+    return sorted(steps, key=lambda step: -step.worth)
 
 
 def choose_steps(steps: list[Step], size: int | None, rules: StepRules = RULES) -> list[Indices]:
-    """The members of the steps to keep: the worthy ones, or as many as make ``size`` features."""
-    if size is None:
-        least = rules.min_worth * np.mean(sorted(step.worth for step in steps)[-3:] or 0)
-        wanted = [step for step in steps if step.included]
-        worthy = sorted(steps, key=lambda step: -step.worth)[: rules.max_steps]
-        others = [step for step in worthy if step.worth >= least and not step.included]
-        return [step.members for step in wanted + others[: max(MAX_GROUPS - len(wanted), 0)]]
-    # A small skeleton keeps several steps with few members each, not one step whole.
-    places = [
-        (rank >= step.included, -step.worth / (rank + 1), number)
-        for number, step in enumerate(steps)
-        for rank in range(len(step.members))
+    """The members to keep of each step, given `find_steps` and the most features to keep."""
+    if size is not None:
+        return _fitted(steps, size)
+    least = rules.min_worth * np.mean([step.worth for step in steps[:3]] or 0)
+    is_small = sum(len(step.members) for step in steps) <= FEW
+    kept = [
+        step
+        for place, step in enumerate(steps)
+        if is_small
+        or step.included
+        or step.is_decisive
+        or (place < rules.max_steps and step.worth >= least and len(step.members) > 1)
     ]
-    counts = np.bincount([number for *_, number in sorted(places)[:size]], minlength=len(steps))
-    return [step.members[:count] for step, count in zip(steps, counts, strict=True) if count]
-
-
-def _weights(graph: AttributionGraph, focus: Focus) -> Floats:
-    _, total, influence = graph.derived(answer_effects)
-    support = np.divide(total, influence, out=np.zeros(len(graph)), where=influence > 0)
-    on_filler = np.isin(graph.positions, [p for p, t in enumerate(graph.tokens) if is_filler(t)])
-    is_first = graph.positions <= on_start_token(graph).any()
-    is_exempt = (graph.positions == graph.positions[graph.top_logit]) | focus.tokens
-    discount = np.select([is_exempt, on_filler, is_first], [1, FILLER_WEIGHT, FIRST_WEIGHT], 1)
-    weights: Floats = focus.node_flows * (NEUTRAL_WEIGHT + support.clip(min=0)) * discount
-    return weights
+    kept.sort(key=lambda step: not step.included)
+    count = max(MAX_GROUPS, sum(step.included > 0 for step in steps))
+    return [step.members[: max(rules.max_members, step.included)] for step in kept[:count]]
 
 
 def _clusters(
-    graph: AttributionGraph, features: Indices, chances: PairChances, min_kinship: float
+    graph: AttributionGraph, features: Indices, chances: Floats, rules: StepRules
 ) -> list[Indices]:
-    if len(features) < 2:
-        return [features] if len(features) else []
-    apart = opposed(graph, features, DISSENT)
-    distances = np.where(apart, FAR, 1 - kinship(chances(graph, features)))
-    tree = linkage(distances[np.triu_indices(len(features), 1)].clip(min=0), method="complete")
-    cluster_of = fcluster(tree, 1 - min_kinship, criterion="distance")
-    return [features[cluster_of == cluster] for cluster in np.unique(cluster_of)]
+    """Complete-link clusters by `kinship`, as rows of ``features``."""
+    if len(features) == 1:
+        return [np.array([0])]
+    apart = opposed(graph, features)
+    distances = np.where(apart, FAR, 1 - kinship(chances * ~apart)).clip(min=0)
+    tree = linkage(distances[np.triu_indices(len(features), 1)], method="complete")
+    coarse = fcluster(tree, 1 - rules.min_kinship, criterion="distance")
+    fine = fcluster(tree, 1 - rules.min_last_kinship, criterion="distance")
+    on_last = graph.positions[features] == graph.positions[graph.top_logit]
+    mostly_last = np.bincount(coarse, on_last) > np.bincount(coarse) / 2
+    cluster_of = np.where(mostly_last[coarse], -fine, coarse)
+    return [np.flatnonzero(cluster_of == cluster) for cluster in np.unique(cluster_of)]
+
+
+def _step(
+    graph: AttributionGraph, focus: Focus, members: Indices, weights: Floats, rules: StepRules
+) -> Step:
+    direct, total, _ = graph.derived(answer_effects)
+    for effect in total, direct:
+        side = np.sign(effect[members].sum()) or 1
+        members = members[(side * effect[members] >= -DISSENT) | focus.included[members]]
+    shown = members[: rules.max_members]
+    worth = float(np.sum(weights[shown] ** rules.power))
+    worth *= rules.label_bonus ** min(3 * has_telling_label(graph, shown).mean(), 1)
+    worth *= rules.against_discount if total[shown].sum() < 0 else 1
+    is_decisive = bool(abs(direct[shown].sum()) >= DECISIVE)
+    return Step(members, worth, int(focus.included[members].sum()), is_decisive)
+
+
+def _fitted(steps: list[Step], size: int) -> list[Indices]:
+    """``size`` features, shared out among the steps in proportion to their worth."""
+    # A step's first two members have the same claim, so that few steps are cut to one.
+    claims = [
+        (rank >= step.included, place >= MAX_GROUPS, -step.worth / max(rank + 1, 2), place)
+        for place, step in enumerate(steps)
+        for rank in range(len(step.members))
+    ]
+    counts = Counter(place for *_, place in sorted(claims)[:size])
+    return [steps[place].members[:count] for place, count in counts.items()]
