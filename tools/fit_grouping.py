@@ -1,9 +1,9 @@
 """Fit the coefficients of the circuit grouping to supernodes that people drew.
 
-    python tools/fit_grouping.py FOLDER            print them
-    python tools/fit_grouping.py FOLDER --write    and replace the ones that graph-skel ships
+    python tools/fit_grouping.py FOLDER...            print them
+    python tools/fit_grouping.py FOLDER... --write    and replace the ones that graph-skel ships
 
-FOLDER holds attribution graphs with pins and supernodes. compare_skeletons.py measures the result.
+Each FOLDER holds graphs with pins and supernodes. compare_skeletons.py measures the result.
 """
 
 import argparse
@@ -56,9 +56,9 @@ def group_numbers(groups: Sequence[Sequence[int]], nodes: Indices) -> Indices:
     return np.array([number.get(node, -1 - node) for node in nodes.tolist()], dtype=np.intp)
 
 
-def read_references(folder: Path) -> list[Reference]:
+def read_references(*folders: Path) -> list[Reference]:
     references = []
-    for path in sorted(folder.glob("*.json")):
+    for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
         try:
             graph = read_graph(path)
         except GraphSkelError as error:
@@ -70,7 +70,7 @@ def read_references(folder: Path) -> list[Reference]:
             blind = replace(graph, pins=(), supernodes=())
             references.append(Reference(blind, pins, features, truth))
     if not references:
-        raise SystemExit(f"{folder}: no graph with pins and supernodes")
+        raise SystemExit(f"{folders[0]}: no graph with pins and supernodes")
     return references
 
 
@@ -91,10 +91,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
-    text = json.dumps(fit(read_references(args.folder)), indent=2)
+    text = json.dumps(fit(read_references(*args.folders)), indent=2)
     print(text)
     if args.write:
         write_atomically(str(files("graph_skel.grouping") / "coefficients.json"), text + "\n")

@@ -27,10 +27,10 @@ from graph_skel.selection.steps import RULES, StepRules, choose_steps, find_step
 
 # What --tune tries. The first grid changes the steps, and the second only which are kept.
 FINDING = {
-    "candidates": (80, 100, 120),
-    "min_last_kinship": (0.2, 0.3, 0.4),
+    "candidates": (90, 120),
+    "min_last_kinship": (0.2, 0.4),
     "max_members": (7, 8, 9),
-    "power": (0.35, 0.5),
+    "power": (0.3, 0.4, 0.5),
 }
 CHOOSING = {"max_steps": (7, 8, 9), "min_worth": (0.3, 0.35, 0.4)}
 
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--tune", action="store_true", help="also hold out the tuned constants")
     args = parser.parse_args()
-    references = [reference for folder in args.folders for reference in read_references(folder)]
+    references = read_references(*args.folders)
 
     fitted = list(zip(references, held_out_coefficients(references), strict=True))
     erased = [

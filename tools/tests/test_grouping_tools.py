@@ -80,6 +80,7 @@ def test_the_tables_hold_every_method_beside_the_published_figures(
 
 
 def test_the_shipped_coefficients_are_the_fitted_ones(tool, references):
+    references += tool.read_references(CURATED.with_name("curated_gemma"))
     assert tool.fit(references) == pytest.approx(fitted_coefficients(), abs=0.002)
 
 

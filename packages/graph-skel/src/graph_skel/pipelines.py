@@ -1,7 +1,7 @@
 """From a graph to its skeleton: select, label, group, name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -14,9 +14,10 @@ from graph_skel.assembly import pinned_skeleton as pinned_skeleton
 from graph_skel.errors import OptionError
 from graph_skel.evidence.records import FeatureStore
 from graph_skel.formats.reader import GraphLike, as_graph
-from graph_skel.graph import MAX_PINS, AttributionGraph, Indices
+from graph_skel.graph import MAX_PINS, AttributionGraph
+from graph_skel.grouping import heads
 from graph_skel.grouping.lenses import Lens, SupernodeLens
-from graph_skel.grouping.method import Group, GroupingMethod, groups_from_clusters
+from graph_skel.grouping.method import GroupingMethod
 from graph_skel.grouping.methods.circuit import CircuitGrouping
 from graph_skel.grouping.methods.embedding import MapperGrouping
 from graph_skel.grouping.methods.llm import LLMGrouping
@@ -24,10 +25,9 @@ from graph_skel.labels.interpret import interpret_features
 from graph_skel.labels.umbrella import with_umbrella_terms
 from graph_skel.llm import LanguageModel, LocalModel, OpenAIModel
 from graph_skel.scoring.impact import Scores, TopImpactScorer
+from graph_skel.selection.choosers import Choice, Chooser, given_nodes, whole_steps
 from graph_skel.selection.choosing import Selection, check_selection, select_nodes
-from graph_skel.selection.endpoints import with_endpoints
 from graph_skel.selection.focus import focus_on
-from graph_skel.selection.steps import choose_steps, find_steps
 from graph_skel.similarity.embeddings import embedding_similarity
 from graph_skel.skeleton import Skeleton
 
@@ -35,9 +35,6 @@ if TYPE_CHECKING:
     import networkx as nx
 
 SLIDER_SIZES = 5, 10, 15, 20, 30, 45, 60
-
-# The kept nodes, and their groups if choosing them has already grouped them.
-_Choice = tuple[Indices, list[Group] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +45,8 @@ class Pipeline(ABC):
     selection: Selection | None = None
     """By default ``"flow"`` if there is a `size`, and otherwise ``"steps"``.
 
-    Mapper, and graphs of traced neurons, default to ``"balanced"`` in place of ``"steps"``.
+    Mapper, and graphs of traced neurons, default to ``"balanced"`` in place of ``"steps"``. A
+    graph traced with a baseline keeps the nodes that the tracer chose.
     """
     size: int | None = None
     """The most features to keep. By default the selection chooses."""
@@ -107,33 +105,24 @@ class Pipeline(ABC):
         cosines = partial(embedding_similarity, model_name=lens.model_name)
         return replace(self.scorer, label_similarity=cosines).score(graph)
 
-    def _chooser(self, graph: AttributionGraph, scores: Scores) -> Callable[[int | None], _Choice]:
-        """A function from a size to the nodes to keep. What all sizes share is done once."""
-        focus, method = focus_on(graph, self.include, self.exclude, self.through), self.grouping()
+    def _chooser(self, graph: AttributionGraph, scores: Scores) -> Chooser:
+        focus = focus_on(graph, self.include, self.exclude, self.through)
         included = int(np.sum(focus.included & graph.is_feature))
         if included > (limit := MAX_PINS // 2 if self.size is None else self.size):
             raise OptionError(f"--include names {included} features, and {limit} can be kept")
+        method = self.grouping()
         if self.keep_pins:
-            pins = np.union1d(file_pins(graph, MAX_PINS), np.flatnonzero(focus.included))
-            return lambda _: (pins[~focus.excluded[pins]], None)
-        if (selection := self._selection(graph)) != "steps":
-            select = partial(select_nodes, graph, focus, self.scorer, scores, selection)
-            return lambda size: (select(size), None)
-        circuit = method if isinstance(method, CircuitGrouping) else CircuitGrouping()
-        steps = find_steps(graph, focus, circuit.chances)
-        keeps_steps = method is circuit and circuit.n_groups_hint is None
+            return given_nodes(graph, focus, method, lambda _: file_pins(graph, MAX_PINS))
+        if self.selection is None and heads.applies(graph):
+            return given_nodes(graph, focus, method, partial(heads.select, graph))
+        if (selection := self.selection or self._default_selection(graph)) == "steps":
+            return whole_steps(graph, focus, method, scores)
+        select = partial(select_nodes, graph, focus, self.scorer, scores, selection)
+        return lambda size: Choice(select(size), None)
 
-        def choose(size: int | None) -> _Choice:
-            chosen = choose_steps(steps, size)
-            features = np.array([node for step in chosen for node in step], np.intp)
-            nodes = np.flatnonzero(with_endpoints(focus, features, scores))
-            return nodes, groups_from_clusters(nodes, chosen) if keeps_steps else None
-
-        return choose
-
-    def _selection(self, graph: AttributionGraph) -> Selection:
-        if self.selection or self.size is not None:
-            return self.selection or "flow"
+    def _default_selection(self, graph: AttributionGraph) -> Selection:
+        if self.size is not None:
+            return "flow"
         is_traced = not np.isnan(graph.effects).all()
         return "balanced" if is_traced or isinstance(self.grouping(), MapperGrouping) else "steps"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graph_skel import SAMPLE, read_graph
-from graph_skel.evidence.records import Evidence, Example
+from graph_skel.columns import Evidence, Example
 from graph_skel.formats.numbering import Feature
 from graph_skel.grouping.methods.llm import LLMGrouping
 from graph_skel.labels.interpret import interpret_features

@@ -20,10 +20,25 @@ def headline(figures: "Figures") -> str:
     """The size of a skeleton and how much it explains, in one line."""
     return (
         f"{counted(figures.nodes, 'node')}, {counted(figures.features, 'feature')} in "
-        f"{counted(figures.groups, 'group')}; flow kept {figures.flow:.0%} "
-        f"({figures.direct_flow:.0%} needs no feature); "
-        f"influence from error nodes {figures.error_share:.0%}"
+        f"{counted(figures.groups, 'group')}; {_explained(figures)}"
     )
+
+
+def _explained(figures: "Figures") -> str:
+    from graph_skel.formats.traced import has_baseline, read_record
+    from graph_skel.grouping import heads
+
+    graph = figures.graph
+    if not has_baseline(graph):
+        return (
+            f"flow kept {figures.flow:.0%} ({figures.direct_flow:.0%} needs no feature); "
+            f"influence from error nodes {figures.error_share:.0%}"
+        )
+    tested, pinned = heads.select(graph, None), figures.pinned
+    if set(tested[graph.is_feature[tested]]) != set(pinned[graph.is_feature[pinned]]):
+        return "`graph-skel verify` measures how much they explain"
+    record = read_record(graph)
+    return f"of the gap to the baseline, removed {record.removed:.0%} and alone {record.alone:.0%}"
 
 
 def outline(skeleton: "Skeleton") -> Iterator[str]:
@@ -58,9 +73,11 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
 
 def omissions(skeleton: "Skeleton") -> Iterator[str]:
     """A line for each token that matters in the graph and is missing from the skeleton."""
+    from graph_skel.formats.traced import has_baseline
     from graph_skel.similarity.lexical import is_filler
 
-    graph = skeleton.graph
+    if has_baseline(graph := skeleton.graph):
+        return
     for node, share in skeleton.figures.lost_tokens.items():
         token = graph.token(node).strip() or graph.ids[node]
         if is_filler(token):

@@ -9,8 +9,7 @@ import numpy as np
 
 from graph_skel.comparing.joint_groups import JointGroup, graph_letter
 from graph_skel.graph import AttributionGraph, Supernode
-from graph_skel.labels.names import _bare as bare_name
-from graph_skel.labels.names import joint_name, offline_name
+from graph_skel.labels.names import bare_name, joint_name, offline_name
 from graph_skel.text import plain_text
 
 MAX_LETTERS = 3

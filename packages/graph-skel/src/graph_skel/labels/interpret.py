@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
-from graph_skel.evidence.records import Evidence, FeatureStore, describe, gather_evidence
+from graph_skel.columns import Evidence
+from graph_skel.evidence.records import FeatureStore, describe, gather_evidence
 from graph_skel.graph import AttributionGraph
 from graph_skel.llm import LanguageModel, Task, as_json, ask_labels
 from graph_skel.llm.asking import MAX_NAME_LENGTH

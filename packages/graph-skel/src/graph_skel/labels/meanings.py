@@ -23,7 +23,7 @@ MAX_OWN_LENGTH = 60
 # What automatic labellers write when they see no pattern.
 _NO_PATTERN = re.compile(
     r"(?i)\b(?:cod(?:e|ing)|snippets?|programming|licens\w+|technical|miscellaneous|various|random"
-    r"|mix(?:ture)? of|documents?|formatting|foreign words|non-english|unclear|unknown)\b"
+    r"|mix(?:ture)? of|formatting|foreign words|non-english|unclear|unknown)\b"
 )
 
 

@@ -83,7 +83,8 @@ def with_output(graph: AttributionGraph, features: Indices, meaning: str) -> str
         return str(claim)
     if claim.raises and _ABOUT_OUTPUT.match(meaning):
         return meaning
-    return both if len(both := f"{meaning} → {claim}") <= MAX_COMBINED else str(claim)
+    both = f"{meaning} → {claim}"
+    return both if len(both) <= MAX_COMBINED and "→" not in meaning else str(claim)
 
 
 def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int] | Indices]]) -> str:
@@ -95,9 +96,9 @@ def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int] | Indices]
     if phrase := own_name(members) or fitting_phrase(members):
         return phrase
     verbs = {name.partition(" ")[0] for name in names}
-    if len(verbs) == 1 and verbs <= {"say", "suppress"} and len(names) > 2:
+    if len(verbs) == 1 and verbs <= {"say", "suppress"} and len(names) > 3:
         return f"{verbs.pop()} each prompt's output"
-    if len(names) > 2 or len(verbs) > 1:
+    if len(names) > 3 or len(verbs) > 1:
         names = list(dict.fromkeys(f"at {home_token(graph, nodes)}" for graph, nodes in members))
     rest = [name.partition(" ")[2] or name for name in names[1:3]]
     return " / ".join([names[0], *rest, *(["…"] if names[3:] else [])])

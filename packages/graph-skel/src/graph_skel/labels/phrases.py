@@ -63,7 +63,8 @@ def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
     parts += _shared_runs(texts) + re.findall(r"\w+", " ".join(texts))
     found = []
     for part in dict.fromkeys(parts):
-        if len(part) <= MAX_LENGTH and (words := content_words(part) - VAGUE_WORDS):
+        words = content_words(part) - VAGUE_WORDS
+        if words and len(part) <= MAX_LENGTH and part.split()[-1].casefold() not in VAGUE_WORDS:
             negated = bool(_NEGATION.search(part))
             alike = [text for text in texts if bool(_NEGATION.search(text)) == negated]
             support = sum(all(shares_word(text, [word]) for word in words) for text in alike)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from graph_skel.formats.traced import recorded_error_share
 from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
@@ -62,6 +63,8 @@ class Figures:
     def error_share(self) -> float:
         """Share of the logits' influence that starts at error nodes, whatever is pinned."""
         graph = self.graph
+        if (recorded := recorded_error_share(graph)) is not None:
+            return recorded
         influence = graph.derived(influence_with_errors)
         errors = influence[graph.is_error].sum()
         return _share(errors, errors + influence[graph.is_embedding].sum())

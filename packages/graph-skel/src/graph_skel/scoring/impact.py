@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -76,7 +76,7 @@ class Scores:
         """What each sub-score adds to the node's total, largest first."""
         terms = {
             name: float(self.prior[node] * weight * self.parts[name][node])
-            for name, weight in asdict(self.weights).items()
+            for name, weight in vars(self.weights).items()
         }
         return dict(sorted(terms.items(), key=lambda term: -term[1]))
 
@@ -113,7 +113,7 @@ class TopImpactScorer:
             "group_boost": _group_boost(graph, importance, self.label_similarity),
         }
         prior = np.array([_prior(graph, node) for node in range(len(graph))])
-        total = prior * sum(weight * parts[name] for name, weight in asdict(self.weights).items())
+        total = prior * sum(weight * parts[name] for name, weight in vars(self.weights).items())
         return Scores(total, prior, parts, self.weights, sinks)
 
 

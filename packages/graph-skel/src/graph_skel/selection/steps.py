@@ -17,13 +17,14 @@ from graph_skel.grouping.partition import FAR, kinship
 from graph_skel.grouping.stances import opposed
 from graph_skel.scoring.roles import answer_effects
 from graph_skel.selection.focus import Focus
-from graph_skel.selection.relevance import feature_weights, has_telling_label
+from graph_skel.selection.relevance import feature_weights, route_factors
 
 PairChances: TypeAlias = Callable[[AttributionGraph, Indices], Floats]
 
+# A diagram with more groups of features is hard to read.
 MAX_GROUPS = 14
 # A member is dropped if it pulls against its step by this share of the top logit's input.
-DISSENT = 0.002
+DISSENT = 0.003
 # A step that supplies this share of the top logit's input is kept, whatever its worth.
 DECISIVE = 0.15
 # A graph with no more candidates than this needs no pruning.
@@ -34,20 +35,16 @@ FEW = 12
 class StepRules:
     """The tuned constants. ``tools/measure_story.py`` chooses them on the reference graphs."""
 
-    candidates: int = 100
+    candidates: int = 90
     """How many features are clustered."""
     min_kinship: float = 0.05
     """Between any two members of a step."""
     min_last_kinship: float = 0.4
     """The same on the last token, where several steps follow one another."""
     max_members: int = 8
-    power: float = 0.4
+    power: float = 0.3
     """A step's worth is the sum of its members' weights to this power, so numbers count."""
-    label_bonus: float = 1.6
-    """Multiplies the worth of a step in which a third of the members have a telling label."""
-    against_discount: float = 0.6
-    """Multiplies the worth of a step that lowers the top logit."""
-    max_steps: int = 8
+    max_steps: int = 9
     min_worth: float = 0.35
     """A step is left out if it is worth less than this share of the mean of the best three."""
 
@@ -55,7 +52,7 @@ class StepRules:
 RULES = StepRules()
 
 
-class Step(NamedTuple):
+class RankedStep(NamedTuple):
     """Features that do the same thing, and how much they matter together."""
 
     members: Indices
@@ -68,7 +65,7 @@ class Step(NamedTuple):
 
 def find_steps(
     graph: AttributionGraph, focus: Focus, chances: PairChances, rules: StepRules = RULES
-) -> list[Step]:
+) -> list[RankedStep]:
     """Cluster the weightiest features into steps, and return them all, the worthiest first.
 
     Args:
@@ -78,7 +75,8 @@ def find_steps(
         rules: The constants.
     """
     weights = feature_weights(graph, focus, keep_all=graph.is_feature.sum() <= FEW)
-    ranked = np.lexsort((-weights, ~focus.included))
+    balanced = weights * route_factors(graph, focus)
+    ranked = np.lexsort((-balanced, ~focus.included))
     ranked = ranked[(graph.is_feature & ((weights > 0) | focus.included))[ranked]]
     features = np.sort(ranked[: max(rules.candidates, focus.included.sum())])
     if not len(features):
@@ -89,11 +87,13 @@ def find_steps(
     for rows in _clusters(graph, features, together, rules):
         members, typical = features[rows], together[np.ix_(rows, rows)].sum(axis=1)
         members = members[np.lexsort((-weights[members] * typical, ~focus.included[members]))]
-        steps.append(_step(graph, focus, members, weights, rules))
+        steps.append(_step(graph, focus, members, balanced, rules))
     return sorted(steps, key=lambda step: -step.worth)
 
 
-def choose_steps(steps: list[Step], size: int | None, rules: StepRules = RULES) -> list[Indices]:
+def choose_steps(
+    steps: list[RankedStep], size: int | None, rules: StepRules = RULES
+) -> list[Indices]:
     """The members to keep of each step, given `find_steps` and the most features to keep."""
     if size is not None:
         return _fitted(steps, size)
@@ -131,20 +131,18 @@ def _clusters(
 
 def _step(
     graph: AttributionGraph, focus: Focus, members: Indices, weights: Floats, rules: StepRules
-) -> Step:
+) -> RankedStep:
     direct, total, _ = graph.derived(answer_effects)
     for effect in total, direct:
         side = np.sign(effect[members].sum()) or 1
         members = members[(side * effect[members] >= -DISSENT) | focus.included[members]]
     shown = members[: rules.max_members]
     worth = float(np.sum(weights[shown] ** rules.power))
-    worth *= rules.label_bonus ** min(3 * has_telling_label(graph, shown).mean(), 1)
-    worth *= rules.against_discount if total[shown].sum() < 0 else 1
     is_decisive = bool(abs(direct[shown].sum()) >= DECISIVE)
-    return Step(members, worth, int(focus.included[members].sum()), is_decisive)
+    return RankedStep(members, worth, int(focus.included[members].sum()), is_decisive)
 
 
-def _fitted(steps: list[Step], size: int) -> list[Indices]:
+def _fitted(steps: list[RankedStep], size: int) -> list[Indices]:
     """``size`` features, shared out among the steps in proportion to their worth."""
     # A step's first two members have the same claim, so that few steps are cut to one.
     claims = [

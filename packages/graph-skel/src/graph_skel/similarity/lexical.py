@@ -24,6 +24,7 @@ VAGUE_WORDS = frozenset(
         r"\w+",
         "feature features neuron neurons node nodes supernode group groups cluster step layer label"
         " labels token tokens word words text texts phrase phrases term terms model prompt context "
+        "document documents documentation "
         "contexts input output outputs pattern patterns concept concepts information data content "
         "general generic common various other misc mixed none no draft related references mentions "
         "processing detection detector read carry combine say promote promotes predict prediction",
