@@ -94,6 +94,15 @@ def test_a_finished_answer_stands_where_the_template_puts_one(
     assert parts(tokenizer, generated) == (asked + opened, response)
 
 
+def test_the_final_channel_is_found_though_an_answer_changes_earlier_turns(build_tokenizer):
+    until_answered = "{% if add_generation_prompt or m.role != 'system' %}"
+    tokenizer = build_tokenizer(template(until_answered + framed(FINAL + TEXT) + "{% endif %}"))
+    chat = [{"role": "system", "content": "Careful."}, {"role": "user", "content": "Hi"}]
+    prompt, _ = parts(tokenizer, Exchange(prompt=chat, response="Hello"))
+    assert "Careful." in prompt
+    assert prompt.endswith("assistant\n<|channel|>final<|message|>")
+
+
 def test_a_templated_prompt_is_refused_unless_it_is_called_raw(tiny_tokenizer, build_tokenizer):
     for tokenizer in (tiny_tokenizer, build_tokenizer(template("Q: " + TEXT, "\nA:"))):
         ids = encode_prompt(tokenizer, "Hi")

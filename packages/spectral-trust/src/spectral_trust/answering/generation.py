@@ -158,7 +158,7 @@ def _asked_cells(row: Row, columns: Columns) -> dict[str, Any]:
     if isinstance(asked, str) and written.get("messages"):
         asked = [{"role": "user", "content": asked}]  # or the old messages would be read first
     cells["prompt" if isinstance(asked, str) else "messages"] = asked
-    own = {"tools": row.tools, "raw_prompt": row.raw_prompt}
+    own: dict[str, Any] = {"tools": row.tools, "raw_prompt": row.raw_prompt}
     own["context"] = columns.context and columns.cell(written, "context")
     cells |= {name: value for name, value in own.items() if value}
     again = read_exchange({**written, **cells, "raw_prompt": False}, responses=False)

@@ -45,13 +45,14 @@ def render_chat(
         return stem
     if tag and closing_tag(tag) in response:
         return opening
-    with suppress(*_TEMPLATE_FAILURES):
-        answered = [*messages, {"role": "assistant", "content": _MARK}]
-        finished, found, _ = _render(tokenizer, answered, tools, finished=True).rpartition(_MARK)
-        added = finished.removeprefix(stem).strip()
-        # A template may also write the earlier turns differently once they have an answer.
-        if found and finished.startswith(stem) and (tag or added):
-            opening = opening if REASONING_TAG.search(response) and not tag else finished
+    added = _before_answer(tokenizer, messages, tools, stem)
+    if added is None:
+        # Some templates rewrite earlier turns once they have an answer, so ask about a short chat.
+        short = [{"role": "user", "content": "Hi"}]
+        start = _render(tokenizer, short)
+        added = _before_answer(tokenizer, short, None, start.removesuffix(open_tag(start)))
+    if added is not None and (tag or (added.strip() and not REASONING_TAG.search(response))):
+        opening = stem.removesuffix(added) + added
     tag = open_tag(opening)
     return f"{opening}\n{closing_tag(tag)}\n\n" if tag else opening
 
@@ -87,6 +88,18 @@ def _render(
             strftime_now=_TEMPLATE_DATE.strftime,
         )
     )
+
+
+def _before_answer(
+    tokenizer: Tokenizer, messages: Sequence[Message], tools: Tools | None, stem: str
+) -> str | None:
+    """What the template writes between ``stem`` and a finished answer; ``None`` if unknown."""
+    with suppress(*_TEMPLATE_FAILURES):
+        answered = [*messages, {"role": "assistant", "content": _MARK}]
+        finished, found, _ = _render(tokenizer, answered, tools, finished=True).rpartition(_MARK)
+        if found and finished.startswith(stem):
+            return finished.removeprefix(stem)
+    return None
 
 
 def _fitted_to_template(

@@ -39,8 +39,9 @@ def read_exchange(
     except RecursionError as error:
         raise InputError("the row's values are nested too deeply") from error
     for role in ("prompt", "context", "question", "response"):
+        value = cells.get(role)
         # Such an object would be shown as its address in memory.
-        if type(value := cells.get(role)).__repr__ is object.__repr__:
+        if not isinstance(value, str) and repr(value) == object.__repr__(value):
             raise InputError(f"the {role} is a {type(value).__name__}; expected text")
     context = read_context(cells, columns)
     question = _question(columns.cell(cells, "question"))
@@ -101,7 +102,7 @@ def _prompt(cells: Mapping[str, Any], columns: Columns) -> Prompt:
 
     def text(name: str) -> str:
         value = cells.get(column_key(name))
-        listed = structured(value) if columns.prompt_columns else value
+        listed: Any = structured(value) if columns.prompt_columns else value
         return "\n\n".join(listed) if is_list_of(listed, str) else as_text(value)
 
     if columns.template is not None:
