@@ -89,7 +89,7 @@ def report_summary(summary: "Summary") -> None:
     if summary.hallucinated or summary.faithful:
         counts += f" ({summary.hallucinated} hallucinated, {summary.faithful} faithful)"
     if summary.unjudged:
-        note(f'{summary.unjudged} could not be judged and have no label; see "unjudged"')
+        note(f'answers that could not be judged: {summary.unjudged}; see "unjudged"')
     if summary.cut_off:
-        note(f'{summary.cut_off} were cut off at the token limit; see "cut_off"')
+        note(f'answers cut off at the token limit: {summary.cut_off}; see "cut_off"')
     typer.echo(f"Wrote {counts} to {summary.path}")
