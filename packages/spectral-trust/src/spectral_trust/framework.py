@@ -217,7 +217,7 @@ class GSPDiagnosticsFramework:
         return result
 
     def _save(
-        self, shown: Analysis | Comparison, document: dict[str, Any] | None = None, **only: bool
+        self, shown: Analysis | Comparison, document: dict[str, Any] | None = None, **only: Any
     ) -> list[Path]:
         config = self.config
         settings = replace(config.output_settings(), **only)

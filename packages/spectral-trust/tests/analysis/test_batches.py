@@ -59,6 +59,14 @@ def test_short_answers_get_nan_and_leave_the_others_as_they_are(framework):
         framework.save_results(results[0])
 
 
+def test_texts_with_one_beginning_keep_their_chosen_tokens(framework):
+    framework.config.subgraph_indices = [60, 2, 79, 30]
+    texts = ["word " * 15 + ending for ending in ("in Paris", "in Rome too")]
+    for text, layers in zip(texts, framework.analyze_heads(texts), strict=True):
+        alone = framework.analyze_text(text)["head_diagnostics"]
+        assert_allclose(stack_feature_vector(layers), stack_feature_vector(alone), atol=1e-4)
+
+
 def test_a_batch_of_only_short_texts_still_has_the_usual_shape(framework):
     with pytest.warns(UserWarning, match="too short"):
         assert framework.analyze_dataset(["", "a"]).head0_hfer.isna().tolist() == [True] * 6

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from spectral_trust import GSPConfig, GSPDiagnosticsFramework, PerHeadDiagnostics
-from spectral_trust.analysis.cautions import cautions
+from spectral_trust.analysis.caveats import caveats
 from spectral_trust.analysis.comparing import Comparison
 from spectral_trust.analysis.results import Analysis, Curve
 from spectral_trust.analysis.standouts import standouts
@@ -110,7 +110,7 @@ def test_two_depths_are_paired_by_relative_depth_and_heads_by_rank(analyse, buil
     assert_allclose(comparison.difference.values["hfer"], change)
     highest = deep.head_diagnostics[2].values.max(0) - shallow.head_diagnostics[1].values.max(0)
     assert_allclose(ranked_difference(comparison)[1, -1], highest, atol=1e-6)
-    assert "relative depth" in cautions(comparison)[0]
+    assert "relative depth" in caveats(comparison)[0]
 
 
 def test_labels_of_long_texts_start_near_their_first_difference(analyse):
@@ -120,5 +120,5 @@ def test_labels_of_long_texts_start_near_their_first_difference(analyse):
 
 def test_unequal_lengths_are_pointed_out_and_equal_ones_are_not(analyse):
     snow, rain, sleet = map(analyse, ("Snow", "Rain", "Sleet"))
-    assert "A's graph has 4 tokens and B's has 5" in cautions(Comparison(snow, sleet))[0]
-    assert not any("Length" in caution for caution in cautions(Comparison(snow, rain)))
+    assert "A's graph has 4 tokens and B's has 5" in caveats(Comparison(snow, sleet))[0]
+    assert not any("Length" in caveat for caveat in caveats(Comparison(snow, rain)))

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
 
 from spectral_core import fiedler_vector
-from spectral_trust import GSPConfig, GSPDiagnosticsFramework, load_analysis
+from spectral_trust import GSPConfig, GSPDiagnosticsFramework, PerHeadDiagnostics, load_analysis
 from spectral_trust.analysis.comparing import Comparison
 from spectral_trust.analysis.measure import _EDGES
 from spectral_trust.analysis.results import Analysis
+from spectral_trust.metrics.head_graphs import HeadGraphs
 from spectral_trust.report.page import render_report
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"> $x_1$ $\\frac$ {{ 7*7 }} 東京'
@@ -66,7 +66,11 @@ def open_report(browser):
     assert problems == []
 
 
-def test_a_click_shows_that_heads_numbers_graph_and_split(framework, open_report):
+@pytest.mark.parametrize("fine_entries", [0, 10**6])
+def test_a_click_shows_that_heads_numbers_graph_and_split(
+    fine_entries, framework, open_report, monkeypatch
+):
+    monkeypatch.setattr("spectral_trust.report.head_data._FINE_ENTRIES", fine_entries)
     framework.ablate_head(0, 2)
     result = framework.analyze_text(HOSTILE)
     attention = framework.instrumenter.process_text(HOSTILE)["attentions"][1][0, 3]
@@ -142,18 +146,17 @@ def test_another_models_result_is_drawn_without_this_models_graphs(framework, op
     assert '"vectors":' not in framework.create_visualizations(result)[0].read_text("utf-8")
 
 
-def test_600_tokens_and_twice_1024_heads_leave_the_figures_1_of_5_mb(framework, build_model):
-    framework.instrumenter.model = build_model("llama", num_hidden_layers=1)
-    framework.config.head_graphs = True
-    result = framework.analyze_text(torch.arange(600) % 250 + 2)
-    (layer,), edges = result["head_diagnostics"], slice(_EDGES // 1024)
-    graphs = replace(
-        layer.graphs,
-        fiedler_vectors=layer.graphs.fiedler_vectors.repeat(8, 0),
-        edges=layer.graphs.edges[:, edges].repeat(8, 0),
-        weights=layer.graphs.weights[:, edges].repeat(8, 0),
+@pytest.mark.parametrize(("layers", "heads", "sides"), [(32, 32, 2), (40, 40, 2), (80, 64, 1)])
+def test_600_tokens_leave_room_for_the_figures_within_5_mb(layers, heads, sides, framework):
+    """Sizes alone matter here, so the heads are made up."""
+    edges = _EDGES // (layers * heads)
+    graphs = HeadGraphs(np.ones((heads, 600)), np.zeros((heads, edges, 2)), np.ones((heads, edges)))
+    arrays = {"values": np.zeros((heads, 5)), "eigenvalues": np.zeros((heads, 600))}
+    analysis = replace(
+        Analysis.from_dict(framework.analyze_text("Some text")),
+        nodes=list(range(600)),
+        token_texts=[" word"] * 600,
+        head_diagnostics=[PerHeadDiagnostics(n, **arrays, graphs=graphs) for n in range(layers)],
     )
-    wide = {"values": layer.values.repeat(8, 0), "eigenvalues": layer.eigenvalues.repeat(8, 0)}
-    result["head_diagnostics"] = [replace(layer, layer=n, graphs=graphs, **wide) for n in range(32)]
-    analysis = Analysis.from_dict(result)
-    assert 3e6 < len(render_report(Comparison(analysis, analysis), []).encode()) < 4e6
+    page = render_report(Comparison(analysis, analysis) if sides == 2 else analysis, [])
+    assert 3e6 < len(page.encode()) < 4.1e6

@@ -76,7 +76,8 @@ def tabulate(
     """A row for each subject and layer, with each head's metrics if the settings ask for them."""
     import pandas
 
-    rows, families = [], {}
+    rows: list[dict[str, Any]] = []
+    families: dict[str, str] = {}
     for first in range(0, len(subjects), _TABLE_CHUNK):
         chunk = slice(first, first + _TABLE_CHUNK)
         analyses = analyze_all(study, subjects[chunk], encoded[chunk])

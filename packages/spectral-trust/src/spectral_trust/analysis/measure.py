@@ -60,13 +60,13 @@ def measure(
     tally = _Tally(depth * _work(examples), on_progress)
     graph = settings.graph
     plain_mean = (graph.head_aggregation, graph.symmetrization) == ("uniform", "symmetric")
-    reading = {"hidden": settings.per_layer, "mean_heads": plain_mean and not settings.per_head}
+    hidden, mean_heads = settings.per_layer, plain_mean and not settings.per_head
     results: dict[int, Measurement] = {}
     for positions in plan_batches(model, [len(e.ids) for e in examples], settings.batch_size):
         batch = [examples[position] for position in positions]
         buffer = _Buffer(batch, settings, depth, tally)
         try:
-            capture(model, batch, buffer.add, layers=wanted, **reading)
+            capture(model, batch, buffer.add, hidden=hidden, mean_heads=mean_heads, layers=wanted)
             buffer.solve()
         except (NonFiniteError, _EnergyOverflowError) as error:
             _locate_overflow(model, batch)
@@ -148,13 +148,14 @@ class _Buffer:
         self._clear()
 
     def _solve_heads(self, work: int) -> None:
+        graph, solved = self.settings.graph, 0
+        steps = sum(map(len, self.heads)) + _HEADS_PER_LAYER_GRAPH * len(self.graphs)
+
         def count(heads: int) -> None:
             nonlocal solved
             solved += heads
             self.tally.report(work * solved / steps)
 
-        graph, solved = self.settings.graph, 0
-        steps = sum(map(len, self.heads)) + _HEADS_PER_LAYER_GRAPH * len(self.graphs)
         spectra = head_spectra(self.heads, graph, count)
         for position, result in enumerate(self.results):
             own = slice(position, None, len(self.batch))

@@ -51,7 +51,8 @@ class Analysis:
         if result.get("skipped"):
             raise InputError(f"this result has no metrics: {result['skipped']}")
         known = {item.name: result[item.name] for item in fields(cls) if item.name in result}
-        return cls(**known | {"runs": [cls.from_dict(run) for run in result.get("runs", ())]})
+        known["runs"] = [cls.from_dict(run) for run in result.get("runs", ())]
+        return cls(**known)
 
     def to_dict(self) -> ResultDict:
         """The fields that are set, and with runs also their ``run_summary``."""
@@ -76,7 +77,7 @@ class Analysis:
     @property
     def depths(self) -> Array:
         """Each layer's relative depth, from 0 for the model's first block to 1 for its last."""
-        return np.array(self.layers) / max(self.model_layers - 1, 1)
+        return np.array([layer / max(self.model_layers - 1, 1) for layer in self.layers])
 
     @property
     def metrics(self) -> list[Metric]:

@@ -82,6 +82,7 @@ class Study:
 
     def encode(self, subject: Subject) -> Example:
         """The subject's tokens, with the nodes of its graph as the wanted rows."""
+        example: Example
         if subject.prompt is not None:
             response = "" if subject.response is None else subject.response
             example = encode_exchange(

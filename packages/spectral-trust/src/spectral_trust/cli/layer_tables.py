@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from spectral_trust.analysis.cautions import cautions
+from spectral_trust.analysis.caveats import caveats
 from spectral_trust.analysis.comparing import DIFFERENCE, Comparison
 from spectral_trust.analysis.results import Analysis, Curve, shown_curves
 from spectral_trust.analysis.standouts import standouts
@@ -82,7 +82,7 @@ def _print_velocity(steps: Curve, metrics: Sequence[Metric]) -> None:
 
 def _print_standouts(shown: Analysis | Comparison) -> None:
     typer.secho("What stands out", bold=True)
-    for sentence in (*standouts(shown), *cautions(shown)):
+    for sentence in (*standouts(shown), *caveats(shown)):
         typer.echo(f"- {sentence}")
 
 

@@ -14,6 +14,8 @@ from spectral_trust.report.lettering import whole_pieces
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 40_000, 32, 256
 # An entry of a Fiedler vector under this share of the largest may have either sign.
 _NO_SIDE = 1e-6
+# Past this many entries in all heads' vectors, each gets 4 bits in place of 8.
+_FINE_ENTRIES = 700_000
 
 
 def head_data(analysis: Analysis) -> dict[str, Any]:
@@ -23,24 +25,31 @@ def head_data(analysis: Analysis) -> dict[str, Any]:
     points = np.clip(_POINTS // max(heads, 1), _FEWEST_POINTS, _MOST_POINTS)
     evenly = np.linspace(0, count - 1, min(count, points)).round().astype(int)
     indices = np.union1d(evenly, range(min(count, 3)))
+    bits = 8 if heads * count <= _FINE_ENTRIES else 4
     return {
+        "bits": bits,
         "nodes": analysis.nodes,
         "pieces": [[piece.text, piece.stop] for piece in whole_pieces(analysis.token_texts)],
         "indices": indices.tolist(),
         "layers": [
             {"number": layer.layer, "heads": len(layer.values), "values": _packed(layer.values)}
             | ({} if (x := layer.eigenvalues) is None else {"spectra": _packed(x[:, indices])})
-            | ({} if layer.graphs is None else _graphs(layer.graphs))
+            | ({} if layer.graphs is None else _graphs(layer.graphs, bits))
             for layer in analysis.head_diagnostics
         ],
     }
 
 
-def _graphs(graphs: HeadGraphs) -> dict[str, str]:
+def _graphs(graphs: HeadGraphs, bits: int) -> dict[str, str]:
     vectors = graphs.fiedler_vectors / np.abs(graphs.fiedler_vectors).max(1, keepdims=True)
-    sizes = np.ceil(127 * (np.abs(vectors) - _NO_SIDE))  # rounded up, so that no sign is lost
+    top = 2 ** (bits - 1) - 1
+    # From 0 for -1 to 2 * top for 1. Sizes are rounded up, so that no sign is lost.
+    levels = top + np.sign(vectors) * np.ceil(top * (np.abs(vectors) - _NO_SIDE))
+    if bits == 4:
+        levels = np.pad(levels, ((0, 0), (0, levels.shape[1] % 2)))
+        levels = 16 * levels[:, ::2] + levels[:, 1::2]
     return {
-        "vectors": _packed(np.sign(vectors) * sizes, "i1"),
+        "vectors": _packed(levels, "u1"),
         "edges": _packed(graphs.edges, "<u2"),
         "weights": _packed((255 * graphs.weights.clip(0, 1)).round(), "u1"),
     }

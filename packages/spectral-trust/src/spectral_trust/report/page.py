@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from spectral_trust.analysis.cautions import cautions
+from spectral_trust.analysis.caveats import caveats
 from spectral_trust.analysis.comparing import Comparison
 from spectral_trust.analysis.results import Analysis, versions
 from spectral_trust.analysis.standouts import standouts
@@ -35,7 +35,7 @@ def render_report(shown: Analysis | Comparison, sections: Sequence[Section]) -> 
     found = standouts(shown)
     return TEMPLATES.get_template("report.html").render(
         standouts=found,
-        cautions=cautions(shown),
+        caveats=caveats(shown),
         sides=[_described(letter, analysis) for letter, analysis in sides.items()],
         sections=sections,
         family_meanings=FAMILY_MEANINGS,

@@ -11,7 +11,7 @@ function nodesOf({ nodes, pieces, vector }) {
   });
   const all = nodes.map((position, index) => {
     const text = pieces[pieceAt[position]][0].replaceAll("\n", "↵");
-    return { index, position, piece: pieceAt[position], text, entry: vector[index] / 127 };
+    return { index, position, piece: pieceAt[position], text, entry: vector[index] };
   });
   return all.sort((a, b) => a.position - b.position);
 }

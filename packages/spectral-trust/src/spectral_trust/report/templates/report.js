@@ -7,7 +7,7 @@ let shown = [];
 
 /** All that the page holds of one head. A layer's arrays are in base64, a row for each head. */
 function readHead(letter, row, head) {
-  const { layers, ...text } = sides[letter];
+  const { layers, bits, ...text } = sides[letter];
   const layer = layers[row];
   function unpack(name, Type) {
     if (!(name in layer)) return null;
@@ -15,13 +15,15 @@ function readHead(letter, row, head) {
     const width = all.length / layer.heads;
     return Array.from(all.subarray(head * width, (head + 1) * width));
   }
+  const top = 2 ** (bits - 1) - 1;
+  const levels = unpack("vectors", Uint8Array)?.flatMap((byte) => (bits === 8 ? byte : [byte >> 4, byte & 15]));
   return {
     ...text,
     letter,
     colour: COLOURS[letter],
     values: unpack("values", Float32Array),
     spectrum: unpack("spectra", Float32Array),
-    vector: unpack("vectors", Int8Array),
+    vector: levels?.map((level) => level / top - 1),
     edges: unpack("edges", Uint16Array),
     weights: unpack("weights", Uint8Array),
   };

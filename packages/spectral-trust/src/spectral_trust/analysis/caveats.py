@@ -12,7 +12,7 @@ _LENGTH = (
 )
 
 
-def cautions(shown: Analysis | Comparison) -> list[str]:
+def caveats(shown: Analysis | Comparison) -> list[str]:
     """A sentence or two for each thing that applies: length, depth, and the first token."""
     if isinstance(shown, Comparison):
         return [*_of_comparison(shown), *_first_token(shown.sides)]
