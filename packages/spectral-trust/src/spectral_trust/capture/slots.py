@@ -16,7 +16,7 @@ Past: TypeAlias = list[Tensor]
 _SPARE_COLUMNS = 64
 
 
-class _Layer(DynamicLayer):
+class _Layer(DynamicLayer):  # type: ignore[misc]
     """A layer of transformers' cache that hands new keys and values to its owner."""
 
     def __init__(self, owner: "Continuation | Slots", index: int) -> None:
