@@ -31,14 +31,20 @@ def test_hard_cases_agree_with_lapack(hard_matrices, error, device, n, dtype, li
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n", [512, 1100])
-def test_large_hard_cases_agree_with_lapack(hard_matrices, error, device, n):
-    matrices = hard_matrices(n)[:11].float().to(device)
-    assert error(eigvalsh(matrices), matrices) < 1e-5
+@pytest.mark.parametrize(
+    ("n", "dtype", "limit"),
+    [(512, torch.float32, 1e-5), (1100, torch.float32, 1e-5), (515, torch.float64, 1e-13)],
+)
+def test_large_hard_cases_agree_with_lapack(hard_matrices, error, device, n, dtype, limit):
+    matrices = hard_matrices(n)[:11].to(device, dtype)
+    assert error(eigvalsh(matrices), matrices) < limit
 
 
-@pytest.mark.parametrize("driver", ["side_by_side", "one_by_one"])
-@pytest.mark.parametrize("n", [1, 2, 5, 33, 70])
+@pytest.mark.parametrize(
+    ("driver", "n"),
+    [(driver, n) for driver in ("side_by_side", "one_by_one") for n in (1, 2, 5, 33, 70)]
+    + [("through_a_band", n) for n in (64, 65, 79, 130)],
+)
 def test_each_driver_solves_hard_cases_itself(hard_matrices, error, driver, n):
     matrices = hard_matrices(n).float()
     peak = matrices.abs().amax((1, 2))
@@ -205,6 +211,7 @@ def test_the_caller_s_denormals_survive():
 def test_the_usual_jobs_run_on_our_kernels():
     assert kernel_name("cpu", 400, 144) == "one_by_one"
     assert kernel_name("cpu", 400, 12, vectors=True) == "with_vectors"
+    assert kernel_name("cpu", 4096, 2) == "through_a_band"
     assert kernel_name("cpu", 3, 1) == "torch"
 
 

@@ -11,13 +11,17 @@ import torch
 
 from spectral_core.kernels.cuda.trial import has_failed
 
-Kernel = Literal["torch", "side_by_side", "one_by_one", "with_vectors", "triton"]
+Kernel = Literal["torch", "side_by_side", "one_by_one", "through_a_band", "with_vectors", "triton"]
 
 # Tuned with tools/benchmark on two Zen 5 cores (AVX-512, 1 MB of L2 each).
 SIDE_BY_SIDE_ROWS = 128
 # Larger matrices need more of their kind before filling the lanes pays.
 SIDE_BY_SIDE_ROWS_PER_MATRIX = 4
-CPU_ROWS = 2048
+# Past this size a matrix outgrows L2.
+ONE_BY_ONE_ROWS = 512
+CPU_ROWS_WITH_VECTORS = 2048
+# Past this size, rounding in float32's long sums could pass 1e-5.
+CPU_ROWS = 8192
 # Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
 CPU_ENTRIES = 256
 # One GPU program walks a whole matrix, so a few large ones would leave the device idle. By the
@@ -29,7 +33,7 @@ GPU_ROWS_WITH_VECTORS = 512
 ONE_OFF_ENTRIES = 4_000_000
 
 # Matrices between two of these sizes can share a call.
-SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, CPU_ROWS})
+SIZE_LIMITS = sorted({0, SIDE_BY_SIDE_ROWS, ONE_BY_ONE_ROWS, CPU_ROWS_WITH_VECTORS, CPU_ROWS})
 
 _one_off = ContextVar("one_off", default=False)
 
@@ -75,7 +79,9 @@ def kernel_name(
     if size > CPU_ROWS or count * size * size < CPU_ENTRIES:
         return "torch"
     if vectors:
-        return "with_vectors"
+        return "with_vectors" if size <= CPU_ROWS_WITH_VECTORS else "torch"
+    if size > ONE_BY_ONE_ROWS:
+        return "through_a_band"
     many_small = size <= SIDE_BY_SIDE_ROWS and size <= SIDE_BY_SIDE_ROWS_PER_MATRIX * count
     return "side_by_side" if many_small else "one_by_one"
 

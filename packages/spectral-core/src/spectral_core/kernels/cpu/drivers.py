@@ -4,13 +4,16 @@ All take the same arguments. ``table`` and ``memory`` are the addresses of the t
 of this thread's scratch memory, and ``like`` is a number of the matrices' dtype.
 """
 
+from spectral_core.kernels.cpu.banding import reduce_to_band
 from spectral_core.kernels.cpu.bisection import bisect
+from spectral_core.kernels.cpu.chasing import band_to_tridiagonal
 from spectral_core.kernels.cpu.compiling import kernel, step
 from spectral_core.kernels.cpu.eigenvectors import reflect_back, twisted_vectors
 from spectral_core.kernels.cpu.householder import tridiagonalize
 from spectral_core.kernels.cpu.jobs import find, give_up
 from spectral_core.kernels.cpu.layout import (
     DIAGONAL,
+    LARGE_MATRIX,
     MATRICES,
     OFF_DIAGONAL,
     ROWS,
@@ -53,15 +56,28 @@ def one_by_one(table: int, jobs: int, problem: int, memory: int, like: float) ->
         if index >= jobs:
             break
         source, stride, n, out, _ = find(header, index, like)
-        matrix, values = (
-            as_numbers(slot(scratch, MATRICES, n)),
-            as_numbers(slot(scratch, VALUES, n)),
-        )
+        matrix = as_numbers(slot(scratch, MATRICES, n))
         scale, shift = load(source, stride, n, problem, matrix, n, scratch)
         tridiagonalize(matrix, n, scratch)
-        diagonal, off = slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n)
-        bisect(diagonal, off, n, splat(values, n), values)
-        deliver(header, out, n, problem, values, 1, scale, shift)
+        finish(header, out, n, problem, scale, shift, scratch)
+    swap_denormal_mode(mode)
+
+
+@kernel()
+def through_a_band(table: int, jobs: int, problem: int, memory: int, like: float) -> None:
+    """For matrices that outgrow the cache. They must have at least 64 rows."""
+    header, scratch = pointer_to(table, table), pointer_to(memory, like)
+    mode = swap_denormal_mode(FLUSH_DENORMALS)
+    while True:
+        index = claim(header, 1)
+        if index >= jobs:
+            break
+        source, stride, n, out, _ = find(header, index, like)
+        matrix = slot(scratch, LARGE_MATRIX, n)
+        scale, shift = load(source, stride, n, problem, as_numbers(matrix), n, scratch)
+        reduce_to_band(matrix, n, scratch)
+        band_to_tridiagonal(matrix, n, scratch)
+        finish(header, out, n, problem, scale, shift, scratch)
     swap_denormal_mode(mode)
 
 
@@ -160,6 +176,22 @@ def interleave(loaded: Pointer, spacing: int, n: int, matrices: Pointer) -> None
             for lane in range(lanes):
                 target[left + lane] = as_vectors(advance(source, lane * spacing + left))[0]
             transpose(advance(target, left))
+
+
+@step
+def finish(
+    header: Pointer,
+    out: Pointer,
+    n: int,
+    problem: int,
+    scale: float,
+    shift: float,
+    scratch: Pointer,
+) -> None:
+    """Find and deliver the eigenvalues of the one tridiagonal matrix in ``scratch``."""
+    values = as_numbers(slot(scratch, VALUES, n))
+    bisect(slot(scratch, DIAGONAL, n), slot(scratch, OFF_DIAGONAL, n), n, splat(values, n), values)
+    deliver(header, out, n, problem, values, 1, scale, shift)
 
 
 @step

@@ -20,7 +20,7 @@ from spectral_core.kernels.cpu.memory import (
     sum_entries,
     width,
 )
-from spectral_core.kernels.cpu.vectors import copysign, epsilon, sqrt, where_less
+from spectral_core.kernels.cpu.vectors import Vector, copysign, epsilon, sqrt, where_less
 
 
 @step
@@ -36,9 +36,6 @@ def tridiagonalize(matrix: Pointer, n: int, scratch: Pointer) -> None:
     v, w = slot(scratch, REFLECTION + 2, n), slot(scratch, REFLECTION + 3, n)  # the waiting u, w
     v_at, w_at = as_array_of(v, matrix[0]), as_array_of(w, matrix[0])
     each, block, zero = width(matrix), block_size(matrix), splat(matrix, 0)
-    # Next to a largest entry of 1, a row whose squares sum to less is already zero. It is far
-    # enough above underflow that a square which is lost cannot spoil the length of u.
-    negligible = epsilon(zero) * epsilon(zero) * epsilon(zero)
     for j in range((n + block) // each):
         v[j] = w[j] = zero
 
@@ -55,8 +52,8 @@ def tridiagonalize(matrix: Pointer, n: int, scratch: Pointer) -> None:
         diagonal[k] = splat(matrix, pivot[k])
         last = splat(matrix, pivot[k - 1]) if k else zero
         squares = splat(matrix, sum_entries(matrix, squares))
-        off[k] = beta = zero - copysign(sqrt(squares), last)
-        scale = where_less(squares, negligible, zero, 1 / sqrt(squares - last * beta))
+        beta, scale = reflection(squares, last)
+        off[k] = beta
         index = entry_indices(matrix, zero)
         for j in range(length):
             x = where_less(index, k - 1, row[j], where_less(index, k, last - beta, zero))
@@ -72,6 +69,19 @@ def tridiagonalize(matrix: Pointer, n: int, scratch: Pointer) -> None:
         half = splat(matrix, sum_entries(matrix, dot)) * 0.5
         for j in range(length):
             v[j], w[j] = u[j], p[j] - half * u[j]
+
+
+@step
+def reflection(squares: Vector, last: Vector) -> tuple[Vector, Vector]:
+    """For a row x with this sum of squares and last entry: beta, and the scale of x - beta e.
+
+    Scaled, that is the u for which I - u u^T turns x into beta e, where e marks the last entry.
+    """
+    # Next to a largest entry of 1, a row whose squares sum to less is already zero. It is far
+    # enough above underflow that a square which is lost cannot spoil the length of u.
+    negligible = epsilon(last) * epsilon(last) * epsilon(last)
+    beta = 0 - copysign(sqrt(squares), last)
+    return beta, where_less(squares, negligible, 0, 1 / sqrt(squares - last * beta))
 
 
 @step

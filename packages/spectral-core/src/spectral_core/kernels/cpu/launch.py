@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spectral_core.kernels.cpu import drivers
 from spectral_core.kernels.cpu.jobs import UNSOLVED
-from spectral_core.kernels.cpu.layout import MATRICES
+from spectral_core.kernels.cpu.layout import LARGE_MATRIX, MATRICES
 from spectral_core.kernels.cpu.memory import VECTOR_BYTES, WIDE
 from spectral_core.kernels.cpu.threads import run_together
 from spectral_core.kernels.polishing import polish
@@ -62,7 +62,7 @@ def solve(
 
 def _scratch_bytes(n: int, item: int, together: int) -> int:
     rows = (n | 15) + 5
-    slots = (MATRICES + 2 * WIDE) * rows * VECTOR_BYTES
+    slots = max(MATRICES + 2 * WIDE, LARGE_MATRIX) * rows * VECTOR_BYTES
     # Matrices that go side by side are held twice: as loaded, and interleaved.
     triangles = rows * (rows + 16) // 2 * item * (1 if together == 1 else 2 * together)
     return -(-(slots + triangles) // ALIGNMENT) * ALIGNMENT

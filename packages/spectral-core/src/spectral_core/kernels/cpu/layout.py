@@ -33,3 +33,5 @@ def slot(scratch: Pointer, index: int, n: int) -> Pointer:
 TILE, SUMS, FACTORS, LOOPS = 0, 1, 2, 3  # while a matrix is loaded
 REFLECTION = 0  # four slots, while it is reduced
 DIAGONAL, OFF_DIAGONAL, VALUES, SIZES, SCALES, MATRICES = 4, 5, 6, 7, 8, 9
+# A large matrix is reduced with seven slots, one and four, and so starts later.
+PANELS, SPARE_TILES, BAND, LARGE_MATRIX = 0, 7, 8, 12

@@ -9,8 +9,9 @@ The solvers are written once over an array of *entries*, and the pointer's type 
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from spectral_core.kernels.cpu.instructions import (
     INT32,
@@ -25,8 +26,9 @@ from spectral_core.kernels.cpu.vectors import total
 Pointer: TypeAlias = Any
 
 VECTOR_BYTES = 64
-# A recurrence waits four cycles for each result, so it runs on four vectors at once.
-WIDE = 4
+# A recurrence waits four cycles for each result, so it runs on several vectors at once. Without
+# AVX-512 a vector takes two registers or more, and four of them would spill.
+WIDE = 4 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 2
 
 
 def _number(pointer: NumbaType) -> NumbaType:
@@ -120,6 +122,34 @@ def load_first(site: Site, numbers: Value, count: Value) -> Value:
     mask = builder.icmp_signed("<", lanes, site.convert(count, site.arguments[1], counts))
     address = builder.bitcast(numbers, vector.as_pointer())
     return site.call("masked.load.{}.p0", vector, address, INT32(1), mask, vector(None))
+
+
+@instruction(lambda numbers: _vector(numbers))
+def load_unaligned(site: Site, numbers: Value) -> Value:
+    address = site.builder.bitcast(numbers, site.llvm(site.result).as_pointer())
+    return site.builder.load(address, align=1)
+
+
+@instruction(lambda numbers, vector: types.none)
+def store_unaligned(site: Site, numbers: Value, vector: Value) -> None:
+    site.builder.store(vector, site.builder.bitcast(numbers, vector.type.as_pointer()), align=1)
+
+
+@instruction(lambda tile: tile.dtype)
+def row_sums(site: Site, tile: Value) -> Value:
+    """For as many vectors as a vector has lanes, the sum of each, in one vector."""
+    lanes = site.result.lanes
+    rows = [site.builder.load(site.builder.gep(tile, [INT32(row)])) for row in range(lanes)]
+    while half := len(rows) // 2:
+        # Each row folds in two, and shares a vector with the row half the tile further down.
+        kept = [lane + lanes * bool(lane & half) for lane in range(lanes)]
+        rows = [
+            site.builder.fadd(
+                site.shuffle(a, b, kept), site.shuffle(a, b, [k ^ half for k in kept])
+            )
+            for a, b in zip(rows[:half], rows[half:], strict=True)
+        ]
+    return rows[0]
 
 
 @instruction(lambda tile: types.none)
