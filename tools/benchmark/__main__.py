@@ -16,6 +16,7 @@ from tools.benchmark import (
     diagnostics,
     eigensolvers,
     fiedler,
+    long_texts,
     many_graphs,
     report_pages,
     services,
@@ -37,6 +38,7 @@ ON_ANY_DEVICE = [
 ON_THE_CPU = [
     eigensolvers.scaling,
     eigensolvers.avx2,
+    long_texts.long_texts,
     skeletons.skeletons,
     skeletons.large_graph,
     many_graphs.graph_folder,
