@@ -67,6 +67,15 @@ def test_authors_names_are_used_but_one_prompts_name_is_not_given_to_all(state):
     assert labels(compare(grouped("Texas", "say Texas", "x"), state("Ohio")).shared) == ["capital"]
 
 
+def test_a_shared_name_that_quotes_a_token_quotes_each_prompts(state):
+    graphs = [state("Texas"), state("Ohio")]
+    for graph in graphs:
+        head = {"feature_type": "attention_head", "clerp": f"moves “{graph['metadata']['slug']}”"}
+        for number, node in enumerate(graph["nodes"][3:5]):
+            node.update(head, head=number)
+    assert labels(compare(graphs).shared) == ["moves “Texas” / “Ohio”"]
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [

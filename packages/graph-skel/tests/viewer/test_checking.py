@@ -214,7 +214,7 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     assert "Reno capital is" in page.text_content("#baseline")
     assert page.text_content("#figure-flow") == "100% removed, 90% alone"
     assert (
-        "head 1.6looks at “Dallas” 70%"
+        "head 1.6 · looks at “Dallas” 70%"
         in page.locator(".supernode", has_text="Texas").text_content()
     )
     into_head = page.locator(".edge", has_text="by query +2.50, key +1.00, value +0.50")

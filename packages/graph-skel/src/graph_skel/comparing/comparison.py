@@ -141,7 +141,7 @@ def compare(
             f"the skeletons pin {len(matches):,} features, and the limit is {MAX_FEATURES:,}; "
             "compare fewer, or lower --size"
         )
-    groups = name_jointly([each.graph for each in skeletons], group_jointly(skeletons, matches))
+    groups = name_jointly(list(map(as_graph, skeletons)), group_jointly(skeletons, matches))
     regrouped = [_regrouped(skeletons, number, groups) for number in range(len(skeletons))]
     return Comparison(_names(skeletons), tuple(regrouped), tuple(groups))
 

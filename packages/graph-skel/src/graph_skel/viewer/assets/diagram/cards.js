@@ -3,7 +3,8 @@
 const LABEL_SIZE = 14;
 const NOTE_SIZE = 10.5;
 const LABEL_WIDTH = 128;
-const NOTE_WIDTH = 150;
+// For notes, and for labels that would take more than two lines.
+const WIDE_WIDTH = 180;
 const LABEL_LINES = 3;
 // The room under a card's text for the bar of a finding.
 const BAR_ROOM = 8;
@@ -25,14 +26,19 @@ const heightOf = (lines) => sum(lines.map((line) => line.size * LINE_SPACING));
 /** The token on which the group's heads put most attention, in words. */
 function gazeOf(group, tokens) {
   const weights = attentionOf(group.members, tokens) ?? [];
-  const at = weights.indexOf(Math.max(...weights));
+  // Heads park their spare attention on the start-of-text token, which tells nothing.
+  const skipped = Number(/^<.+>$/.test(tokens[0]));
+  const at = weights.indexOf(Math.max(...weights.slice(skipped)), skipped);
   return at >= 0 && `looks at ${quoted(tokens[at])} ${percent(weights[at])}`;
 }
 
 function linesOf(group, tokens) {
   const { members, mark } = group;
   const label = (isEndpoint(group) && members[0].output) || group.label;
-  const lines = wrap(label, LABEL_SIZE, LABEL_WIDTH, LABEL_LINES).map(labelLine);
+  const isLong = textWidth(label.slice(0, 400), LABEL_SIZE) > 1.7 * LABEL_WIDTH;
+  const lines = wrap(label, LABEL_SIZE, isLong ? WIDE_WIDTH : LABEL_WIDTH, LABEL_LINES).map(
+    labelLine,
+  );
   if (holdsOnly(group, "logit")) {
     const probability = total(group, "probability"); // NaN if the file states none
     return probability >= 0 ? [...lines, noteLine(`p = ${probability.toFixed(3)}`)] : lines;
@@ -40,8 +46,9 @@ function linesOf(group, tokens) {
   const [{ layer, head }] = members;
   const count = members.length > 1 ? sizeOf(group) : head !== undefined && `head ${layer}.${head}`;
   const small = (texts, role) =>
-    texts.flatMap((text) => wrap(text, NOTE_SIZE, NOTE_WIDTH, 2)).map((t) => noteLine(t, role));
-  lines.push(...small([group.note ?? count, gazeOf(group, tokens)].filter(Boolean), "note"));
+    texts.flatMap((text) => wrap(text, NOTE_SIZE, WIDE_WIDTH, 2)).map((t) => noteLine(t, role));
+  const note = [group.note ?? count, gazeOf(group, tokens)].filter(Boolean).join(" · ");
+  if (note) lines.push(...small([note], "note"));
   if (!mark) return lines;
   const findings = `${mark.flagged ? "⚠ " : ""}${mark.text}`.split("\n");
   return [...lines, ...small(findings, mark.flagged ? "flagged" : "effect")];
