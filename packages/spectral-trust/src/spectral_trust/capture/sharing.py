@@ -17,8 +17,10 @@ SHARING_TYPES = (
     *("mistral", "mixtral", "ministral", "ministral3", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
     *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "olmo2", "olmo3", "cohere2", "starcoder2"),
 )
-# Entries of one head's wanted rows in a batch, padding included: 8 MB.
-_BATCH_ENTRIES = 1 << 21
+# Entries of one head's wanted rows in a batch, padding included. On a CPU, larger tensors get fresh
+# pages from the system in every layer, which took 7% of SmolLM2-135M's time on long answers.
+_CPU_ENTRIES = 3 << 18
+_GPU_ENTRIES = 1 << 21
 # Sharing takes an attention call for each row. On a GPU it must save this share of the tokens.
 _LEAST_GPU_SAVING = 1 / 3
 
@@ -53,6 +55,7 @@ class SharedPrefixes:
         self.model, self.examples = model, examples
         self.wanted: Wanted | None = None
         self.keeps = True
+        self._on_cpu = input_device(model).type == "cpu"
         self._paths: dict[int, list[Branch]] = {id(example): [] for example in examples}
         segments = self._segments() if _can_share(model, examples) else []
         for segment in segments:
@@ -69,6 +72,7 @@ class SharedPrefixes:
         """Positions in ``examples`` as batches, in the order that holds least between them."""
         order = prefix_order([example.ids for example in self.examples])
         batches: list[list[int]] = []
+        most_entries = _CPU_ENTRIES if self._on_cpu else _GPU_ENTRIES
         met: set[Segment] = set()
         tokens = rows = longest = 0
         for index in order:
@@ -79,7 +83,7 @@ class SharedPrefixes:
             met.update(path)
             rows, longest = max(rows, len(example.rows)), max(longest, len(example.ids))
             size = len(batches[-1]) + 1 if batches else batch_size + 1
-            too_large = tokens + new > BATCH_TOKENS or size * rows * longest > _BATCH_ENTRIES
+            too_large = tokens + new > BATCH_TOKENS or size * rows * longest > most_entries
             if size > batch_size or too_large:
                 batches.append([])
                 tokens, rows, longest = 0, len(example.rows), len(example.ids)
@@ -111,9 +115,7 @@ class SharedPrefixes:
         segments = shared_segments([e.ids[: e.rows[0]] for e in self.examples])
         saved = sum((s.stop - s.start) * (len(s.members) - 1) for s in segments)
         share = saved / sum(len(example.ids) for example in self.examples)
-        return (
-            segments if input_device(self.model).type == "cpu" or share >= _LEAST_GPU_SAVING else []
-        )
+        return segments if self._on_cpu or share >= _LEAST_GPU_SAVING else []
 
 
 def _can_share(model: Model, examples: Sequence[Example]) -> bool:
