@@ -20,6 +20,7 @@ from tools.benchmark import (
     many_graphs,
     report_pages,
     services,
+    shared_prefixes,
     skeletons,
 )
 from tools.benchmark.measuring import Row, Setup
@@ -29,6 +30,10 @@ ON_ANY_DEVICE = [
     diagnostics.per_head,
     diagnostics.analyze_text,
     diagnostics.answers,
+    shared_prefixes.shared_passages,
+    shared_prefixes.shared_articles,
+    shared_prefixes.shared_scores,
+    shared_prefixes.during_generation,
     answering.answering,
     report_pages.reports,
     eigensolvers.eigvalsh,
