@@ -9,9 +9,9 @@ from spectral_trust.detector.probes import CLIP, Probe
 from spectral_trust.statistics.measures import Array
 
 _COMPONENTS = 512
-# Past this many rows the arithmetic is in float32, and past this many features as well the
-# components are approximate.
-_LARGEST_EXACT = 2048
+# Past this many rows the arithmetic is in float32; and if there are more features than the
+# second number as well, the components are approximate.
+_MOST_EXACT_ROWS, _MOST_EXACT_FEATURES = 2048, 1024
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,13 @@ class Components:
     variance: float  # of all standardised features together
 
     @classmethod
-    def of(cls, values: Array, rows: Array | None = None) -> "Components":
-        """The components of ``values``, ``(rows, features)``, or of the rows that a mask picks."""
-        # One copy is made, and all steps work in it: the features of a large model fill memory.
-        picked = values if rows is None else values[rows]
-        dtype = np.float32 if len(picked) > _LARGEST_EXACT else np.float64
-        standard = picked.astype(dtype, copy=rows is None)
+    def of(cls, values: Array, *, overwrite: bool = False) -> "Components":
+        """The components of ``values``, ``(rows, features)``.
+
+        With ``overwrite`` the work is done in ``values``: a large model's features fill memory.
+        """
+        dtype = np.float32 if len(values) > _MOST_EXACT_ROWS else np.float64
+        standard = values.astype(dtype, copy=not overwrite)
         centre = standard.mean(0, np.float64)
         standard -= centre.astype(dtype)
         spread = np.sqrt(_mean_squares(standard))
@@ -55,9 +56,9 @@ def _mean_squares(values: Array) -> Array:
 def _principal_axes(standard: Array) -> Array:
     """The leading directions in which centred rows vary, ``(features, components)``."""
     rows, features = standard.shape
-    if features <= _COMPONENTS:  # all would be kept, and ridge regression ignores a rotation
+    if features <= min(rows, _COMPONENTS):  # all are kept, and ridge regression ignores a rotation
         return np.eye(features, dtype=standard.dtype)[:, standard.any(0)]
-    if min(rows, features) > _LARGEST_EXACT:
+    if rows > _MOST_EXACT_ROWS and features > _MOST_EXACT_FEATURES:
         return _approximate_axes(standard)
     if rows < features:
         variances, vectors = _leading(standard @ standard.T)

@@ -13,7 +13,8 @@ from spectral_trust.detector.ridge import Ridge, Trial
 from spectral_trust.detector.stacking import members, unseen_log_odds, weigh
 from spectral_trust.errors import InputError
 from spectral_trust.families.family import Family
-from spectral_trust.features.store import FeatureSource, open_features
+from spectral_trust.features.folder import FamiliesOnDisk
+from spectral_trust.features.store import Features, FeatureSource, open_features
 from spectral_trust.statistics.folds import grouped_folds
 from spectral_trust.statistics.intervals import Uncertainty, with_shuffles
 from spectral_trust.statistics.measures import Array, auroc
@@ -59,8 +60,8 @@ def fit_detector(
         raise InputError(f"{rows.folder} has no default family; name one of {held} with --family")
     folds = grouped_folds(rows.labels, rows.groups, seed)
     label_sets = with_shuffles(rows.labels, folds, seed)
-    fits = {name: _fit_family(rows.families[name], label_sets, folds) for name in names}
-    probes, scores, trials = zip(*fits.values(), strict=True)
+    fits = [_fit_family(rows, name, label_sets, folds) for name in names]
+    probes, scores, trials = zip(*fits, strict=True)
 
     log_odds = np.empty(label_sets.shape)
     for held, round_ in zip(folds, zip(*trials, strict=True), strict=True):
@@ -95,10 +96,11 @@ def fit_detector(
 
 
 def _fit_family(
-    values: Array, label_sets: Array, folds: Sequence[Array]
+    rows: Features, name: str, label_sets: Array, folds: Sequence[Array]
 ) -> tuple[Probe, Array, list[Trial]]:
     """The probe of the true labels, its held-out scores ``(rows, 1)``, and each fold's trial."""
-    components = Components.of(values)
+    is_own_copy = isinstance(rows.families, FamiliesOnDisk)
+    components = Components.of(rows.families[name], overwrite=is_own_copy)
     ridge = Ridge(components, label_sets, folds)
     weights, held_out = ridge.fit()
     trials = [ridge.trial(fold) for fold in range(len(folds))]

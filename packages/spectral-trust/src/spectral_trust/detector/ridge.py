@@ -34,7 +34,7 @@ class Ridge:
         self._scores = [components.scores[held] for held in folds]
         self._penalties = np.array(_PENALTIES) * components.variance
         self._sums = [
-            (len(x), x.sum(0, np.float64), y.sum(0), x.T @ x, x.T @ y.astype(x.dtype))
+            (len(x), x.sum(0), y.sum(0, x.dtype), x.T @ x, x.T @ y.astype(x.dtype))
             for x, y in zip(self._scores, (label_sets[held] for held in folds), strict=True)
         ]
         self._solved: dict[frozenset[int], tuple[Array, Array]] = {}
@@ -53,7 +53,8 @@ class Ridge:
 
     def _tuned(self, left_out: frozenset[int]) -> tuple[Array, Array]:
         """For each label set, the penalty whose held-out scores fit it best, and those scores."""
-        scores = np.zeros((len(self._labels), len(self._penalties), self._labels.shape[1]))
+        rows, sets = self._labels.shape
+        scores = np.zeros((rows, len(self._penalties), sets), self._scores[0].dtype)
         used = np.zeros(len(scores), bool)
         for fold, held in enumerate(self._folds):
             if fold not in left_out:
@@ -66,8 +67,7 @@ class Ridge:
     def _predict(self, fold: int, left_out: frozenset[int]) -> Array:
         """The scores of a fold's rows, ``(rows, penalties, label sets)``."""
         weights, middle = self._solve(left_out)
-        scores = self._scores[fold]
-        return np.tensordot(scores - middle.astype(scores.dtype), weights.astype(scores.dtype), 1)
+        return np.tensordot(self._scores[fold] - middle, weights, 1)
 
     def _solve(self, left_out: frozenset[int]) -> tuple[Array, Array]:
         """Weights ``(components, penalties, label sets)``, and the mean of the rows fitted on."""

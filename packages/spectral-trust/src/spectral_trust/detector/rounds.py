@@ -81,7 +81,7 @@ def _trial(
     values: Array, unseen: Array, label_sets: Array, round_: Round, head_terms: Array | None
 ) -> Trial:
     """One family in one round. Each head's part of the scores goes into ``head_terms``."""
-    components = Components.of(values, round_.fitted)
+    components = Components.of(values[round_.fitted], overwrite=True)
     weights, held_out = Ridge(components, label_sets[round_.fitted], round_.inner_folds).fit()
     probe = components.probe(weights)
     standard = probe.standardised(unseen[round_.judged])

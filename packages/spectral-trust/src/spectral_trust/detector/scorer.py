@@ -199,8 +199,7 @@ def _run(
     extractor: Extractor, exchanges: Sequence[Exchange | SpectralTrustError]
 ) -> list[Extracted | SpectralTrustError]:
     """Each exchange's features or its error; an error among ``exchanges`` keeps its place."""
-    usable = [exchange for exchange in exchanges if isinstance(exchange, Exchange)]
-    done = iter(extractor([e if isinstance(e, Row) else Row(0, "", **vars(e)) for e in usable]))
+    done = iter(extractor([exchange for exchange in exchanges if isinstance(exchange, Exchange)]))
     results = (next(done) if isinstance(given, Exchange) else given for given in exchanges)
     return [
         (ModelError if result == NO_MEMORY else InputError)(result)

@@ -81,7 +81,7 @@ def argument_scores(
     calls: Sequence[Call], offsets: Sequence[tuple[int, int]], token_scores: Sequence[float]
 ) -> list[ArgumentScore]:
     """Score each argument by the tokens that overlap its value; ``offsets`` places the tokens."""
-    starts, ends = np.reshape(offsets or [(0, 0)] * len(token_scores), (-1, 2)).T
+    starts, ends = np.reshape(offsets, (-1, 2)).T
     scores = []
     for call in calls:
         for name, (start, end) in call.argument_spans.items():

@@ -3,23 +3,35 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binomtest
 
 from spectral_trust.detector.outcome import DEFAULT, Evaluation
-from spectral_trust.files import write_file
+from spectral_trust.errors import InputError
+from spectral_trust.files import write_output
+from spectral_trust.report.method_notes import method_note
 from spectral_trust.report.page import TEMPLATES
-from spectral_trust.report.style import COLOURS, MUTED, PAGE_WIDTH, data_url, paper, svg
+from spectral_trust.report.style import COLOURS, INK, MUTED, PAGE_WIDTH, data_url, paper, svg
 from spectral_trust.statistics.measures import reliability, roc
 
-_HEADS_LISTED = 8
+_HEADS_LISTED, _BEST_DRAWN = 8, 3
+_SQUARE = PAGE_WIDTH / 2, 3.3
 
 
 def write_evaluation_report(evaluation: Evaluation, path: str | Path) -> Path:
-    """Write the table, the ROC and reliability curves, and the map of heads."""
-    with paper():
-        curves, heads = _curves(evaluation), _head_map(evaluation)
+    """Write the findings, the methods from best to worst, thresholds, curves and a map of heads.
+
+    Args:
+        evaluation: What ``evaluate`` returned.
+        path: The HTML file. One that is not an earlier report, unchanged, is kept beside it.
+
+    Returns:
+        ``path``.
+    """
+    if not isinstance(evaluation, Evaluation):
+        raise InputError(f"expected what evaluate returns, not {type(evaluation).__name__}")
     by_head = evaluation.head_auroc
     order = np.argsort(-by_head, axis=None, kind="stable")[:_HEADS_LISTED]
     strongest = [
@@ -27,50 +39,65 @@ def write_evaluation_report(evaluation: Evaluation, path: str | Path) -> Path:
         for row, head in zip(*np.unravel_index(order, by_head.shape), strict=True)
         if by_head[row, head] > 0.5
     ]
+    with paper():
+        drawn = {"ranking": _roc_curves, "reliability": _reliability_curve, "heads": _head_map}
+        figures = {name: data_url(svg(draw(evaluation))) for name, draw in drawn.items()}
     page = TEMPLATES.get_template("evaluation.html").render(
-        evaluation=evaluation,
-        curves=data_url(svg(curves)),
-        heads=data_url(svg(heads)),
-        strongest=strongest,
+        evaluation=evaluation, note=method_note, strongest=strongest, **figures
     )
-    return write_file(Path(path), page)
+    # The file's name is its kind, as it is when `features` clears the pages of an updated folder.
+    return write_output(Path(path), page, Path(path).name)
 
 
-def _curves(evaluation: Evaluation) -> Figure:
-    figure = Figure((PAGE_WIDTH, 3.3), layout="constrained")
-    ranking, calibration = figure.subplots(1, 2)
-    shown = [DEFAULT, evaluation.best_published, "hidden_probe", "log_probability", "length"]
-    for name in shown:
-        result, leading = evaluation.results[name], name == DEFAULT
-        ranking.plot(
-            *roc(evaluation.labels, evaluation.probabilities[name]),
+def _roc_curves(evaluation: Evaluation) -> Figure:
+    """The best methods, and those that the default detector has to be compared with."""
+    figure, axes = _unit_square()
+    ranked = evaluation.ranked
+    baselines = [result.name for result in ranked if result.family == "baseline"]
+    best = [result.name for result in ranked[:_BEST_DRAWN]]
+    shown = {DEFAULT, evaluation.best_published, *best, *baselines[:1]}
+    others = iter(COLOURS[1:])
+    for result in (result for result in ranked if result.name in shown):
+        leading = result.name == DEFAULT
+        axes.plot(
+            *roc(evaluation.labels, evaluation.probabilities[result.name]),
             label=f"{result.title}  {result.auroc:.3f}",
+            color=COLOURS[0] if leading else next(others),
             linewidth=1.6 if leading else 0.9,
             zorder=3 if leading else 2,
         )
-    ranking.set(
-        title="ROC, with each method's AUROC",
-        xlabel="False positive rate: faithful rows flagged",
-        ylabel="True positive rate: hallucinations caught",
+    point = evaluation.chosen_threshold
+    label = f"Threshold for {100 * point.max_false_alarms:g}% false alarms"
+    axes.plot(
+        point.false_alarms, point.caught, "o", color=INK, ms=4, zorder=4, clip_on=False, label=label
     )
-    ranking.legend(loc="lower right")
+    axes.set(
+        xlabel="False alarms: share of faithful rows flagged",
+        ylabel="Share of hallucinations caught",
+    )
+    axes.legend(loc="lower right")
+    return figure
 
+
+def _reliability_curve(evaluation: Evaluation) -> Figure:
+    figure, axes = _unit_square()
     said, seen, rows = reliability(evaluation.labels, evaluation.probabilities[DEFAULT])
-    calibration.plot(said, seen, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
+    axes.plot(said, seen, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
     for x, share, count in zip(said, seen, rows, strict=True):
         low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
-        calibration.vlines(x, low, high, COLOURS[0], linewidth=2, alpha=0.25)
+        axes.vlines(x, low, high, COLOURS[0], linewidth=2, alpha=0.25)
         middle = (min(int(10 * x), 9) + 0.5) / 10
-        calibration.text(middle, 0.015, f"n={count}", color=MUTED, ha="center", size=5)
-    calibration.set(
-        title="Reliability of the default detector, with 95% Wilson intervals",
-        xlabel="Probability given",
-        ylabel="Share hallucinated",
-    )
-    for axes in (ranking, calibration):
-        axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.5, linestyle="--", zorder=1)
-        axes.set(xlim=(0, 1), ylim=(0, 1.005))
+        axes.text(middle, 0.015, f"n={count}", color=MUTED, ha="center", size=5)
+    axes.set(xlabel="Probability that the default detector gave", ylabel="Share hallucinated")
     return figure
+
+
+def _unit_square() -> tuple[Figure, Axes]:
+    figure = Figure(_SQUARE, layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.5, linestyle="--", zorder=1)
+    axes.set(xlim=(0, 1), ylim=(0, 1.005))
+    return figure, axes
 
 
 def _head_map(evaluation: Evaluation) -> Figure:

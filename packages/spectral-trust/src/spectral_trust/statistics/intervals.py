@@ -8,13 +8,17 @@ labels, and the variance that it has beyond that of a fixed score is added.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.stats import t as student
+from sklearn.utils import gen_batches
 
 from spectral_trust.statistics.measures import Array, auroc
 
 _RESAMPLES = 1000
+# Resamples are counted in batches, which hold about this many rows together.
+_BATCH_ROWS = 100_000
 # Refitting matters most on few rows, where it is also cheap: shuffles times rows is about this.
-_SHUFFLED_ROWS, _FEWEST_SHUFFLES, _MOST_SHUFFLES = 40_000, 20, 200
+_SHUFFLED_ROWS, _FEWEST_SHUFFLES, _MOST_SHUFFLES = 40_000, 20, 100
 
 
 def with_shuffles(labels: Array, folds: Sequence[Array], seed: int) -> Array:
@@ -33,14 +37,20 @@ def resampled_auroc(labels: Array, scores: Array, groups: Array, seed: int) -> A
     """
     names, codes = np.unique(groups, return_inverse=True)
     levels, level = np.unique(scores, return_inverse=True)
-    random, results, cells = np.random.default_rng(seed), [], 2 * level + labels
-    for _ in range(_RESAMPLES):
-        times = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
-        counts = np.bincount(cells, times[codes], 2 * len(levels))
+    # How many rows of each group have each score and label.
+    cells = csr_array(
+        (np.ones(len(labels)), (2 * level + labels, codes)), (2 * len(levels), len(names))
+    )
+    random, results = np.random.default_rng(seed), []
+    for samples in gen_batches(_RESAMPLES, 1 + _BATCH_ROWS // len(labels)):
+        drawn = random.integers(len(names), size=(samples.stop - samples.start, len(names)))
+        times = np.stack([np.bincount(sample, minlength=len(names)) for sample in drawn], 1)
+        counts = cells @ times
         negative, positive = counts[::2], counts[1::2]
-        if pairs := negative.sum() * positive.sum():
-            results.append(positive @ (negative.cumsum() - negative / 2) / pairs)
-    return np.array(results)
+        wins = (positive * (negative.cumsum(0) - negative / 2)).sum(0)
+        pairs = negative.sum(0) * positive.sum(0)
+        results.append(wins[pairs > 0] / pairs[pairs > 0])
+    return np.concatenate(results)
 
 
 class Uncertainty:
