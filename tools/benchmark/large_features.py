@@ -94,7 +94,8 @@ def large_features(setup: Setup, rows: int = ROWS, works: tuple = ("fit",)) -> I
                 run_code(MEASURE, work, folder, test, released=r) for r in (False, True)
             )
             require_agreement(f"{work}'s AUROC", abs(ours[2] - theirs[2]), 0.01)
-            note = f"{ours[1]:.1f} GB beside {theirs[1]:.1f}; AUROC {ours[2]:.3f} beside {theirs[2]:.3f}"
+            note = f"{ours[1]:.1f} GB beside {theirs[1]:.1f}; "
+            note += f"AUROC {ours[2]:.3f} beside {theirs[2]:.3f}"
             case = f"{rows:,} rows of {LAYERS} x {HEADS} heads, {size:.1f} GB; processor time"
             yield Row(f"`{work}`", case, ours[0], "the last release", theirs[0], 4, note)
 

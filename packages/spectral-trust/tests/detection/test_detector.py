@@ -87,7 +87,7 @@ def test_evaluate_prints_json_alone_and_writes_the_report(features_dir, gsp_cli,
     assert np.shape(summary["head_auroc"]) == (3, 4)
     page = (tmp_path / "a.html").read_text("utf-8")
     assert f"{summary['results']['default']['auroc']:.3f}" in page
-    assert page.count('src="data:image/svg+xml') == 2
+    assert page.count('src="data:image/svg+xml') == 3
 
 
 def test_a_file_that_is_no_detector_or_a_later_one_is_named_as_such(tmp_path):

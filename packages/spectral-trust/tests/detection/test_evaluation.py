@@ -1,5 +1,6 @@
 """Evaluation on features whose truth is known."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -76,10 +77,12 @@ def test_the_map_shows_the_heads_that_hold_the_evidence(evaluation):
     assert np.argwhere(evaluation.head_auroc > 0.65).tolist() == [[0, 0], [1, 1]]
 
 
-def test_shuffled_labels_give_chance(planted):
+def test_shuffled_labels_give_chance_and_a_page_that_says_so(planted, tmp_path):
     shuffled = evaluate(planted, shuffle_labels=True)
     assert all(abs(result.auroc - 0.5) < 0.06 for result in shuffled.results.values())
     assert "cannot be told from chance" in shuffled.warnings[0]
+    page = write_evaluation_report(shuffled, tmp_path / "a.html").read_text("utf-8")
+    assert page.index("This is a control") < page.index("<h1>")
 
 
 def test_features_that_only_identify_the_group_earn_nothing(made_up_features):
@@ -192,3 +195,16 @@ def test_the_bootstrap_resamples_whole_groups():
 def test_recall_is_taken_at_no_more_than_five_percent_false_positives():
     scores = np.array([*range(20), 19.5, 18.5, 17.5, 0])
     assert measures.recall_at_few_false_positives(np.array([0] * 20 + [1] * 4), scores) == 0.5
+
+
+def test_the_page_sorts_the_methods_and_says_whether_a_lead_is_real(evaluation, tmp_path):
+    page = write_evaluation_report(evaluation, tmp_path / "a.html").read_text("utf-8")
+    rows = re.findall(r'<th scope="row">(.*?)<span>(.+?)</span>.*?<td>(.*?)</td>', page, re.S)
+    aurocs = [float(auroc) for *_, auroc in rows]
+    assert (len(rows), rows[0][0], aurocs) == (16, "Hybrid detector", sorted(aurocs, reverse=True))
+    assert re.search(r"Lookback, it is \+0.0.*?lead is real", page)
+    assert re.search(r"Hybrid detector, it is -0.*?really behind", page)
+    point, faithful = evaluation.chosen_threshold, evaluation.labels == 0
+    assert 0.045 < (evaluation.probabilities["default"][faithful] >= point.threshold).mean() <= 0.05
+    assert f"<b>{point.threshold:.3f}</b>" in page
+    assert "This is a control" not in page

@@ -1,10 +1,12 @@
 """Fitting a detector, and finding out whether it is any good."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit
 
+from spectral_trust.detector.cautions import leaks
 from spectral_trust.detector.components import Components
 from spectral_trust.detector.labelled import labelled
 from spectral_trust.detector.model import Detector, HeldOut
@@ -58,6 +60,8 @@ def fit_detector(
     if not names:
         held = ", ".join(rows.families)
         raise InputError(f"{rows.folder} has no default family; name one of {held} with --family")
+    for leak in leaks(rows, rows):
+        logging.getLogger(__name__).warning("warning: %s", leak)
     folds = grouped_folds(rows.labels, rows.groups, seed)
     label_sets = with_shuffles(rows.labels, folds, seed)
     fits = [_fit_family(rows, name, label_sets, folds) for name in names]

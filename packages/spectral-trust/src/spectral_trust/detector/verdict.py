@@ -53,7 +53,8 @@ class Verdict:
     def suspect_argument(self) -> str | None:
         """The argument to look at first: one that breaks its schema, or else the highest scoring.
 
-        It is named whether or not the response is flagged, and is ``None`` if all score alike 0.
+        It is named whether or not the response is flagged. It is ``None`` if there are no
+        arguments, or if none of the detector's families scores single tokens.
         """
         if faulty := [fault.argument for fault in self.schema_faults if fault.argument]:
             return faulty[0]
@@ -80,11 +81,13 @@ class Verdict:
 def argument_scores(
     calls: Sequence[Call], offsets: Sequence[tuple[int, int]], token_scores: Sequence[float]
 ) -> list[ArgumentScore]:
-    """Score each argument by the tokens that overlap its value; ``offsets`` places the tokens."""
+    """Give each argument the mean score of its value's tokens, which ``offsets`` places."""
     starts, ends = np.reshape(offsets, (-1, 2)).T
     scores = []
     for call in calls:
         for name, (start, end) in call.argument_spans.items():
             own = np.asarray(token_scores)[(starts < end) & (ends > start)]
-            scores.append(ArgumentScore(call.name, name, start, end, float(own.sum())))
+            scores.append(
+                ArgumentScore(call.name, name, start, end, float(own.sum() / max(len(own), 1)))
+            )
     return scores

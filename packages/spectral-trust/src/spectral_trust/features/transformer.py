@@ -15,7 +15,7 @@ from spectral_trust.families.family import Family
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.parts import row_key
 from spectral_trust.features.reduction import Extracted
-from spectral_trust.features.run import _loaded as loaded_model
+from spectral_trust.features.run import loaded_model
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import plan_chunks
 from spectral_trust.tables.columns import Columns

@@ -7,7 +7,7 @@ _NOTES = {
     "default": "The attention families together: what gsp-cli fit gives.",
     "hybrid": "The default detector with hidden states and log-probabilities: fit --family hybrid.",
     "default+own": "The default detector with your own families added.",
-    "relevance": "Whether the answer's new words look at the part of the source that was asked about.",
+    "relevance": "Whether the answer's new words look where the question points in the source.",
     "copying": "Whether the answer's words were copied from the prompt.",
     "anchored": "How each head's graph of the answer hangs together, and on the prompt.",
     "spectral": "How each head's graph of the answer alone hangs together.",
