@@ -146,3 +146,13 @@ def test_a_trace_and_its_verification_agree_with_the_cpu(model, tmp_path):
     flags = ["--model", model, "--json", "--device"]
     assert_alike(*(json.loads(run("graph-skel", "verify", skeleton, *flags, d)) for d in DEVICES))
     assert list(tmp_path.glob("traced/*.html"))
+
+
+def test_a_contrast_and_steering_agree_with_the_cpu(model, tmp_path):
+    prompts = ["--prompt", f"{text(6)} w1", "--baseline", f"{text(6)} w2"]
+    traced = run("graph-skel", "run", *prompts, "--model", model, "--device_map", "auto", "--json")
+    (skeleton,) = tmp_path.glob("*_skeleton.json")
+    groups = json.loads(skeleton.read_text())["qParams"]["supernodes"]
+    assert json.loads(traced)["supernodes"]
+    flags = ["--ablate", max(groups, key=len)[0], "--model", model, "--json", "--device"]
+    assert_alike(*(json.loads(run("graph-skel", "steer", skeleton, *flags, d)) for d in DEVICES))
