@@ -45,37 +45,44 @@ def scaled_inverse(
     clusters, system = _offset_system(weights, mass)
     cuts = system.diagonal()
     scale = float((cuts / (mass @ clusters)).min())
-    unit = sparse.diags_array(cuts**-0.5)
-    solve = _solver(unit @ system @ unit, steps, can_factor)
-    basis = sparse.diags_array(np.sqrt(mass)) @ clusters @ (unit * scale**0.5)
-    return lambda x: basis @ solve(x @ basis), scale
+    unit, root = cuts**-0.5, np.sqrt(mass)
+    system.data *= unit[system.indices]
+    system.data *= unit.repeat(np.diff(system.indptr))
+    solve, members = _solver(system, steps, can_factor), clusters.T
+    unit *= scale**0.5
+    return lambda x: root * (clusters @ (unit * solve(unit * (members @ (root * x))))), scale
 
 
 def _offset_system(weights: Sparse, mass: Array) -> tuple[Sparse, Sparse]:
     """T, whose n - 1 columns mark each cluster's nodes, and T^T (D - W) T."""
     n = len(mass)
-    labels, edges = np.arange(n), weights.tocoo()
-    rows, columns, values = edges.row, edges.col, edges.data
-    clusters, system = sparse.csc_array((n, 0)), sparse.csr_array((0, 0))
-    while (crossing := labels[rows] != labels[columns]).any():
-        rows, columns, values = rows[crossing], columns[crossing], values[crossing]
+    labels, between = np.arange(n), weights.copy()
+    clusters = system = None
+    while labels.any():  # until all nodes are in cluster 0
+        starts, ends = labels.repeat(np.diff(between.indptr)), labels[between.indices]
         masses = np.bincount(labels, mass)
-        strong = values >= values.max() / WEIGHT_RANGE
-        ends = labels[rows[strong]], labels[columns[strong]]
-        joins = sparse.csr_array((values[strong], ends), shape=(len(masses),) * 2)
+        between.data[starts == ends] = 0
+        strong = between.data > between.data.max() / WEIGHT_RANGE
+        joins = sparse.coo_array(
+            (strong[strong], (starts[strong], ends[strong])), (len(masses),) * 2
+        )
         parents = connected_components(joins, directed=False)[1]
+        between.eliminate_zeros()
 
         # The heaviest part of each new cluster is the one that the others are measured from.
         order = np.argsort(-masses, kind="stable")
         heaviest = order[np.unique(parents[order], return_index=True)[1]]
-        parts = sparse.csc_array((np.ones(n), (np.arange(n), labels)))
+        parts = sparse.csr_array((np.ones(n), labels, np.arange(n + 1)))
         new = parts[:, np.delete(np.arange(len(masses)), heaviest)]
 
-        between = sparse.csr_array((values, (rows, columns)), shape=(n, n))
         flows = (sparse.diags_array(between.sum(1)) - between) @ new
-        coupling = clusters.T @ flows
-        system = sparse.block_array([[system, coupling], [coupling.T, new.T @ flows]], format="csr")
-        clusters, labels = sparse.hstack([clusters, new]), parents[labels]
+        own, labels = new.T.tocsr() @ flows, parents[labels]
+        if clusters is None:
+            clusters, system = new, own
+        else:
+            coupling = clusters.T @ flows
+            system = sparse.block_array([[system, coupling], [coupling.T, own]], format="csr")
+            clusters = sparse.hstack([clusters, new])
     return clusters, system
 
 
@@ -96,7 +103,8 @@ def _solver(system: Sparse, steps: int, can_factor: bool) -> Operator:
             raise ConvergenceError(f"conjugate gradients did not converge in {steps} steps")
         if factored is None:
             options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-            factored = splu(system.tocsc(), "MMD_AT_PLUS_A", **options).solve
+            panel = None if steps else 1  # A thin graph fills too little for wide panels to pay.
+            factored = splu(system.T, "MMD_AT_PLUS_A", panel_size=panel, **options).solve
         return factored(b)
 
     return solve
