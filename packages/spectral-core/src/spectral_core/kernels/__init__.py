@@ -20,8 +20,8 @@ SIDE_BY_SIDE_ROWS_PER_MATRIX = 4
 # Past this size a matrix outgrows L2.
 ONE_BY_ONE_ROWS = 512
 CPU_ROWS_WITH_VECTORS = 2048
-# Past this size, rounding in float32's long sums could pass 1e-5.
-CPU_ROWS = 8192
+# Rounding in float32's long sums reaches 6e-6 at this size and 1.1e-5 at 8,192, on equal weights.
+CPU_ROWS = 6144
 # Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
 CPU_ENTRIES = 256
 # One GPU program walks a whole matrix, so a few large ones would leave the device idle. By the
