@@ -24,6 +24,7 @@ from .families.reading import Reading as Reading
 from .features.run import extract_features as extract_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
+from .features.transformer import FeatureTransformer as FeatureTransformer
 from .framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
 from .instrumenter import LLMInstrumenter as LLMInstrumenter
 from .metrics.definitions import METRIC_FAMILIES as METRIC_FAMILIES
