@@ -15,7 +15,7 @@ from tools.benchmark.measuring import Row, Setup
 from tools.benchmark.released import ROOT, released_root
 
 # A sample of the 1,000 that the goal is for. Starting the workers weighs more in a smaller one.
-FOLDER_GRAPHS = int(os.environ.get("FOLDER_GRAPHS", "160"))
+FOLDER_GRAPHS = int(os.environ.get("FOLDER_GRAPHS", "120"))
 COMPARED_GRAPHS = 20
 
 

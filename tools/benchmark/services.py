@@ -48,12 +48,13 @@ print(json.dumps([times, sorted(skeleton.nodes.tolist())]))
 
 
 def publishing(setup: Setup) -> Iterator[Row]:
-    from graph_skel import SAMPLE, as_skeleton
+    from graph_skel import SAMPLE, as_skeleton, read_graph
 
     stand_ins = _stand_ins()
     site = stand_ins["Site"](stand_ins["Server"])
-    graphs = list(setup.graphs.rglob("*.json")) if setup.graphs else [SAMPLE]
-    largest = max(graphs, key=lambda path: path.stat().st_size)
+    graphs = setup.graphs.rglob("*.json") if setup.graphs else []
+    uploadable = [path for path in graphs if read_graph(path).metadata["scan"] == "gemma-2-2b"]
+    largest = max(uploadable, key=lambda path: path.stat().st_size, default=SAMPLE)
     path = as_skeleton(largest).save(setup.scratch / "published.json")
     key = stand_ins["NEURONPEDIA_KEY"]
     with mock.patch.dict(os.environ, NEURONPEDIA_BASE_URL=site.api.url, NEURONPEDIA_API_KEY=key):
@@ -61,7 +62,7 @@ def publishing(setup: Setup) -> Iterator[Row]:
     if len({json.dumps(saved["supernodes"]) for saved in site.subgraphs}) != 1:
         raise SystemExit("publishing: the two saved different supernodes; not timed")
     for case, what in (("first", "upload and save"), ("again", "already there")):
-        size = f"{path.stat().st_size / 1e6:.1f} MB, {what}"
+        size = f"{path.stat().st_size / 1e6:.2f} MB, {what}"
         yield Row("publish, to a stand-in", size, ours[case], "the last release", theirs[case], 1)
 
 

@@ -66,7 +66,8 @@ def each_file(
         return map(attempt, paths)
     import joblib
 
-    pool = joblib.Parallel(workers, return_as="generator")
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        pool = joblib.Parallel(workers, return_as="generator")
     return iter(pool(map(joblib.delayed(attempt), paths)))
 
 

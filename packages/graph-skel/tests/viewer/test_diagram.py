@@ -90,7 +90,7 @@ def test_edges_that_need_not_cross_do_not(show, graph_json, skeleton_of):
     document = graph_json(links, nodes, metadata={"prompt_tokens": list("abcde")})
     document["qParams"] = {"pinnedIds": [*nodes, "L0"]}
     page = show(render_page(skeleton_of(document)))
-    xs = [centre(page, "supernode", name)[0] for name in "VWXYZ"]
+    xs = [centre(page, "supernode", re.compile(f"^{name}"))[0] for name in "VWXYZ"]
     assert xs == sorted(xs)
 
 

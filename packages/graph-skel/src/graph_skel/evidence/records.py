@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from graph_skel.columns import Evidence as Evidence
-from graph_skel.columns import Example as Example
-from graph_skel.columns import token_text
+from graph_skel.columns import Evidence, Example, token_text
 from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.graph import AttributionGraph
 

@@ -1,8 +1,10 @@
 """Requests to Neuronpedia, with each failure turned into one line that holds no secret."""
 
 import os
+import ssl
 import textwrap
 import time
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
@@ -85,7 +87,7 @@ class Neuronpedia:
     ) -> httpx.Response:
         status = None
         try:
-            response = httpx.request(method, url, timeout=TIMEOUT, **request)
+            response = httpx.request(method, url, timeout=TIMEOUT, verify=_trust(), **request)
         except httpx.TimeoutException:
             cause = "no reply in time"
         except (httpx.HTTPError, httpx.InvalidURL):
@@ -111,3 +113,9 @@ class Neuronpedia:
         if self._key:
             detail = detail.replace(self._key, "[key]")
         return f"error {response.status_code}: {textwrap.shorten(detail, 300)}"
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """httpx's own settings for TLS. Kept, since reading the certificates is slow."""
+    return httpx.create_ssl_context()
