@@ -5,6 +5,8 @@ from itertools import takewhile
 import numpy as np
 import pytest
 import torch
+from transformers import AttentionInterface
+from transformers.integrations import sdpa_attention
 
 from spectral_trust.capture import encode_prompt
 from spectral_trust.capture.identity import identify
@@ -77,7 +79,8 @@ def assert_same_verdicts(scorer, second_pass=False, **options):
     "name", ["gpt2", "opt", "mistral", "gemma2", "gpt_oss", "qwen3_5", "falcon_alibi", "bloom"]
 )
 def test_a_padded_sampled_batch_scores_as_it_does_afterwards(name, build_model, scorer_for):
-    assert_same_verdicts(scorer_for(build_model(name)), do_sample=True)
+    model = build_model(name, "eager" if name == "gemma2" else None)
+    assert_same_verdicts(scorer_for(model), do_sample=True)
 
 
 def test_responses_that_end_early_and_that_are_cut_off_share_a_batch(build_model, scorer_for):
@@ -97,6 +100,17 @@ def test_responses_that_end_early_and_that_are_cut_off_share_a_batch(build_model
 )
 def test_other_ways_to_generate_take_a_second_pass(options, tiny_model, scorer_for):
     assert_same_verdicts(scorer_for(tiny_model), second_pass=True, **options)
+
+
+def test_a_soft_cap_that_sdpa_leaves_out_takes_a_second_pass(build_model, scorer_for, monkeypatch):
+    def without_cap(*tensors, softcap=None, **options):
+        return sdpa(*tensors, **options)
+
+    sdpa, model = sdpa_attention.sdpa_attention_forward, build_model("gemma2")
+    monkeypatch.setattr(sdpa_attention, "sdpa_attention_forward", without_cap)
+    monkeypatch.setitem(AttentionInterface._global_mapping, "sdpa", without_cap)
+    model.config._attn_implementation = "sdpa"
+    assert_same_verdicts(scorer_for(model), second_pass=True, do_sample=True)
 
 
 def test_a_stopping_rule_reads_the_score_of_the_response_so_far(tiny_model, scorer_for):
@@ -128,6 +142,6 @@ def test_misuse_is_named(tiny_model, scorer_for):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("name", ["llama", "gemma2"])
+@pytest.mark.parametrize("name", [("llama", "sdpa"), ("gemma2", "eager")], ids=str)
 def test_scores_during_generation_on_cuda(name, build_model, scorer_for):
-    assert_same_verdicts(scorer_for(build_model(name).cuda()), do_sample=True)
+    assert_same_verdicts(scorer_for(build_model(*name).cuda()), do_sample=True)

@@ -69,7 +69,8 @@ class DecodingLog(Observer):
 
     def read(self, attention: Scores | Tensor, length: int) -> None:
         """Note the last query of a pass, and its new keys."""
-        if self.cache_name is None or (self._ids and length != self.width + len(self._ids)):
+        skips = self._ids and length != self.width + len(self._ids)
+        if skips or self.cache_name is None or self.drops_cap:
             self.is_usable = False
         if not self._ids and self.is_usable:
             self._read_prompts(attention, length)

@@ -24,7 +24,8 @@ class Observer:
 
     def __init__(self, model: Model) -> None:
         self.anatomy = Anatomy.of(model)
-        self.is_eager = self.anatomy.config._attn_implementation_internal == "eager"
+        self.implementation = self.anatomy.config._attn_implementation_internal
+        self.drops_cap = False  # SDPA has no soft cap, and some transformers releases leave it out
         self.layer = self.past = 0
         self.arguments: dict[str, Any] = {}
 
@@ -62,19 +63,21 @@ class Observer:
         """The mask that the model would have made by itself."""
         from transformers.masking_utils import eager_mask, sdpa_mask
 
-        return eager_mask(**arguments) if self.is_eager else sdpa_mask(**arguments)
+        return eager_mask(**arguments) if self.implementation == "eager" else sdpa_mask(**arguments)
 
     def attend(self, module: nn.Module, *tensors: Any, **options: Any) -> tuple[Tensor, Any]:
         """Read a layer, and compute it as the model would have; flash attention becomes SDPA."""
         scores, value = Scores.of(module, *tensors, **options)
+        if self.implementation == "sdpa" and scores.softcap is not None:
+            scores, self.drops_cap = replace(scores, softcap=None), True
         length = self.past + scores.query.shape[2]
         self.read(scores.up_to(length) if scores.key.shape[2] > length else scores, length)
-        if self.is_eager:
+        if self.implementation == "eager":
             usual = sys.modules[type(module).__module__].eager_attention_forward
-        elif scores.fusable:
+        elif self.implementation == "sdpa" or scores.fusable:
             from transformers.integrations.sdpa_attention import sdpa_attention_forward as usual
         else:
-            return scores.output(value), None
+            return scores.output(value).nan_to_num(), None  # padding attends to nothing
         output: tuple[Tensor, Any] = usual(module, *tensors, **options)
         return output
 
