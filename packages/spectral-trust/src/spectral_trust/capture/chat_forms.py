@@ -77,7 +77,8 @@ def _one_part_a_message(messages: Sequence[Message]) -> list[Message]:
         calls = logged_calls(message)
         if calls and message["content"].strip():
             parts.append({"role": message["role"], "content": message["content"]})
-        parts += [{**message, "content": "", "tool_calls": [call]} for call in calls] or [message]
+        alone: list[Message] = [{**message, "content": "", "tool_calls": [call]} for call in calls]
+        parts += alone or [message]
     return parts
 
 

@@ -70,7 +70,8 @@ class Packed:
         from transformers.masking_utils import sdpa_mask
 
         whole = {"q_length": self.longest, "kv_length": self.longest, "attention_mask": None}
-        return sdpa_mask(**arguments | whole)
+        mask: Tensor | None = sdpa_mask(**arguments | whole)
+        return mask
 
     def attend(
         self, layer: int, scores: Scores, value: Tensor

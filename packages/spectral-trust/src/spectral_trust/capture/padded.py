@@ -81,7 +81,8 @@ class Padded:
         """The mask that SDPA would get."""
         from transformers.masking_utils import sdpa_mask
 
-        return sdpa_mask(**arguments)
+        mask: Tensor | None = sdpa_mask(**arguments)
+        return mask
 
     def attend(
         self, layer: int, scores: Scores, value: Tensor

@@ -63,10 +63,14 @@ class Observer:
         """The mask that the model would have made by itself."""
         from transformers.masking_utils import eager_mask, sdpa_mask
 
-        return eager_mask(**arguments) if self.implementation == "eager" else sdpa_mask(**arguments)
+        usual = eager_mask if self.implementation == "eager" else sdpa_mask
+        mask: Tensor | None = usual(**arguments)
+        return mask
 
     def attend(self, module: nn.Module, *tensors: Any, **options: Any) -> tuple[Tensor, Any]:
         """Read a layer, and compute it as the model would have; flash attention becomes SDPA."""
+        from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
         scores, value = Scores.of(module, *tensors, **options)
         if self.implementation == "sdpa" and scores.softcap is not None:
             scores, self.drops_cap = replace(scores, softcap=None), True
@@ -75,7 +79,7 @@ class Observer:
         if self.implementation == "eager":
             usual = sys.modules[type(module).__module__].eager_attention_forward
         elif self.implementation == "sdpa" or scores.fusable:
-            from transformers.integrations.sdpa_attention import sdpa_attention_forward as usual
+            usual = sdpa_attention_forward
         else:
             return scores.output(value).nan_to_num(), None  # padding attends to nothing
         output: tuple[Tensor, Any] = usual(module, *tensors, **options)

@@ -59,8 +59,7 @@ def whole_fingerprints(model: Model) -> tuple[str, str, str]:
         for found, margins in zip(sums, zip(*pieces, strict=True), strict=True):
             columns, rows = zip(*margins, strict=True)
             found.append(torch.cat([torch.stack(columns).sum(0), *rows]).cpu())
-    signs, as_bfloat16, as_float16 = map(_fingerprint, sums)
-    return signs, as_bfloat16, as_float16
+    return _fingerprint(sums[0]), _fingerprint(sums[1]), _fingerprint(sums[2])
 
 
 def row_sizes(model: Model) -> list[float]:

@@ -27,7 +27,7 @@ class LiveScores:
         needs, model, tokenizer = extractor.needs, extractor.model, extractor.tokenizer
         self._log = DecodingLog(model, "column_sums" in needs, "hidden" in needs)
         self._ends: set[int | None] = set()
-        for source in (tokenizer, getattr(model, "generation_config", tokenizer)):
+        for source in (tokenizer, getattr(model, "generation_config", None) or tokenizer):
             ends = source.eos_token_id
             self._ends |= {*(ends if isinstance(ends, list) else [ends]), source.pad_token_id}
         self._listening = ExitStack()

@@ -47,9 +47,9 @@ def asking_line(text: str) -> str:
     ends = [lines[-1], lines[0]]
     short = [line for line in [*ends, *reversed(lines)] if len(line) <= _LONGEST_QUESTION]
     sentences = [_SENTENCE_END.split(lines[-1])[-1], _SENTENCE_END.split(lines[0])[0]]
-    asking = next(filter(_QUESTION_MARK.search, [*short, *sentences]), None)
-    if asking is None and len(asking := min(ends, key=len)) > _LONGEST_QUESTION:
-        asking = sentences[0]
+    shorter = min(ends, key=len)
+    otherwise = shorter if len(shorter) <= _LONGEST_QUESTION else sentences[0]
+    asking = next((part for part in [*short, *sentences] if _QUESTION_MARK.search(part)), otherwise)
     return asking[-_LONGEST_QUESTION:]
 
 
