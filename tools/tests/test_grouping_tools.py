@@ -87,3 +87,19 @@ def test_the_shipped_coefficients_are_the_fitted_ones(tool, references):
 def test_held_out_agreement_with_researchers_is_at_least_a_half(tool, references):
     assert np.mean(tool.held_out_agreement(references)) >= 0.5
     assert np.mean(tool.held_out_agreement(references, labelled=False)) >= 0.5
+
+
+def test_the_story_score_of_a_case_worked_by_hand(tool, tmp_path):
+    write_reference(tmp_path / "first.json", 0)
+    (reference,) = tool.read_references(tmp_path)
+    story, steps = importlib.import_module("measure_story").story, reference.features.reshape(3, 4)
+    assert story(reference, steps) == 1
+    # One step found, half of another (Dice 2/3) and one missed, in two groups.
+    assert story(reference, [steps[0], steps[1][:2]]) == pytest.approx(2 * (1 + 2 / 3) / (3 + 2))
+
+
+def test_the_default_skeleton_tells_the_researchers_story_when_held_out(tool, references):
+    measure = importlib.import_module("measure_story")
+    references += tool.read_references(CURATED.with_name("curated_gemma"))
+    fitted = zip(references, tool.held_out_coefficients(references), strict=True)
+    assert np.mean([measure.stories(r, weights, [measure.RULES]) for r, weights in fitted]) >= 0.42

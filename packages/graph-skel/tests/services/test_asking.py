@@ -165,3 +165,27 @@ def test_a_badly_pasted_key_is_trimmed_or_refused_unquoted(openai_server, monkey
     assert openai_server.requests[0].headers["authorization"] == "Bearer sk-5ecret"
     monkeypatch.setenv("OPENAI_API_KEY", "“sk-5ecret”")
     assert "OPENAI_API_KEY" in failure(question=THREE)
+
+
+@pytest.mark.parametrize(
+    ("words", "context", "is_cut"), [(300, 128, True), (1020, 1024, True), (1020, 2048, False)]
+)
+def test_a_server_that_drops_the_start_is_noticed(
+    openai_server, completion, words, context, is_cut
+):
+    def like_ollama(request):
+        """Counts a token for each word, and drops whole turns and then words from the start."""
+        sizes = [len(message["content"].split()) for message in request.json["messages"]]
+        while len(sizes) > 1 and sum(sizes) > context:
+            sizes.pop(0)
+        status, body = completion('{"label": "x"}')
+        return status, body | {"usage": {"prompt_tokens": min(sum(sizes), context)}}
+
+    openai_server.respond = like_ollama
+    question = Question(("instructions " * 20, "example", "word " * words), ("label",))
+    if not is_cut:
+        assert ask(OpenAIModel(), [question]) == [{"label": "x"}]
+        return
+    for _ in range(2):  # the second time shows that nothing was cached
+        with pytest.raises(LanguageModelError, match=r"dropped its start.*OLLAMA_CONTEXT_LENGTH"):
+            ask(OpenAIModel(), [question])

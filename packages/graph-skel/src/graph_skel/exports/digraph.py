@@ -18,6 +18,9 @@ class _Attributes(dict[str, Any]):
         ids = self.get("nodes")
         return ({**self, "nodes": " ".join(map(str, ids))} if ids else {**self}).items()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Attributes, ({**self},)  # by default, copying would also go through ``items()``
+
 
 class _Diagram(nx.DiGraph):  # type: ignore[type-arg]
     node_attr_dict_factory = _Attributes

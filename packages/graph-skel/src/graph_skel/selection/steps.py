@@ -23,8 +23,9 @@ PairChances: TypeAlias = Callable[[AttributionGraph, Indices], Floats]
 
 # A diagram with more groups of features is hard to read.
 MAX_GROUPS = 14
-# A member is dropped if it pulls against its step by this share of the top logit's input.
-DISSENT = 0.003
+# A member is dropped if it pulls against its step by this share of the top logit's input, or if its
+# link to that logit does so by this weight.
+DISSENT, DISSENT_IN_LOGITS = 0.003, 0.05
 # A step that supplies this share of the top logit's input is kept, whatever its worth.
 DECISIVE = 0.15
 # A graph with no more candidates than this needs no pruning.
@@ -61,6 +62,7 @@ class RankedStep(NamedTuple):
     included: int
     """How many of the members the user asked for."""
     is_decisive: bool
+    """Whether it supplies `DECISIVE` of the top logit's input."""
 
 
 def find_steps(
@@ -125,21 +127,28 @@ def _clusters(
     fine = fcluster(tree, 1 - rules.min_last_kinship, criterion="distance")
     on_last = graph.positions[features] == graph.positions[graph.top_logit]
     mostly_last = np.bincount(coarse, on_last) > np.bincount(coarse) / 2
-    cluster_of = np.where(mostly_last[coarse], -fine, coarse)
+    # Among a few features each is a near neighbour of every other, so they too are cut finely.
+    cluster_of = np.where(mostly_last[coarse] | (len(features) <= FEW), -fine, coarse)
     return [np.flatnonzero(cluster_of == cluster) for cluster in np.unique(cluster_of)]
 
 
 def _step(
     graph: AttributionGraph, focus: Focus, members: Indices, weights: Floats, rules: StepRules
 ) -> RankedStep:
+    """A cluster without the members that pull against the rest, and its worth."""
     direct, total, _ = graph.derived(answer_effects)
-    for effect in total, direct:
+    links = graph.derived(_top_logit_links)
+    for effect, limit in (total, DISSENT), (direct, DISSENT), (links, DISSENT_IN_LOGITS):
         side = np.sign(effect[members].sum()) or 1
-        members = members[(side * effect[members] >= -DISSENT) | focus.included[members]]
+        members = members[(side * effect[members] >= -limit) | focus.included[members]]
     shown = members[: rules.max_members]
     worth = float(np.sum(weights[shown] ** rules.power))
     is_decisive = bool(abs(direct[shown].sum()) >= DECISIVE)
     return RankedStep(members, worth, int(focus.included[members].sum()), is_decisive)
+
+
+def _top_logit_links(graph: AttributionGraph) -> Floats:
+    return np.asarray(graph.weights[[graph.top_logit]].toarray()[0])
 
 
 def _fitted(steps: list[RankedStep], size: int) -> list[Indices]:

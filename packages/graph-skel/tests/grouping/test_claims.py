@@ -1,0 +1,109 @@
+"""A name is given only where what it says is true."""
+
+import json
+
+import pytest
+
+from graph_skel import CircuitPipeline, as_graph
+from graph_skel.labels.names import joint_name, name_groups
+from graph_skel.labels.proposals import vetted_names
+
+TOKENS = ["<bos>", "The", " capital", " France", " is"]
+
+
+@pytest.fixture
+def late_group(make_graph):
+    """Nodes 0 to 3 read "France" at the end, and have these weights on the named outputs."""
+
+    def build(pulls, labels=("",) * 4, others=0.0):
+        nodes = {f"F{k}": {"ctx_idx": 4, "clerp": label} for k, label in enumerate(labels)}
+        links = [("E", name, 1) for name in nodes]
+        links += [(name, f"L{word}", pull / 4) for name in nodes for word, pull in pulls.items()]
+        for rank, word in enumerate(pulls):
+            links.append(("E", f"L{word}", others))
+            nodes[f"L{word}"] = {"clerp": f'Output " {word}"', "token_prob": 0.4 / (rank + 1)}
+        return make_graph(links, nodes | {"E": {"ctx_idx": 3}}, metadata={"prompt_tokens": TOKENS})
+
+    return build
+
+
+def name_of(graph):
+    return name_groups(graph, [range(4)])[0]
+
+
+@pytest.mark.parametrize(
+    ("pulls", "others", "expected"),
+    [
+        ({"Paris": 4, "Lyon": 1, "Nice": 1}, 5, "say “Paris”"),
+        ({"Paris": -4, "Lyon": -1, "Nice": 1}, 5, "suppress “Paris”"),
+        ({"Paris": 4, "paris": 4, "Nice": 1}, 5, "say “Paris”"),
+        ({"Paris": 4, "Lyon": 3.5, "Nice": 1}, 5, "say “Paris”, “Lyon”"),
+        ({"Paris": 4, "Lyon": 4, "Nice": 3.5}, 5, "raise many outputs from “France”"),
+        ({"Paris": -0.16}, 10, "carry “France” to “is”"),
+    ],
+)
+def test_an_output_is_named_only_if_it_is_singled_out(late_group, pulls, others, expected):
+    assert name_of(late_group(pulls, others=others)) == expected
+
+
+def test_a_source_counts_even_if_its_route_is_not_kept(make_graph):
+    links = [("E1", "F", 1), ("E2", "F", 1), ("E3", "Fgone", 1), ("Fgone", "F", 8), ("F", "L", 1)]
+    nodes = {"F": {"ctx_idx": 4}, **{f"E{p}": {"ctx_idx": p} for p in (1, 2, 3)}}
+    graph = make_graph([*links, ("E1", "L", 99)], nodes, metadata={"prompt_tokens": TOKENS})
+    assert name_groups(graph, [[0]]) == ["carry “France” to “is”"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["code snippets", "Code snippets", "code snippets", "verbs"], "carry “France” to “is”"),
+        (["Tonga", "ble", "verbs", "snow"], "carry “France” to “is”"),
+        (["Numbers and dates", "ordinal numbers", "numbers in lists", "snow"], "Numbers"),
+        (["legal", "legal", "capitals", "state capital"], "capitals"),
+    ],
+)
+def test_an_automatic_label_must_fit_and_one_on_the_topic_wins(late_group, labels, expected):
+    assert name_of(late_group({"Paris": 0.1}, labels, others=99)) == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "pull", "proposed", "expected"),
+    [
+        (["x", "y", "z", "w"], 50, "geography", None),
+        (["x", "y", "z", "w"], 0.1, "geography", "geography"),
+        (["x", "y", "z", "w"], 0.1, "related words", None),
+        (["x", "y", "z", "w"], 0.1, "say Paris", None),
+        (["French cities"] * 4, 0.1, "cities", None),
+        (["capital cities"] * 4, 0.1, "places", None),
+        (["capital cities"] * 4, 0.1, "European capitals", "European capitals"),
+        (["towns"] * 4, 50, "French towns", "French towns → say “Paris”"),
+    ],
+)
+def test_a_models_name_is_taken_only_if_it_says_more(late_group, labels, pull, proposed, expected):
+    graph = late_group({"Paris": pull}, labels, others=50)
+    assert vetted_names(graph, [range(4)], [proposed]) == [expected]
+
+
+def test_a_shared_step_has_one_name_that_holds_in_each_graph(late_group):
+    paris, rome = (late_group({word: 4}) for word in ("Paris", "Rome"))
+    assert joint_name([(paris, range(4)), (paris, range(2))]) == "say “Paris”"
+    assert joint_name([(paris, range(4)), (rome, range(4))]) == "say “Paris” / “Rome”"
+
+
+def test_a_persons_label_names_its_group_and_is_printed(cli, graph_json, tmp_path):
+    links = [link for name in ("F0", "F1", "F2") for link in [("E", name, 1), (name, "L", 1)]]
+    document = graph_json(
+        links,
+        {name: {"clerp": "automatic"} for name in ("F0", "F1", "F2")},
+        qParams={"clerps": [["F1", "my own label"]]},
+    )
+    (path := tmp_path / "g.json").write_text(json.dumps(document))
+    printed = cli("run", "--graph", path, "--output_dir", tmp_path, "--no_html").stdout
+    assert "your label: my own label (F1)" in printed
+    assert "my own label" in dict(as_graph(tmp_path / "g_skeleton.json").supernodes)
+
+
+@pytest.mark.parametrize(("stated", "shown"), [(0, " (p=0.000)"), (None, "")])
+def test_a_logit_shows_only_the_probability_that_its_file_states(make_graph, stated, shown):
+    graph = make_graph([("E", "L", 1)], {"L": {"token_prob": stated, "clerp": 'Output "x"'}})
+    assert CircuitPipeline().skeletonize(graph).groups[-1].label == f"Output “x”{shown}"

@@ -1,0 +1,150 @@
+"""The default selection, and the flags that steer any selection."""
+
+import json
+
+import numpy as np
+import pytest
+
+from graph_skel import CircuitPipeline, GraphSkelError, as_graph, other_sizes, read_graph
+from graph_skel.scoring.roles import answer_effects
+
+SELECTIONS = ["steps", "flow", "balanced", "top_impact"]
+TOKENS = ["<bos>", "Say", " the", " opposite", " small", " is"]
+
+
+@pytest.fixture(scope="module")
+def document(graph_json):
+    """Five features on each of three tokens. "the" carries most flow, and "opposite" least."""
+    nodes, links = {"L": {"ctx_idx": 5}}, []
+    for word, position, weight in ("the", 2, 8), ("opposite", 3, 0.4), ("small", 4, 6):
+        nodes[f"E{word}"] = {"ctx_idx": position}
+        for k in range(5):
+            nodes[name := f"F{word}{k}"] = {"ctx_idx": position, "clerp": f"{word} word" * (k < 2)}
+            links += [(f"E{word}", name, 1), (name, "L", weight)]
+    return graph_json(links, nodes, metadata={"prompt_tokens": TOKENS})
+
+
+def feature_groups(skeleton):
+    graph = skeleton.graph
+    return [{graph.ids[n] for n in m} for _, m in skeleton.groups if graph.is_feature[m[0]]]
+
+
+def kept(document, **options):
+    return set(CircuitPipeline(**options).skeletonize(document).query_params()["pinnedIds"])
+
+
+def test_a_weak_content_word_keeps_its_step_and_a_strong_filler_does_not(document):
+    groups = feature_groups(CircuitPipeline().skeletonize(document))
+    assert sorted(map(sorted, groups)) == [
+        [f"F{word}{k}" for k in range(5)] for word in ("opposite", "small")
+    ]
+
+
+def test_steps_at_a_size_share_it_out_and_grow_by_adding(document):
+    skeleton = CircuitPipeline().skeletonize(document)
+    small, large = other_sizes(skeleton, sizes=[4, 7])
+    assert [len(group) for group in feature_groups(small)] == [2, 2]
+    assert set(small.nodes) < set(large.nodes) < set(skeleton.nodes)
+
+
+@pytest.mark.parametrize("selection", SELECTIONS)
+def test_included_nodes_are_kept_within_the_size_and_excluded_ones_are_not(document, selection):
+    ids = kept(
+        document, selection=selection, size=4, include=["Fthe4", "OPPOSITE"], exclude="small word"
+    )
+    assert {"Fthe4", "Fopposite0", "Fopposite1"} <= ids
+    assert not {"Fsmall0", "Fsmall1"} & ids
+    assert sum(name[0] == "F" for name in ids) == 4
+
+
+@pytest.mark.parametrize("selection", SELECTIONS)
+@pytest.mark.parametrize("word", ["the", "opposite"])
+def test_through_keeps_the_routes_from_that_token_alone(document, selection, word):
+    ids = kept(document, selection=selection, size=8, through=word)
+    assert ids == {"L", f"E{word}", *(f"F{word}{k}" for k in range(5))}
+
+
+def test_the_flags_repeat_and_through_takes_several_tokens(cli, document, tmp_path):
+    (path := tmp_path / "g.json").write_text(json.dumps(document))
+    flags = ["--through", "the opposite", "--exclude", "Fthe0", "--exclude", "Fthe1", "--json"]
+    result = cli("run", "--graph", path, "--output_dir", tmp_path, "--no_html", *flags)
+    ids = {name for group in json.loads(result.stdout)["supernodes"] for name in group["nodes"]}
+    assert {"Fthe2", "Fopposite0"} <= ids
+    assert not {"Fthe0", "Fthe1", "Fsmall0"} & ids
+
+
+def test_include_and_exclude_change_a_files_own_pins(document):
+    pinned = document | {"qParams": {"pinnedIds": ["Fthe0", "Fthe1", "L"]}}
+    assert kept(pinned, keep_pins=True, include="Esmall", exclude="Fthe0") == {
+        "Fthe1",
+        "Esmall",
+        "L",
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"include": "Texas"}, '--include "Texas": no node'),
+        ({"include": "Fthe0", "exclude": "the"}, "Fthe0 is both"),
+        ({"exclude": "L"}, "top logit"),
+        ({"include": "word", "size": 3}, "names 6 features, and 3"),
+        ({"through": "Paris"}, r"whose tokens are <bos> \| Say"),
+        ({"through": "Say"}, "no path"),
+        ({"through": 3}, "take text, not int"),
+        ({"size": "3"}, "whole number"),
+        ({"scorer": 3}, "TopImpactScorer, not int"),
+    ],
+)
+def test_a_wish_that_cannot_be_met_is_refused_with_its_cause(document, options, message):
+    with pytest.raises(GraphSkelError, match=message):
+        kept(document, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 9}, {"size": 9, "n_groups_hint": 1}])
+def test_a_suppressor_is_not_grouped_with_promoters_that_are_wired_alike(make_graph, options):
+    weights = [1] * 7 + [-1] * 2
+    links = [x for k, w in enumerate(weights) for x in [("E", f"F{k}", 1), (f"F{k}", "L", w)]]
+    groups = feature_groups(CircuitPipeline(**options).skeletonize(make_graph(links)))
+    assert sorted(map(len, groups)) == [2, 7]
+    assert {"F7", "F8"} in groups
+
+
+@pytest.mark.parametrize("features", [0, 1, 2, 13, 60])
+def test_any_random_graph_has_a_default_skeleton(random_json, features):
+    for seed in range(4):
+        skeleton = CircuitPipeline().skeletonize(as_graph(random_json(seed, features=features)))
+        assert skeleton.graph.top_logit in skeleton.nodes
+        assert len(set(skeleton.nodes)) == len(skeleton.nodes)
+        assert skeleton.figures.groups <= 14
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("capital-state-dallas", ["Texas-related", "say Austin"]),
+        ("capital-state-oakland", ["California"]),
+        ("opposite_of_petit", ["negation/opposite of"]),
+        ("opposite_of_small", ['Opposite of/is "X"']),
+        ("opposite_of_small_zh", ["multilingual opposites of"]),
+    ],
+)
+def test_the_default_skeleton_holds_the_researchers_key_steps(shared_graphs, name, steps):
+    graph = read_graph(shared_graphs / "curated" / f"{name}.json")
+    skeleton = CircuitPipeline().skeletonize(graph.with_pins([]))
+    for step in steps:
+        theirs = set(dict(graph.supernodes)[step])
+        dice = [2 * len(theirs & set(m)) / (len(theirs) + len(m)) for _, m in skeleton.groups]
+        assert max(dice) >= 0.3, step
+    for effect in graph.derived(answer_effects)[:2]:
+        for _, members in skeleton.groups:
+            assert not effect[list(members)].min() < -0.003 < 0.003 < effect[list(members)].max()
+
+
+def test_in_dallas_a_texas_step_feeds_say_austin(shared_graphs):
+    diagram = CircuitPipeline()(shared_graphs / "curated/capital-state-dallas.json")
+    names = dict(diagram.nodes(data="label"))
+    feeders = [
+        s for s, t, w in diagram.edges(data="weight") if names[t] == "say “Austin”" and w > 0
+    ]
+    assert np.any([names[source].startswith("Texas") for source in feeders])
