@@ -68,7 +68,8 @@ def each_file(
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         pool = joblib.Parallel(workers, return_as="generator")
-    return iter(pool(map(joblib.delayed(attempt), paths)))
+    outcomes: Iterator[Outcome[_Result]] = pool(map(joblib.delayed(attempt), paths))
+    return outcomes
 
 
 def _attempt(work: Callable[[Path], _Result], path: Path) -> Outcome[_Result]:

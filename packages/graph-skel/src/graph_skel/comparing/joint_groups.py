@@ -81,9 +81,7 @@ def group_jointly(skeletons: Sequence[Skeleton], matches: Matches) -> list[Joint
     extras, alone = defaultdict[int, list[int]](list), []
     for rows in (rows for rows in clusters if not has[rows].all()):
         fits = [
-            0
-            if opposite[np.ix_(rows, [*core, *extras[at]])].any()
-            else chances[rows][:, core].mean()
+            0 if opposite[rows][:, [*core, *extras[at]]].any() else chances[rows][:, core].mean()
             for at, core in enumerate(cores)
         ]
         is_fragment = len(rows) == 1 or counts[rows].min() > 1
