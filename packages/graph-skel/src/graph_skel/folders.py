@@ -22,10 +22,10 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[_Result]):
+class FileResult(Generic[_Result]):
     """What came of one file."""
 
-    result: _Result | None
+    value: _Result | None
     error: BaseException | None
     notes: tuple[str, ...]
     """The warnings that were logged meanwhile."""
@@ -54,7 +54,7 @@ def useful_workers(paths: Sequence[Path]) -> int:
 
 def each_file(
     work: Callable[[Path], _Result], paths: Sequence[Path], workers: int | None = None
-) -> Iterator[Outcome[_Result]]:
+) -> Iterator[FileResult[_Result]]:
     """Run ``work`` on each of ``paths``, and yield the outcomes in that order.
 
     A bad file gives an outcome with an error. A `SetupError`, which would strike every file, is
@@ -68,11 +68,11 @@ def each_file(
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         pool = joblib.Parallel(workers, return_as="generator")
-    outcomes: Iterator[Outcome[_Result]] = pool(map(joblib.delayed(attempt), paths))
+    outcomes: Iterator[FileResult[_Result]] = pool(map(joblib.delayed(attempt), paths))
     return outcomes
 
 
-def _attempt(work: Callable[[Path], _Result], path: Path) -> Outcome[_Result]:
+def _attempt(work: Callable[[Path], _Result], path: Path) -> FileResult[_Result]:
     logger, collected = logging.getLogger("graph_skel"), BufferingHandler(sys.maxsize)
     handlers, logger.handlers = logger.handlers, [collected]
     result, failure = None, None
@@ -84,4 +84,4 @@ def _attempt(work: Callable[[Path], _Result], path: Path) -> Outcome[_Result]:
         failure = error
     finally:
         logger.handlers = handlers
-    return Outcome(result, failure, tuple(note.getMessage() for note in collected.buffer))
+    return FileResult(result, failure, tuple(note.getMessage() for note in collected.buffer))

@@ -112,8 +112,8 @@ def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int |
         outcome = next(outcomes)
         for note in outcome.notes:
             warn(f"note: {note}")
-        if outcome.result:
-            outcome.result.show()
+        if outcome.value:
+            outcome.value.show()
             done += 1
         elif isinstance(outcome.error, NotAGraphError):
             warn("skipped: not an attribution graph")
