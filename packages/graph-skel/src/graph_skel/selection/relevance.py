@@ -18,6 +18,8 @@ FIRST_TOKEN_DISCOUNT = 0.1
 FILLER_ROUTE = 0.2
 # Added to each token's share of the flow, so that a token with next to none is not blown up.
 MIN_TOKEN_FLOW = 0.02
+# A feature is on the route from a token that supplies this share of its excitation.
+MIN_FED = 0.15
 
 
 def feature_weights(graph: AttributionGraph, focus: Focus, *, keep_all: bool = False) -> Floats:
@@ -43,10 +45,12 @@ def route_factors(graph: AttributionGraph, focus: Focus) -> Floats:
 
     In "the opposite of small is", "small" starts 71% of the flow and "opposite" 4%, yet both are
     needed. So a feature counts for more if its input comes from a token that starts little flow.
+    If the user named tokens, only the features that those excite count.
     """
-    if focus.tokens.any():
-        return np.ones(len(graph))
     embeddings, shares = graph.derived(token_origins)
+    if focus.tokens.any():
+        fed: Floats = shares[:, :-1] @ focus.tokens[embeddings] * graph.is_feature
+        return fed * (fed >= MIN_FED) if fed.max() >= MIN_FED else np.ones(len(graph))
     is_minor = (_on_filler(graph) | _on_first_token(graph))[embeddings]
     worth = np.where(is_minor, FILLER_ROUTE, 1) / (focus.node_flows[embeddings] + MIN_TOKEN_FLOW)
     worth /= worth[~is_minor].mean() if not is_minor.all() else 1

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.grouping.methods.circuit import MIN_COMPANY
 from graph_skel.grouping.partition import FAR, kinship
 from graph_skel.grouping.stances import opposed
 from graph_skel.scoring.roles import answer_effects
@@ -79,7 +80,7 @@ def find_steps(
     weights = feature_weights(graph, focus, keep_all=graph.is_feature.sum() <= FEW)
     balanced = weights * route_factors(graph, focus)
     ranked = np.lexsort((-balanced, ~focus.included))
-    ranked = ranked[(graph.is_feature & ((weights > 0) | focus.included))[ranked]]
+    ranked = ranked[(graph.is_feature & ((balanced > 0) | focus.included))[ranked]]
     features = np.sort(ranked[: max(rules.candidates, focus.included.sum())])
     if not len(features):
         return []
@@ -121,14 +122,16 @@ def _clusters(
     if len(features) == 1:
         return [np.array([0])]
     apart = opposed(graph, features)
+    if len(features) < MIN_COMPANY:
+        # Among so few, each is a near neighbour of every other, so their tokens must decide.
+        apart |= graph.positions[features, None] != graph.positions[features]
     distances = np.where(apart, FAR, 1 - kinship(chances * ~apart)).clip(min=0)
     tree = linkage(distances[np.triu_indices(len(features), 1)], method="complete")
     coarse = fcluster(tree, 1 - rules.min_kinship, criterion="distance")
     fine = fcluster(tree, 1 - rules.min_last_kinship, criterion="distance")
     on_last = graph.positions[features] == graph.positions[graph.top_logit]
     mostly_last = np.bincount(coarse, on_last) > np.bincount(coarse) / 2
-    # Among a few features each is a near neighbour of every other, so they too are cut finely.
-    cluster_of = np.where(mostly_last[coarse] | (len(features) <= FEW), -fine, coarse)
+    cluster_of = np.where(mostly_last[coarse], -fine, coarse)
     return [np.flatnonzero(cluster_of == cluster) for cluster in np.unique(cluster_of)]
 
 
