@@ -42,6 +42,8 @@ def model_config(
     if not settings.get("verbose"):
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # On an H100 torch prefers cuDNN's attention, which plans anew for every length that it meets.
+    os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     return GSPConfig(
