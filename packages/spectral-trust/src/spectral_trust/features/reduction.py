@@ -21,7 +21,8 @@ from spectral_trust.features.reader import Reader
 from spectral_trust.metrics.formulas import Array
 
 # Layers wait until this many numbers are held, so that short answers are solved in one call.
-_MOST_HELD = 1 << 24
+# A GPU holds more, since its time goes to starting small operations.
+_MOST_HELD, _MOST_HELD_ON_GPU = 1 << 24, 1 << 27
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Reduction:
         """Take a layer whose rows are each answer's, and the one before them."""
         self.heads[layer.layer] = layer.rows.shape[1]
         self.reader.read(layer)
-        if self.reader.held > _MOST_HELD:
+        if self.reader.held > (_MOST_HELD if layer.rows.is_cpu else _MOST_HELD_ON_GPU):
             self._reduce()
 
     def finish(self, final: Tensor | None) -> list[Extracted]:
