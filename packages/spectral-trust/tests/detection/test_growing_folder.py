@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spectral_trust import Family, extract_features, fit_detector, load_features
+from spectral_trust.capture.identity import identify
 from spectral_trust.errors import InputError
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.parts import Part
@@ -92,6 +93,21 @@ def test_a_folder_of_version_1_refuses_a_part_that_repeats_its_lines(tmp_path):
     (folder / "_manifest.json").write_text(json.dumps(manifest | {"parts": 2}))
     with pytest.raises(InputError, match="is from another folder"):
         load_features(folder)
+
+
+def test_a_run_into_a_folder_of_version_1_keeps_that_folder_whole_beside_it(
+    run, exchanges, tiny_model, tiny_tokenizer, tmp_path
+):
+    folder = shutil.copytree(VERSION_1, tmp_path / "features")
+    with pytest.raises(InputError, match="another model"):
+        run(exchanges[:12])
+    manifest = json.loads((folder / "_manifest.json").read_text())
+    model = identify(tiny_model, tiny_tokenizer).to_json()
+    (folder / "_manifest.json").write_text(json.dumps(manifest | {"model": model}))
+    before = {path.name: path.read_bytes() for path in folder.glob("[_p]*")}
+    assert len(run(exchanges[:12])[1]) == len(load_features(folder).ids) == 12
+    kept = tmp_path / "features.version-1"
+    assert {path.name: path.read_bytes() for path in kept.iterdir()} == before
 
 
 def test_a_run_never_drops_a_family_that_it_would_not_compute(run, exchanges):

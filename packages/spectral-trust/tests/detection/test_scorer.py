@@ -149,6 +149,11 @@ def test_a_pipeline_is_cross_validated_with_one_pass_over_each_row(
     np.testing.assert_allclose(frame["lookback.L1.H2.ratio"], stored, atol=1e-5)
 
 
+def test_a_detector_with_no_family_gives_its_prior(detector, tiny_model, tiny_tokenizer):
+    blank = Detector(detector.model, "attention", {}, -1.0, 40)
+    assert blank.score(tiny_model, tiny_tokenizer, "Why?", "So").probability == expit(-1)
+
+
 def test_a_detector_of_version_1_flags_from_one_half():
     old = Detector.load(Path(__file__).parent / "stored" / "version-1" / "detector.safetensors")
     assert old.calibration.flagged(np.array([0.49, 0.5])).tolist() == [False, True]

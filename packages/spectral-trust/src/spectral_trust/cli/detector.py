@@ -100,7 +100,7 @@ def evaluate(
         return
     name = "_evaluation" + "".join(f"-with-{folder.resolve().name}" for folder in others[:1])
     name += "".join(f"-on-{folder.resolve().name}" for folder in (test or [])[:1])
-    name += "-shuffled" if shuffle_labels else ""
+    name = name.replace(".", "_") + ("-shuffled" if shuffle_labels else "")
     note(f"report: {write_evaluation_report(result, report or first / f'{name}.html')}")
 
 

@@ -70,7 +70,9 @@ def calibrate(
     fitted, name = open_detector(detector), table_name(answers)
     rows = [row for row in read_rows(answers, columns) if row.label is not None]
     _require_enough(name, np.array([row.label for row in rows if not row.error], int))
-    bound, scores, skipped = bind(fitted, config), {}, []
+    bound = bind(fitted, config)
+    scores: dict[int, float] = {}
+    skipped: list[tuple[int, str]] = []
     for chunk in plan_chunks(rows):
         if progress:
             progress(len(scores) + len(skipped), len(rows))

@@ -31,7 +31,7 @@ class Components:
         With ``overwrite`` the work is done in ``values``: a large model's features fill memory.
         """
         dtype = np.float32 if len(values) > _MOST_EXACT_ROWS else np.float64
-        standard = values.astype(dtype, copy=not overwrite)
+        standard: Array = values.astype(dtype, copy=not overwrite)
         centre = standard.mean(0, np.float64)
         standard -= centre.astype(dtype)
         spread = np.sqrt(_mean_squares(standard))

@@ -58,8 +58,8 @@ def fit_detector(
     stacks = [choice if isinstance(choice, str) else choice.name for choice in chosen]
     names = list(dict.fromkeys(name for stack in stacks for name in members(rows, stack)))
     if not names:
-        held = ", ".join(rows.families)
-        raise InputError(f"{rows.folder} has no default family; name one of {held} with --family")
+        known = ", ".join(rows.families)
+        raise InputError(f"{rows.folder} has no default family; name one of {known} with --family")
     for leak in leaks(rows, rows):
         logging.getLogger(__name__).warning("warning: %s", leak)
     folds = grouped_folds(rows.labels, rows.groups, seed)

@@ -16,7 +16,7 @@ from spectral_trust.statistics.measures import Array, auroc
 
 _PENALTY = 0.3  # on standardised features
 _STRATA, _FEWEST_IN_STRATUM = 10, 20
-# The best of all heads beats the best under this many shuffles one time in 20 by chance.
+# By chance alone, the true labels give the best head of all 20 label sets one time in 20.
 _SHUFFLES = 19
 
 
@@ -91,8 +91,19 @@ def rank_heads(
     heads = []
     for place, (aurocs, uncontrolled, links) in zip(places, found, strict=True):
         best, own_auroc = int(np.abs(links).argmax()), float(aurocs[0])
-        figures = own_auroc, float(uncontrolled), own_auroc > chance
-        heads.append(RankedHead(*place, *figures, *names[best], bool(links[best] > 0)))
+        (layer, head), (family, metric) = place, names[best]
+        heads.append(
+            RankedHead(
+                layer=layer,
+                head=head,
+                auroc=own_auroc,
+                uncontrolled_auroc=float(uncontrolled),
+                beyond_chance=own_auroc > chance,
+                family=family,
+                metric=metric,
+                higher_when_hallucinated=bool(links[best] > 0),
+            )
+        )
     used = list(dict.fromkeys(family for family, _ in names))
     return HeadRanking(sorted(heads, key=lambda head: -head.auroc), chance, len(rows.labels), used)
 
@@ -136,9 +147,12 @@ def _by_head(
     count, names, blocks = len(rows.layers) * rows.heads, [], []
     for name in wanted:
         values = rows.families[name]
-        blocks.append(values.reshape(len(values), count, -1))
         columns = rows.definitions[name].columns(rows.layers, rows.heads, values.shape[1])
-        names += [(name, column.metric) for column in columns[: blocks[-1].shape[2]]]
+        if columns[0].head is not None:  # a family may have mixed its layers
+            blocks.append(values.reshape(len(values), count, -1))
+            names += [(name, column.metric) for column in columns[: blocks[-1].shape[2]]]
+    if not blocks:
+        raise InputError(f"{wanted[0]} does not keep its layers apart, so it cannot rank heads")
     return (np.hstack([block[:, head] for block in blocks]) for head in range(count)), names
 
 

@@ -6,6 +6,7 @@ factorisations, so refitting on a shuffle costs little.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -33,6 +34,7 @@ class Ridge:
         self._labels, self._folds = label_sets, folds
         self._scores = [components.scores[held] for held in folds]
         self._penalties = np.array(_PENALTIES) * components.variance
+        # For each fold: its number of rows, and the sums of x, y, xx and xy over them.
         self._sums = [
             (len(x), x.sum(0), y.sum(0, x.dtype), x.T @ x, x.T @ y.astype(x.dtype))
             for x, y in zip(self._scores, (label_sets[held] for held in folds), strict=True)
@@ -73,7 +75,8 @@ class Ridge:
         """Weights ``(components, penalties, label sets)``, and the mean of the rows fitted on."""
         if left_out not in self._solved:
             kept = [sums for fold, sums in enumerate(self._sums) if fold not in left_out]
-            count, x, y, xx, xy = (sum(terms) for terms in zip(*kept, strict=True))
+            totals: list[Any] = [sum(terms) for terms in zip(*kept, strict=True)]
+            count, x, y, xx, xy = totals
             middle = x / count
             covariance = xx / count - np.outer(middle, middle)
             targets = xy / count - np.outer(middle, y / count)

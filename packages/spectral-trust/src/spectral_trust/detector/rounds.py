@@ -57,9 +57,10 @@ def run_rounds(
     for done, name in enumerate(names):
         if progress:
             progress(done, len(names))
-        if name in mapped and train.definitions[name].per_head:
-            head_terms[name] = np.zeros(shape, np.float32)
         values = train.families[name]
+        first, *_ = train.definitions[name].columns(train.layers, train.heads, values.shape[1])
+        if name in mapped and first.head is not None:
+            head_terms[name] = np.zeros(shape, np.float32)
         unseen = values if judged is train else judged.families[name]
         trials[name] = [_trial(values, unseen, label_sets, r, head_terms.get(name)) for r in rounds]
         del values, unseen  # or two families would be in memory while the next is read

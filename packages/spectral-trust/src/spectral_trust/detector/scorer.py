@@ -1,7 +1,7 @@
 """A detector bound to its model: exchanges in, verdicts or errors out."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -105,13 +105,11 @@ class Scorer:
         Returns:
             For each row in order, its verdict or the error that says why it has none.
         """
-        if (
-            isinstance(rows, str | os.PathLike | Mapping)
-            or hasattr(rows, "itertuples")
-            or not isinstance(rows, Iterable)
-        ):
-            rows = read_rows(rows, columns, labels=False)  # type: ignore[arg-type]
-        exchanges = [_as_exchange(row, columns) for row in rows]
+        # The dicts of a list are read one by one, so that not even a missing column stops the rest.
+        listed: Any = rows
+        if not isinstance(rows, list | tuple | Iterator):
+            listed = read_rows(listed, columns, labels=False)
+        exchanges = [_as_exchange(row, columns) for row in listed]
         return [
             self.verdict(exchange, result) if isinstance(result, Extracted) else result  # type: ignore[arg-type]
             for exchange, result in zip(exchanges, _run(self.extractor, exchanges), strict=True)

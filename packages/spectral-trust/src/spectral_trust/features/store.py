@@ -129,7 +129,7 @@ def open_features(source: FeatureSource) -> Features:
     """As ``load_features``, but a family stays on disk until it is looked up."""
     if isinstance(source, Features):
         return source
-    listed = source if isinstance(source, list | tuple) else [source]
+    listed: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not listed or not all(isinstance(folder, str | os.PathLike) for folder in listed):
         raise InputError("expected a folder of features, a list of such folders, or Features")
     folders = list({Path(folder).resolve(): Path(folder) for folder in listed}.values())

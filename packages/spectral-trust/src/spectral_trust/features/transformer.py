@@ -62,7 +62,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         clone = copy.copy(self)  # scikit-learn's own clone would copy the model's weights
-        vars(clone).pop("feature_names_", None)
+        clone.__dict__.pop("feature_names_", None)
         return clone
 
     def fit(self, X: TableLike, y: object = None) -> Self:

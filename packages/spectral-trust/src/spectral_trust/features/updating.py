@@ -47,6 +47,8 @@ from spectral_trust.tables.rows import Row
 _UNUSED = "_unused"
 # What `evaluate` writes into the folder.
 _PAGES = "_evaluation*.html"
+# The columns of a part, and the stacks of families that `fit` and `evaluate` know by name.
+_RESERVED_NAMES = {*ROW_COLUMNS.names, "default", "attention", "hybrid"}
 _log = logging.getLogger(__name__)
 
 
@@ -69,8 +71,8 @@ class FolderUpdate:
     ) -> None:
         self.folder, self._rows, self._settings = folder, rows, digest(settings)
         self._families = {family.name: family for family in families}
-        if taken := self._families.keys() & set(ROW_COLUMNS.names):
-            raise InputError(f'a family cannot be called "{min(taken)}", which names a column')
+        if taken := self._families.keys() & _RESERVED_NAMES:
+            raise InputError(f'a family cannot be called "{min(taken)}", which has another meaning')
         self._set_aside = 0
         self._by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:

@@ -5,7 +5,7 @@ from spectral_trust.families.catalogue import FAMILIES
 
 _NOTES = {
     "default": "The attention families together: what gsp-cli fit gives.",
-    "hybrid": "The default detector with hidden states and log-probabilities: fit --family hybrid.",
+    "hybrid": "The default detector with hidden states and log-probabilities added.",
     "default+own": "The default detector with your own families added.",
     "relevance": "Whether the answer's new words look where the question points in the source.",
     "copying": "Whether the answer's words were copied from the prompt.",
