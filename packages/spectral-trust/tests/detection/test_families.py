@@ -168,9 +168,7 @@ def test_news_are_first_uses_of_words_that_the_question_lacks():
     question = ["Who", " has", " parks", *["?"] * 8]
     answer = ["Parks", ":", " oslo", " Oslo", " Bern"]
     start = len(source) + len(question)
-    words = read_words(
-        [*source, *question, *answer], start, range(len(source), start), range(start)
-    )
+    words = read_words([*source, *question, *answer], start, range(len(source), start), start)
     assert (words.news == 1).tolist() == [False, False, True, False, True]
     assert np.flatnonzero(words.taken).tolist() == [1]
     assert words.relevance[1] == pytest.approx(1)

@@ -122,7 +122,7 @@ def test_the_question_is_found_wherever_it_stands(row, tiny_model, tiny_tokenize
     source = tiny_tokenizer.decode(np.array(example.ids)[words.relevance > 0])
     assert PASSAGE in source
     assert "How" not in source
-    assert "assistant" not in source
+    assert not source.endswith("assistant\n")
 
 
 @pytest.mark.parametrize(

@@ -74,28 +74,22 @@ class LiveScores:
             self._answered(prompt, ids[self._start(prompt, ids) :])
             for prompt, ids in zip(self._each(len(sequences)), sequences, strict=True)
         ]
-        if log.is_usable and log.width + max(len(e.response_ids or ()) for e in exchanges) > len(
-            read[0]
-        ):
+        longest = max(len(exchange.response_ids or ()) for exchange in exchanges)
+        if log.is_usable and log.width + longest > len(read[0]):
             log.read_last(output[:, -1])
-        results: dict[int, Verdict | SpectralTrustError] = {}
-        for index, (exchange, ids) in enumerate(
-            zip(exchanges, log.sequences() if log.is_usable else [], strict=False)
-        ):
+        found: dict[int, Extracted | str] = {}
+        for index, ids in enumerate(log.sequences() if log.is_usable else []):
             try:
-                if extracted := self._replay(index, exchange, ids):
-                    results[index] = self._judge(exchange, extracted)
+                if extracted := self._replay(index, exchanges[index], ids):
+                    found[index] = extracted
             except (InputError, NonFiniteAttentionError) as error:
-                results[index] = error
-        others = [index for index in range(len(exchanges)) if index not in results]
-        for index, found in zip(
-            others, self._extractor([exchanges[i] for i in others]), strict=True
-        ):
-            if isinstance(found, str):
-                results[index] = InputError(found)
-            else:
-                results[index] = self._judge(exchanges[index], found)
-        return [results[index] for index in range(len(exchanges))]
+                found[index] = str(error)
+        others = [index for index in range(len(exchanges)) if index not in found]
+        found.update(zip(others, self._extractor([exchanges[i] for i in others]), strict=True))
+        return [
+            InputError(result) if isinstance(result, str) else self._judge(exchanges[index], result)
+            for index, result in sorted(found.items())
+        ]
 
     def _each(self, count: int) -> list[Exchange]:
         """The prompt of each of ``count`` sequences: ``generate`` may make several of one."""
@@ -113,9 +107,8 @@ class LiveScores:
 
     def _answered(self, prompt: Exchange, generated: list[int]) -> Exchange:
         ids = list(takewhile(lambda token: token not in self._ends, generated))
-        return replace(
-            prompt, response=response_text(self._extractor.tokenizer, ids), response_ids=ids
-        )
+        text = response_text(self._extractor.tokenizer, ids)
+        return replace(prompt, response=text, response_ids=ids)
 
     def _replay(self, index: int, exchange: Exchange, read: list[int]) -> Extracted | None:
         """The features of a sequence from the notes; ``None`` if they lack one of its tokens."""

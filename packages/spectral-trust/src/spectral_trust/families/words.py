@@ -29,17 +29,17 @@ class Words:
     news: NDArray[np.float32]  # (R,): 1 for a word's first use, unless the question has it
 
 
-def read_words(tokens: Sequence[str], start: int, question: range, body: range) -> Words:
+def read_words(tokens: Sequence[str], start: int, question: range, source_end: int) -> Words:
     """The roles of decoded ``tokens``, of which the answer begins at ``start``.
 
-    ``question`` holds the positions of the question. The other positions in ``body``, which
-    leaves out the chat template's own opening and closing, are the source.
+    ``question`` holds the positions of the question. The other positions before ``source_end``,
+    where the template opens the assistant's turn, are the source.
     """
     seen: dict[str, int] = {}
     keys = np.array([seen.setdefault(token.strip().casefold(), len(seen)) for token in tokens])
     is_word = np.array([any(map(str.isalnum, key)) for key in seen])[keys]
     source = np.zeros(len(tokens), bool)
-    source[max(body.start, 1) : body.stop] = True  # the first token is the attention sink
+    source[1:source_end] = True  # the first token is the attention sink
     source[question.start : question.stop] = False
     asked = np.isin(keys, keys[question.start : question.stop])
 

@@ -1,4 +1,4 @@
-"""Where the question stands among an exchange's tokens, and what else is the prompt's own text."""
+"""Where the question stands among an exchange's tokens, by the current definition and the first."""
 
 import re
 from collections.abc import Sequence
@@ -65,21 +65,19 @@ class WordReader:
         tokens, start = self._spellings(example.ids), example.rows[0]
         if self.last_line or not question:
             question = _last_line(tokens, start)
-        if self.last_line:
-            return read_words(tokens, start, question, range(start))
-        prompt = list(example.ids[:start])
-        opening = common_length(prompt, self._template[0])
-        closing = common_length(prompt[::-1], self._template[1])
-        return read_words(tokens, start, question, range(opening, start - closing))
+        header = 0
+        if not self.last_line:
+            closing = common_length(example.ids[:start][::-1], self._closing)
+            header = max(closing - 1, 0)  # the first of those tokens ends the last turn
+        return read_words(tokens, start, question, start - header)
 
     @cached_property
-    def _template(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The tokens that the chat template puts before any prompt and, reversed, after it."""
+    def _closing(self) -> Sequence[int]:
+        """The tokens that the chat template puts after any prompt, in reverse."""
         with suppress(InputError):
-            one, other = (encode_prompt(self.tokenizer, text) for text in ("a", "7"))
-            before, after = common_length(one, other), common_length(one[::-1], other[::-1])
-            return one[:before], one[::-1][:after]
-        return [], []
+            one, other = (encode_prompt(self.tokenizer, text)[::-1] for text in ("a", "7"))
+            return one[: common_length(one, other)]
+        return []
 
     def _spellings(self, ids: Sequence[int]) -> list[str]:
         """Tokens as text; one that is only some bytes of a character is a word of its own."""
