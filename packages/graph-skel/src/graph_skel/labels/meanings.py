@@ -23,7 +23,7 @@ MAX_OWN_LENGTH = 60
 # What automatic labellers write when they see no pattern.
 _NO_PATTERN = re.compile(
     r"(?i)\b(?:cod(?:e|ing)|snippets?|programming|licens\w+|technical|miscellaneous|various|random"
-    r"|mix(?:ture)? of|formatting|foreign words|non-english|unclear|unknown)\b"
+    r"|mix(?:ture)? of|formatting|foreign words|non-english|unclear)\b"
 )
 
 
@@ -38,7 +38,7 @@ def own_name(groups: Sequence[Members]) -> str:
 def fitting_phrase(groups: Sequence[Members]) -> str:
     """The phrase that the members' labels share, or ``""`` if none speaks for the group.
 
-    People's labels are taken as they are. Of automatic labels only shared words count: those of a
+    People's labels need only be alike. Of automatic labels only shared words count: those of a
     quarter of the members if they relate to the prompt or the answer, and else of half.
     """
     nodes = [(graph, node) for graph, members in groups for node in _ranked(graph, members)]
@@ -47,14 +47,15 @@ def fitting_phrase(groups: Sequence[Members]) -> str:
         return ""
     topic = frozenset().union(*(topic_words(graph) for graph, _ in groups))
     count = len(labels)
-    if not all(is_automatic(graph) for graph, _ in groups):
-        related = [label if shares_word(label, topic) else "" for label in labels]
-        return common_phrase(labels) or common_phrase(related, count / 4) or ""
-    telling = [
+    # In any graph, since labels that were fetched for a few features are automatic too.
+    labels = [
         "" if _is_noise(*node) and not shares_word(label, topic) else label
         for node, label in zip(nodes, labels, strict=True)
     ]
-    phrases = shared_phrases(telling)
+    if not all(_is_automatic(graph) for graph, _ in groups):
+        related = [label if shares_word(label, topic) else "" for label in labels]
+        return common_phrase(labels) or common_phrase(related, count / 4) or ""
+    phrases = shared_phrases(labels)
     for phrase, support in phrases:
         if shares_word(phrase, topic) and support >= max(count / 4, min(count / 2, 2)):
             return phrase
@@ -78,7 +79,7 @@ def _ranked(graph: AttributionGraph, nodes: Indices) -> list[int]:
     return list(nodes[order].tolist())
 
 
-def is_automatic(graph: AttributionGraph) -> bool:
+def _is_automatic(graph: AttributionGraph) -> bool:
     """Whether so many features have a label that a program must have written them."""
     labelled = np.fromiter(map(bool, graph.labels), bool)
     return bool(labelled[graph.is_feature].mean() > AUTOMATIC)

@@ -72,7 +72,7 @@ def fires_anywhere(graph: AttributionGraph) -> Mask:
 def on_start_token(graph: AttributionGraph) -> Mask:
     """The nodes on a first token such as ``<bos>``, which is the same in every prompt."""
     has_one = bool(graph.tokens and re.fullmatch(r"<.+>", graph.tokens[0]))
-    return np.logical_and(graph.positions == 0, has_one)
+    return np.equal(graph.positions, 0) if has_one else np.zeros(len(graph), bool)
 
 
 def token_name(graph: AttributionGraph, node: int) -> str:
