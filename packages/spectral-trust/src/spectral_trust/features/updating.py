@@ -1,50 +1,43 @@
 """Bringing a folder of features up to date with a table, computing only what it lacks.
 
-Features are found by their row's key, so every step can be repeated after a kill. Those of rows
-that have left the table wait in a subfolder, in case the rows come back.
+Features are found by their row's key, so every step can be repeated after a kill.
 """
 
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain, count, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
-
-import pyarrow as pa
+from typing import Self
 
 from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import NO_MEMORY, InputError
 from spectral_trust.families.family import Family
 from spectral_trust.features.folder import foreign_part
 from spectral_trust.features.manifest import (
-    FORMAT_VERSION,
     MANIFEST,
     Manifest,
-    part_name,
     part_paths,
     read_manifest,
     write_manifest,
 )
 from spectral_trust.features.parts import (
     ROW_COLUMNS,
-    VECTOR,
     Part,
     from_parquet,
     row_columns,
     row_key,
     skipped_rows,
-    to_parquet,
 )
+from spectral_trust.features.placing import UNUSED, free_paths, place_rows, reusable, write_part
 from spectral_trust.files import write_file, write_together
 from spectral_trust.fingerprints import digest
 from spectral_trust.jobs.resuming import Summary, checked, exclusive
 from spectral_trust.tables.rows import Row
 
-_UNUSED = "_unused"
 # What `evaluate` writes into the folder.
 _PAGES = "_evaluation*.html"
 # The columns of a part, and the stacks of families that `fit` and `evaluate` know by name.
@@ -73,7 +66,6 @@ class FolderUpdate:
         self._families = {family.name: family for family in families}
         if taken := self._families.keys() & _RESERVED_NAMES:
             raise InputError(f'a family cannot be called "{min(taken)}", which has another meaning')
-        self._set_aside = 0
         self._by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             if not row.error:
@@ -106,34 +98,29 @@ class FolderUpdate:
             else:
                 model = earlier.model
         self._manifest = Manifest(model, self._families, self._settings, None)
-        self._paths = list(islice(_free_paths(self.folder), len(self.todo)))
+        self._paths = list(islice(free_paths(self.folder), len(self.todo)))
         if self.todo:
             write_manifest(self.folder, self._manifest)
 
     def add(self, index: int, chunk: bytes) -> None:
         """Store what ``encode_part`` made of the run's chunk number ``index``."""
-        self._write(self._paths[index], *from_parquet(chunk))
+        write_part(self._paths[index], *from_parquet(chunk), self._manifest)
 
     def finish(self) -> Summary:
         """Give the stored rows the table's labels, groups and lines, and close the folder."""
         write_manifest(self.folder, self._manifest)
-        waiting = dict(self._by_key)
-        for part in self._parts(delete_damaged=True):
-            self._revise(part, waiting)
-        if self._set_aside:
-            _log.warning(
-                "%d stored rows are not in this table; their features wait in %s",
-                self._set_aside,
-                self.folder / _UNUSED,
-            )
-        # A row that is still waiting did not fit in memory, and the next run tries it again.
-        failed = [row for row in self._rows if row.error] + list(chain(*waiting.values()))
-        if failed:
+        stored = self._parts(delete_damaged=True)
+        lacking, set_aside = place_rows(self.folder, self._manifest, stored, self._by_key)
+        if set_aside:
+            message = "%d stored rows are not in this table; their features wait in %s"
+            _log.warning(message, set_aside, self.folder / UNUSED)
+        # A row that is still lacking did not fit in memory, and the next run tries it again.
+        if failed := [row for row in self._rows if row.error] + lacking:
             table = row_columns(failed, [row.error or NO_MEMORY for row in failed])
-            self._write(next(_free_paths(self.folder)), table, {})
+            write_part(next(free_paths(self.folder)), table, {}, self._manifest)
         parts = [Part.open(path) for path in part_paths(self.folder)]
         skipped = skipped_rows(parts)
-        if len(skipped) == len(self._rows) and not part_paths(self.folder / _UNUSED):
+        if len(skipped) == len(self._rows) and not part_paths(self.folder / UNUSED):
             for path in [*(part.path for part in parts), self.folder / MANIFEST]:
                 path.unlink()  # nothing to keep, so leave the folder free for a new try
         else:
@@ -168,22 +155,23 @@ class FolderUpdate:
                 f"{self.folder} holds features of other rows; change --out "
                 "(fit and evaluate take several folders)"
             )
-        done = {key for part in parts for key in self._reusable(part)}
+        others = {}
+        if earlier and earlier.version > 1:
+            others = {n: f for n, f in earlier.families.items() if n not in self._families}
+            self._families = {**earlier.families, **self._families}
+        done = {key for part in parts for key in reusable(part, self._families)}
         todo = [rows[0] for key, rows in self._by_key.items() if key not in done]
-        others = earlier.families.keys() - self._families.keys() if earlier else set()
-        if earlier and earlier.version > 1 and others:
-            if todo:
-                raise InputError(
-                    f"{self.folder} also holds the family {min(others)}, which this run would not "
-                    "compute; pass it in families=, or change --out"
-                )
-            self._families = earlier.families
+        if others and todo:
+            raise InputError(
+                f"{self.folder} also holds the family {min(others)}, which this run would not "
+                "compute; pass it in families=, or change --out"
+            )
         return todo
 
     def _parts(self, delete_damaged: bool = False) -> list[Part]:
         """The readable parts, those in use first. The rows of a damaged one are computed anew."""
         parts = []
-        for path in part_paths(self.folder) + part_paths(self.folder / _UNUSED):
+        for path in part_paths(self.folder) + part_paths(self.folder / UNUSED):
             try:
                 parts.append(Part.open(path))
             except InputError:
@@ -198,51 +186,6 @@ class FolderUpdate:
         part.model.require(manifest.model, str(part.path))
         if part.about.get("settings") != self._settings or part.model.dtype != manifest.model.dtype:
             raise foreign_part(part)
-
-    def _reusable(self, part: Part) -> dict[str, int]:
-        """Where in ``part`` each key's result is, if computing it again would give the same."""
-        if not self._versions().items() <= part.about.get("families", {}).items():
-            return {}
-        rows = enumerate(part.rows.select(["key", "error"]).to_pylist())
-        return {row["key"]: at for at, row in rows if row["key"] and row["error"] != NO_MEMORY}
-
-    def _versions(self) -> dict[str, int]:
-        return {name: family.version for name, family in self._families.items()}
-
-    def _revise(self, part: Part, waiting: dict[str, list[Row]]) -> None:
-        """Give ``part`` those ``waiting`` rows that it has results for; set its others aside."""
-        stored, errors = self._reusable(part), part.rows["error"].to_pylist()
-        placed = [(row, at) for key, at in stored.items() for row in waiting.pop(key, ())]
-        gone = [at for key, at in stored.items() if key not in self._by_key and not errors[at]]
-        columns = row_columns([row for row, _ in placed], [errors[at] for _, at in placed])
-        in_use = part.path.parent == self.folder
-        if columns.equals(part.rows) if in_use else not placed and gone:
-            return
-        features = part.read(list(self._families)) if placed or gone else None
-        if features and gone:
-            self._set_aside += len(gone) * in_use
-            unused = _beside(part.rows.take(gone), features.take(gone))
-            self._write(next(_free_paths(self.folder / _UNUSED)), unused, part.about)
-        if features and placed:
-            path = part.path if in_use else next(_free_paths(self.folder))
-            self._write(path, _beside(columns, features.take([at for _, at in placed])), part.about)
-        if not (placed and in_use):
-            part.path.unlink()
-
-    def _write(self, path: Path, table: pa.Table, shape: Mapping[str, Any]) -> None:
-        """Write a part with a column for every family, so that all parts form one table."""
-        columns = {name: table[name] for name in ROW_COLUMNS.names} | {
-            name: table[name] if name in table.column_names else pa.nulls(len(table), VECTOR)
-            for name in self._families
-        }
-        about = {
-            "format_version": FORMAT_VERSION,
-            "model": self._manifest.model.to_json(),
-            "settings": self._settings,
-            "families": self._versions(),
-            **{key: shape[key] for key in ("layers", "heads") if key in shape},
-        }
-        write_file(path, to_parquet(pa.table(columns), about))
 
     def _remove_pages(self) -> None:
         """An evaluation of the earlier rows must not stay beside the new ones."""
@@ -261,12 +204,3 @@ class FolderUpdate:
         for path in [*part_paths(folder), *folder.glob(_PAGES)]:
             shutil.move(path, kept / path.name)
         _log.warning("the features of format version 1 are now in %s, which opens as before", kept)
-
-
-def _free_paths(folder: Path) -> Iterator[Path]:
-    paths = (folder / part_name(index) for index in count())
-    return (path for path in paths if not path.exists())
-
-
-def _beside(rows: pa.Table, features: pa.Table) -> pa.Table:
-    return pa.table(rows.columns + features.columns, rows.column_names + features.column_names)
