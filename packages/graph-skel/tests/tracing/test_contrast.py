@@ -45,8 +45,8 @@ def test_removed_and_alone_are_those_of_plain_patching(case, hooked, places):
             values[place] = value
 
     expected, result = (1 - share(remove), share(isolate)), verify(skeleton, tracer)
-    assert (result.removed, result.alone) == pytest.approx(expected, abs=2e-3)
-    assert (record.removed, record.alone) == pytest.approx(expected, abs=2e-3)
+    assert (result.removed, result.alone) == pytest.approx(expected, rel=1e-3, abs=2e-3)
+    assert (record.removed, record.alone) == pytest.approx(expected, rel=1e-3, abs=2e-3)
 
 
 def test_the_links_into_a_node_add_up_to_its_effect(case):

@@ -11,7 +11,7 @@ from graph_skel.grouping.method import Group
 from graph_skel.scoring.roles import token_name
 
 #: Heads that do one thing are a group of their own if their effects come to this share of the gap.
-MIN_GROUP_SHARE = 0.05
+MIN_GROUP_SHARE = 0.08
 
 
 def applies(graph: AttributionGraph) -> bool:
@@ -64,8 +64,8 @@ def group(graph: AttributionGraph, nodes: Indices) -> list[Group]:
 def _role_label(graph: AttributionGraph, node: int, role: str) -> str:
     at_end = graph.positions[node] == graph.positions[graph.top_logit]
     if graph.is_head[node]:
-        against = ", against the target" if role == "suppress" else ""
-        return f"other heads at {'the end' if at_end else token_name(graph, node)}{against}"
+        aim = {"suppress": ", against the target", "say": ", for the target"}.get(role, "")
+        return f"other heads at {'the end' if at_end else token_name(graph, node)}{aim}"
     if role == "suppress" or (at_end and graph.effects[node] < 0):
         return f"suppress {token_name(graph, graph.top_logit)}"
     if role == "say":

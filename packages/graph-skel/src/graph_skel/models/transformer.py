@@ -21,7 +21,7 @@ Edit: TypeAlias = Callable[[int, Tensor], Tensor]
 FIRST_MLP = 1
 
 
-class Step(NamedTuple):
+class SublayerRun(NamedTuple):
     """One sublayer's part of a forward pass."""
 
     stream: Tensor  # (batch, positions, width), before the sublayer
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 class Run:
     """A forward pass."""
 
-    steps: list[Step]
+    steps: list[SublayerRun]
     stream: Tensor  # (batch, positions, width), before the final norm
 
     def attended(self, sublayer: int) -> Attended:
@@ -79,7 +79,7 @@ class Transformer:
             units = reading.units if edit is None else edit(number, reading.units)
             projected = sublayer.out(units.flatten(2))
             if keep:
-                steps.append(Step(stream, reading, units, projected))
+                steps.append(SublayerRun(stream, reading, units, projected))
             stream = stream + (sublayer.post_norm(projected) if sublayer.post_norm else projected)
         return Run(steps, stream)
 

@@ -1,5 +1,6 @@
 """What a neuron does, in tokens: those that it promotes, and those that it fires on."""
 
+import torch
 from torch import Tensor
 
 from graph_skel.formats.stand_ins import StandIn
@@ -16,6 +17,7 @@ DIRECT_SHARE = 0.5
 #: tokens about 4.3.
 HAS_THEME = 5.5
 _NEURONS_AT_ONCE = 128
+_BLOCK = 48
 
 
 def describe_neurons(
@@ -71,9 +73,24 @@ def _vocabulary_extremes(
         written = written - written.mean(-1, keepdim=True)
     logits = transformer.unembedding(written * norm.gain)
     logits -= logits.mean(-1, keepdim=True)
-    top, bottom = logits.topk(TOKENS_SHOWN), logits.topk(TOKENS_SHOWN, largest=False)
-    best = top.values[:, 0] / logits.norm(dim=-1) * logits.shape[1] ** 0.5
-    return list(zip(top.indices.tolist(), bottom.indices.tolist(), best.tolist(), strict=True))
+    top = _largest(logits)
+    best = logits.gather(1, top[:, :1])[:, 0] / logits.norm(dim=-1) * logits.shape[1] ** 0.5
+    return list(zip(top.tolist(), _largest(logits.neg_()).tolist(), best.tolist(), strict=True))
+
+
+def _largest(logits: Tensor) -> Tensor:
+    """``logits.topk(TOKENS_SHOWN).indices``, which on a CPU is slow over a whole vocabulary.
+
+    The largest entries lie in the blocks with the largest maxima, or in the remainder.
+    """
+    rows, length = logits.shape
+    whole = length // _BLOCK * _BLOCK
+    maxima = logits[:, :whole].unflatten(1, (length // _BLOCK, _BLOCK)).amax(-1)
+    blocks = maxima.topk(min(TOKENS_SHOWN, maxima.shape[1])).indices
+    tokens = torch.arange(length, device=logits.device)
+    in_blocks = tokens[:whole].view(-1, _BLOCK)[blocks].flatten(1)
+    candidates = torch.cat([in_blocks, tokens[whole:].expand(rows, -1)], dim=1)
+    return candidates.gather(1, logits.gather(1, candidates).topk(TOKENS_SHOWN).indices)
 
 
 def _shown(token: str) -> str:

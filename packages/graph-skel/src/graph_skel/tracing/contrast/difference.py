@@ -44,8 +44,8 @@ def trace_difference(transformer: Transformer, request: Request, progress: Progr
     _warn_of_gap(pair)
     gradients = mean_gradients(pair)
     progress(1, 3)
-    sites, effects = strongest_sites(pair, gradients, CANDIDATES)
-    ranked = rank_sites(pair, sites, effects, size, size + RUNNERS_UP)
+    sites, effects, strengths = strongest_sites(pair, gradients, CANDIDATES)
+    ranked = rank_sites(pair, sites, strengths, size, size + RUNNERS_UP)
     chosen = sites[ranked[:size]]
     progress(2, 3)
 

@@ -44,9 +44,14 @@ def describe_head(
     weights = (carried[PROMPT] - carried[BASELINE]).abs() * attention[row]
     source = 1 + int(weights[1:].argmax()) if position else 0
     token_ids = request.baseline_ids if row == BASELINE else request.token_ids
+    copies = [at for at in range(1, position) if token_ids[at] == token_ids[position]]
+    if source == position and copies and attention[row, copies].sum() >= MIN_AWAY:
+        source = copies[-1]  # a head that matches tokens attends to its own as well
     label = _action(request, token_ids, source, position)
     label += " on the baseline" if row == BASELINE else ""
-    label += {"suppress": ", against the target", "steer": ", to steer attention"}.get(role, "")
+    label += ", against the target" if role == "suppress" else ""
+    # Before the last position, nearly all that a head writes is for other heads to read.
+    label += ", to steer attention" if role == "steer" and position == len(token_ids) - 1 else ""
     return HeadProfile(label, role, *attention.tolist())
 
 

@@ -30,12 +30,12 @@ TOLERANCE = 0.01
 REGROWTHS, SWAP_ROUNDS, SWAPS_TRIED = 4, 12, 6
 
 
-def rank_sites(pair: Pair, sites: Tensor, effects: Tensor, size: int, count: int) -> Tensor:
+def rank_sites(pair: Pair, sites: Tensor, strengths: Tensor, size: int, count: int) -> Tensor:
     """Indices of ``count`` of the candidate ``sites``: the ``size`` chosen, then the runners-up.
 
-    ``effects`` are the candidates' effects in the whole model, largest first.
+    ``strengths`` are theirs in the whole model, as `strongest_sites` gives them.
     """
-    shares = (effects / pair.gap).abs()
+    shares = strengths / abs(pair.gap)
     merits = MERIT * shares + HEAD_MERIT * (sites[:, 0] % 2 == 0)
     merits[: size // 3] += shares[: size // 3] >= MAJOR_SHARE
     order = torch.arange(len(sites), device=sites.device)

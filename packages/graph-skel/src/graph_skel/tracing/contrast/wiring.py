@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from graph_skel.models.sublayers import Attention, unit_rows
-from graph_skel.models.transformer import FIRST_MLP, Run
-from graph_skel.tracing.contrast.gradients import path_between
+from graph_skel.models.transformer import FIRST_MLP
+from graph_skel.tracing.contrast.gradients import final_gradient, path_between
 from graph_skel.tracing.contrast.pair import BASELINE, PROMPT, Pair
 
 #: The ways into a head. A neuron and the logit have one, which is kept in the last place.
@@ -85,9 +85,7 @@ def _gradient(
     return torch.nn.functional.pad(gradient, (0, 0, 0, length - at - 1))
 
 
-@torch.enable_grad()
 def _logit_gradient(pair: Pair) -> Tensor:
-    path = path_between(pair.run.stream[:, -1:]).requires_grad_()
-    gradient = path.new_zeros(len(INPUTS), *pair.embeddings.shape[1:])
-    gradient[-1, -1] = torch.autograd.grad(pair.readout(Run([], path)).mean(), path)[0].sum((0, 1))
+    gradient = pair.embeddings.new_zeros(len(INPUTS), *pair.embeddings.shape[1:])
+    gradient[-1, -1] = final_gradient(pair)
     return gradient

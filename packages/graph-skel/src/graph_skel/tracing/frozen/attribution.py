@@ -12,6 +12,8 @@ from graph_skel.tracing.frozen.linear import FrozenMLP, LinearModel
 
 #: Most numbers in one gradient (64 MB): a long prompt gets smaller batches.
 _MAX_GRADIENT = 2**24
+#: Reading the weights for one more pass takes about as long as this many more rows of gradient.
+_ROWS_WORTH_A_PASS = 40
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def direct_effects(
     batch_size = min(batch_size, carriers.max_batch) if carriers else batch_size
     for position, batch in _batches(positions, batch_size, width):
         gradient = readout.new_zeros(len(batch), position + 1, width)
-        gradient[:, -1] = readout[batch]
+        gradient[torch.arange(len(batch)), positions[batch]] = readout[batch]
+        if carriers:
+            carriers.begin(len(batch), position + 1)
         weights[batch], upstream_bias = _sweep(linear, sources, gradient, layers[batch], carriers)
         if carriers:
             carriers.finish(batch)
@@ -102,11 +106,19 @@ def _layer_sources(mlp: FrozenMLP, positions: Tensor, indices: Tensor) -> _Sourc
 
 
 def _batches(positions: Tensor, batch_size: int, width: int) -> Iterator[tuple[int, Tensor]]:
-    """Targets of one position at a time, deepest first, so that a pass skips later positions."""
-    for position in positions.unique().tolist():
-        size = max(1, min(batch_size, _MAX_GRADIENT // ((position + 1) * width)))
-        for batch in (positions == position).nonzero()[:, 0].flip(0).split(size):
-            yield position, batch
+    """The last position that a pass must cover, and its targets, deepest first.
+
+    A pass skips the positions after its targets. Positions with few targets share one.
+    """
+    present, counts = (column.tolist() for column in positions.unique(return_counts=True))
+    while present:
+        last = first = present.pop()
+        counts.pop()
+        while present and counts[-1] * (last - present[-1]) <= _ROWS_WORTH_A_PASS:
+            first, _ = present.pop(), counts.pop()
+        size = max(1, min(batch_size, _MAX_GRADIENT // ((last + 1) * width)))
+        targets = ((positions >= first) & (positions <= last)).nonzero()[:, 0]
+        yield from ((last, batch) for batch in targets.flip(0).split(size))
 
 
 def _sweep(

@@ -20,15 +20,15 @@ _MAX_ROWS = 2048
 
 
 def total_effects(
-    linear: LinearModel, directions: Tensor, weights: Tensor
+    linear: LinearModel, directions: Tensor, weights: Tensor, lowest: int = 0
 ) -> tuple[Tensor, Tensor]:
     """Each neuron's effect along all paths, as two arrays ``(layers, positions, neurons)``.
 
     The first is the weighted sum of its sizes over the logits that ``directions`` read. The
     second is the signed effect on the first logit: in the linear model, zeroing the neuron lowers
-    the logit by that much.
+    the logit by that much. Both are left at zero below the layer ``lowest``.
     """
-    strength, first = torch.zeros_like(linear.activations), torch.empty_like(linear.activations)
+    strength, first = torch.zeros_like(linear.activations), torch.zeros_like(linear.activations)
     readouts, size = (
         linear.logit_readouts(directions)[0],
         max(1, _MAX_ROWS // len(linear.embeddings)),
@@ -40,6 +40,8 @@ def total_effects(
             strength[layer] += torch.tensordot(weights[start : start + size], sizes, dims=1)
             if not start:
                 first[layer] = effects[0]
+            if layer <= lowest:
+                break
     return strength, first
 
 

@@ -46,30 +46,30 @@ class Carriers:
         shape = targets, len(order), min(CARRIERS_SHOWN, depth * self._head_count)
         self._parts = linear.embeddings.new_zeros(shape)
         self._heads = torch.zeros(shape, dtype=torch.int16, device=order.device)
-        self._batch: Tensor | None = None
+
+    def begin(self, targets: int, reach: int) -> None:
+        """Start a pass of this many targets, which covers the first ``reach`` positions."""
+        shape = len(self._values), self._bounds[reach - 1], targets, self._head_count
+        self._pass = self._parts.new_zeros(shape)
 
     def note(self, layer: int, at_heads: Tensor) -> None:
-        """Take in one layer's gradient at its heads. A pass starts with its deepest targets."""
-        attention, (count, reach) = self._linear.attentions[layer], at_heads.shape[:2]
-        if self._batch is None or len(self._batch) < count:
-            shape = count, self._bounds[reach - 1], len(self._values), self._head_count
-            earlier, self._batch = self._batch, at_heads.new_zeros(shape)
-            if earlier is not None:
-                self._batch[: len(earlier)] = earlier
-        away = attention.pattern[:, :reach, :reach].tril(-1).unflatten(0, at_heads.shape[2:4])
-        moved = torch.einsum("tqvsw,vsqk->kvtsw", at_heads, away).flatten(2, 3)
+        """Take in one layer's gradient at its heads, for the first targets of the pass."""
+        count, reach, value_heads, sharing, _ = at_heads.shape
+        away = self._linear.attentions[layer].pattern[:, :reach, : reach - 1].tril(-1)
+        moved = torch.einsum(
+            "tqvsw,vsqk->kvtsw", at_heads, away.unflatten(0, (value_heads, sharing))
+        )
         for position, (start, end) in enumerate(pairwise(self._bounds[:reach])):
-            parts = moved[position] @ self._values[layer][start:end].permute(1, 2, 0)
-            by_head = parts.unflatten(1, (count, -1)).permute(1, 3, 0, 2).flatten(2)
-            self._batch[:count, start:end, layer] = by_head
+            values = self._values[layer][start:end].transpose(0, 1)
+            parts = (values @ moved[position].flatten(1, 2).mT).unflatten(2, (count, sharing))
+            self._pass[layer, start:end, :count] = parts.permute(1, 2, 0, 3).flatten(2)
 
     def finish(self, targets: Tensor) -> None:
         """Keep the main heads of the pass that has ended, whose rows were ``targets``."""
-        if self._batch is not None:
-            parts, self._batch = self._batch.flatten(2), None
-            best = parts.abs().topk(self._parts.shape[2]).indices
-            self._parts[targets, : parts.shape[1]] = parts.gather(2, best)
-            self._heads[targets, : parts.shape[1]] = best.short()
+        parts = self._pass.permute(2, 1, 0, 3).flatten(2)
+        best = parts.abs().topk(self._parts.shape[2]).indices
+        self._parts[targets, : parts.shape[1]] = parts.gather(2, best)
+        self._heads[targets, : parts.shape[1]] = best.short()
 
     def of(self, rows: Tensor, columns: Tensor) -> list[list[tuple[int, int, float]]]:
         """For each of these links, its main heads: layer, head and part of the weight."""

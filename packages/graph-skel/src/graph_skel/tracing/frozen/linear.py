@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from graph_skel.models.sublayers import MLP, Affine, Attended, Attention, Fired, Norm
-from graph_skel.models.transformer import Run, Step, Transformer
+from graph_skel.models.transformer import Run, SublayerRun, Transformer
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,11 @@ class FrozenMLP:
         weights = self.norm.back(into.weight * gates[:, None], positions)
         return weights, into(self.norm.shift) * gates
 
-    def back_to_neurons(self, gradient: Tensor) -> Tensor:
-        return self.out.back(self._scaled(gradient, slice(None)))
+    def back_to_neurons(self, gradient: Tensor, positions: slice) -> Tensor:
+        return self.out.back(self._scaled(gradient, positions))
 
-    def back_from_neurons(self, gradient: Tensor) -> Tensor:
-        return self.norm.back(self.into.back(gradient * self.gates))
+    def back_from_neurons(self, gradient: Tensor, positions: slice) -> Tensor:
+        return self.norm.back(self.into.back(gradient * self.gates[positions]), positions)
 
     def split(self, positions: Tensor, neurons: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What the MLP writes, in three parts.
@@ -158,15 +158,19 @@ class LinearModel:
     def back_from_logits(self, readouts: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each layer, last first, with the gradient at its neurons along all paths.
 
-        Zeroing an entry before taking the next layer holds that neuron fixed.
+        Zeroing an entry before taking the next layer holds that neuron fixed. The first position
+        counts as bias, and its gradient is left at zero.
         """
         gradient = readouts.new_zeros(len(readouts), *self.embeddings.shape)
         gradient[:, -1] = readouts
         for layer, mlp in reversed(list(enumerate(self.mlps))):
-            at_neurons = mlp.back_to_neurons(gradient)
+            # The last MLP reaches the logits only from the last position.
+            live = slice(-1 if layer == len(self.mlps) - 1 else 1, None)
+            at_neurons = readouts.new_zeros(len(readouts), *mlp.activations.shape)
+            at_neurons[:, live] = mlp.back_to_neurons(gradient[:, live].contiguous(), live)
             yield layer, at_neurons
             if layer:
-                gradient += mlp.back_from_neurons(at_neurons)
+                gradient[:, live] += mlp.back_from_neurons(at_neurons[:, live], live)
                 gradient += self.attentions[layer].back(gradient)
 
 
@@ -190,7 +194,7 @@ def _freeze_norm(norm: Norm, x: Tensor) -> FrozenNorm:
     return FrozenNorm(norm.scale(x), shift, centres=norm.shift is not None)
 
 
-def _freeze_attention(attention: Attention, step: Step) -> FrozenAttention:
+def _freeze_attention(attention: Attention, step: SublayerRun) -> FrozenAttention:
     return FrozenAttention(
         norm=_freeze_norm(attention.norm, step.stream[0]),
         value=attention.value,
@@ -200,7 +204,7 @@ def _freeze_attention(attention: Attention, step: Step) -> FrozenAttention:
     )
 
 
-def _freeze_mlp(mlp: MLP, step: Step) -> FrozenMLP:
+def _freeze_mlp(mlp: MLP, step: SublayerRun) -> FrozenMLP:
     activations, linear_part = step.units[0, ..., 0], cast(Fired, step.reading).linear_part[0]
     post_gain = mlp.post_norm.scale(step.projected[0]) if mlp.post_norm else None
     return FrozenMLP(

@@ -44,7 +44,7 @@ def trace_neurons(transformer: Transformer, request: Request, progress: Progress
     weights = directions.new_tensor([target.weight for target in targets])
     linear = linearise(transformer, run)
 
-    strength, top_effects = total_effects(linear, directions, weights)
+    strength, top_effects = total_effects(linear, directions, weights, 0 if all_neurons else 1)
     chosen = choose_neurons(linear, strength, node_threshold, limit, all_neurons=all_neurons)
     carriers = Carriers(linear, chosen, len(chosen) + len(targets), extended=not all_neurons)
     attribution = direct_effects(
