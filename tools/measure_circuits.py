@@ -25,7 +25,7 @@ def in_single_digits(case: Case) -> Case:
 
 
 def published_heads(document: dict) -> tuple[int, bool]:
-    """How many published heads are kept, and whether the `APART` classes are, in separate groups."""
+    """How many published heads are kept, and whether the `APART` classes are kept apart."""
     head = {n["node_id"]: (int(n["layer"]), n["head"]) for n in document["nodes"] if "head" in n}
     groups = [{head.get(node) for node in nodes} for _, *nodes in document["qParams"]["supernodes"]]
     kept = set().union(*groups) & {h for heads in PUBLISHED_HEADS.values() for h in heads}

@@ -13,7 +13,7 @@ Places = dict[Site, list[tuple[int, int]]]
 
 
 class PlainPair:
-    """A prompt and its baseline, scored by the mean logit of ``target`` less that of ``against``."""
+    """Two prompts, scored by the mean logit of ``target`` less that of ``against``."""
 
     def __init__(self, model, ids, baseline_ids, target, against) -> None:
         self.model, self.ids, self.target, self.against = model, ids, list(target), list(against)

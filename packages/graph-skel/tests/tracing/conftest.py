@@ -100,7 +100,7 @@ def hooked():
 
 @pytest.fixture(scope="session")
 def places():
-    """``places(graph, nodes)``: by `hooked`'s site, the positions and indices, read from the ids."""
+    """``places(graph, nodes)``: by `hooked`'s site, positions and indices read from the ids."""
 
     def find(graph, nodes):
         found = {}

@@ -153,7 +153,7 @@ def test_exactly_the_links_between_positions_name_heads(tracer):
 
 @pytest.fixture(scope="module")
 def pieces(tiny_network):
-    """A tracer whose tokens are characters, a few with a leading space, and with a chat template."""
+    """A tracer whose tokens are characters, a few with a leading space, and a chat template."""
     vocabulary = {token: at for at, token in enumerate(["<s>", "<a>", *"Ġabcd:", "Ġa", "Ġb", "Ċ"])}
     inner = Tokenizer(models.BPE(vocabulary, [("Ġ", "a"), ("Ġ", "b")]))
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

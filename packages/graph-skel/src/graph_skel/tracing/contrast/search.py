@@ -18,15 +18,19 @@ CANDIDATES = 1000
 FAST_THINNING, SLOW_THINNING = 0.7, 0.9
 #: A site's merit is this times its share of the gap in the whole model, whatever the sign.
 MERIT = 0.4
-#: A head tells a reader more than one neuron does, and has this much more merit.
-HEAD_MERIT = 0.008
+#: A head tells a reader more than one neuron does, and has this much more merit. At the last
+#: position, where the answer is gathered, it also gets
+#: the second number times the root of its share.
+HEAD_MERIT, LAST_HEAD_MERIT = 0.004, 0.2
 #: A site with this share of the gap always stays, so alone is never bought by hiding a strong
 #: suppressor. At most a third of the sites stay by this rule.
-MAJOR_SHARE = 0.12
+MAJOR_SHARE, MAJOR_MERIT = 0.12, 100
 #: While alone is off, sites that pull it back count up to this much more, and the others less.
 MAX_TILT = 0.7
 #: Alone is near enough to 1 within this.
 TOLERANCE = 0.01
+#: Beyond this distance from 1, each further step costs this many times more.
+FAR, FAR_COST = 0.15, 4
 REGROWTHS, SWAP_ROUNDS, SWAPS_TRIED = 4, 12, 6
 
 
@@ -35,9 +39,7 @@ def rank_sites(pair: Pair, sites: Tensor, strengths: Tensor, size: int, count: i
 
     ``strengths`` are theirs in the whole model, as `strongest_sites` gives them.
     """
-    shares = strengths / abs(pair.gap)
-    merits = MERIT * shares + HEAD_MERIT * (sites[:, 0] % 2 == 0)
-    merits[: size // 3] += shares[: size // 3] >= MAJOR_SHARE
+    merits = _merits(sites, strengths / abs(pair.gap), size)
     order = torch.arange(len(sites), device=sites.device)
     if len(sites) <= size:
         return order
@@ -48,8 +50,18 @@ def rank_sites(pair: Pair, sites: Tensor, strengths: Tensor, size: int, count: i
     return torch.cat([order[chosen], order[~chosen]])
 
 
+def _merits(sites: Tensor, shares: Tensor, size: int) -> Tensor:
+    """How much each site is worth keeping for its own sake, in units of alone."""
+    is_head, is_last = sites[:, 0] % 2 == 0, sites[:, 1] == sites[:, 1].max()
+    merits = MERIT * shares + is_head * (HEAD_MERIT + is_last * LAST_HEAD_MERIT * shares.sqrt())
+    merits[: size // 3] += MAJOR_MERIT * (shares[: size // 3] >= MAJOR_SHARE)
+    return merits
+
+
 def _miss(alone: Tensor) -> Tensor:
-    return ((1 - alone).abs() - TOLERANCE).clamp_min(0)
+    """The cost of alone's distance from 1. Far from 1, it outweighs any but a major merit."""
+    distance = (1 - alone).abs()
+    return (distance - TOLERANCE).clamp_min(0) + FAR_COST * (distance - FAR).clamp_min(0)
 
 
 @torch.enable_grad()
@@ -83,7 +95,9 @@ def _regrown(pair: Pair, sites: Tensor, merits: Tensor, order: Tensor, size: int
             return min(tried, key=lambda trial: trial[0])[1]
         spare = order[size:][slopes[order[size:]].argsort(descending=True, stable=True)]
         grown, rest = torch.cat([order[:size], spare[: size // 2]]), spare[size // 2 :]
-        order = torch.cat([_thinned(pair, sites, merits / 2, grown, size), rest])
+        # The further alone falls short, the less merit counts.
+        lessened = merits * alone.clamp_min(0.3) ** 3 / 2
+        order = torch.cat([_thinned(pair, sites, lessened, grown, size), rest])
 
 
 def _swapped(circuit: Circuit, merits: Tensor, size: int) -> Tensor:
