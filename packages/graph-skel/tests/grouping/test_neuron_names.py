@@ -17,7 +17,7 @@ THEM = ", promotes them, it"
         ([(SAY, 3, 0.1), (SAY, 3, 0.1), (SUPPRESS, 3, -1)], "suppress “d”"),
         ([('on "b"', 1, 1), ('on "b"', 1, 1), ('on "a"', 0, 1)], "on “a”, “b”"),
         ([('on "c"', 2, 1), ('on "a"', 0, 1), ('on "b"', 1, 1)], "on “a” … “c”"),
-        ([('on ","' + THEM, 3, 1)] * 3 + [(SAY + THEM, 3, 1)], "promote “them”"),
+        ([('on ","' + THEM, 3, 1)] * 3 + [(SAY + THEM, 3, 0.2)], "promote “them”"),
         ([('on ",", promotes nodd, cryst', 3, 1)], "carry “a” to “,”"),
         ([('on ","', 3, -1), ('on "b"', 1, -1)], "carry “a” to “,”"),
         ([("background", 1, 1)], "background"),

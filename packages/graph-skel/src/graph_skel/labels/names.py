@@ -125,7 +125,7 @@ def _endpoint_name(graph: AttributionGraph, group: Indices) -> str:
 def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str, ...]:
     """Suffixes that can tell namesakes apart, best first."""
     if not graph.is_feature[group].any():
-        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 5
+        return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 6
     home = home_token(graph, group)
     is_placed = name.endswith(home) or (name.startswith(("on ", "read ")) and home in name)
     token = "" if is_placed else f" at {home}"
@@ -136,7 +136,7 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str
     stance = ", against the answer" if is_against else ""
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
-    return token, stance, source, layers, token + layers
+    return token, stance, source, layers, token + layers, token + layers + stance
 
 
 def _made_distinct(
