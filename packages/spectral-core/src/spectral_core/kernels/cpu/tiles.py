@@ -2,8 +2,22 @@
 
 from collections.abc import Callable
 
+from numba import types
+
 from spectral_core.kernels.cpu.compiling import step
-from spectral_core.kernels.cpu.memory import Pointer, advance, as_numbers, splat, transpose, width
+from spectral_core.kernels.cpu.instructions import INT32, Site, Value, instruction
+from spectral_core.kernels.cpu.memory import (
+    WIDE,
+    Pointer,
+    advance,
+    as_numbers,
+    splat,
+    transpose,
+    width,
+)
+
+# Rows of a product that are summed together: eight registers keep two multiply-add units busy.
+ROWS_AT_ONCE = 2 * WIDE
 
 
 @step
@@ -34,20 +48,27 @@ def copy_transposed(target: Pointer, source: Pointer, count: int, factor: float)
 
 
 def _product(transposed: bool) -> Callable[[Pointer, Pointer, Pointer], None]:
+    @instruction(lambda target, left, right: types.none)
+    def add_rows(site: Site, target: Value, left: Value, right: Value) -> None:
+        builder, vector = site.builder, site.arguments[0].dtype
+        down, across = (1, vector.lanes) if transposed else (vector.lanes, 1)
+        sums = [site.llvm(vector)(None)] * ROWS_AT_ONCE
+        for k in range(vector.lanes):
+            row = builder.load(builder.gep(right, [INT32(k)]))
+            for r in range(ROWS_AT_ONCE):
+                number = builder.load(builder.gep(left, [INT32(r * down + k * across)]))
+                factor = site.convert(number, vector.dtype, vector)
+                sums[r] = site.call("fmuladd.{}", row.type, row, factor, sums[r])
+        for r, total in enumerate(sums):
+            entry = builder.gep(target, [INT32(r)])
+            builder.store(builder.fadd(builder.load(entry), total), entry)
+
     @step
     def add(target: Pointer, left: Pointer, right: Pointer) -> None:
         numbers = as_numbers(left)
         lanes = width(numbers)
-        down, across = (1, lanes) if transposed else (lanes, 1)
-        # Four rows at a time share each load of ``right``, and fill half of AVX2's registers.
-        for r in range(0, lanes, 4):
-            a = b = c = d = splat(target, 0)
-            for k in range(lanes):
-                row, column = right[k], advance(numbers, r * down + k * across)
-                a, b = a + row * column[0], b + row * column[down]
-                c, d = c + row * column[2 * down], d + row * column[3 * down]
-            target[r], target[r + 1] = target[r] + a, target[r + 1] + b
-            target[r + 2], target[r + 3] = target[r + 2] + c, target[r + 3] + d
+        for r in range(0, lanes, ROWS_AT_ONCE):
+            add_rows(advance(target, r), advance(numbers, r if transposed else r * lanes), right)
 
     return add
 
