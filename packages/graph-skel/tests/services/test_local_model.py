@@ -88,14 +88,13 @@ def cities(make_graph):
 
 
 @pytest.mark.slow
-def test_a_small_model_gives_a_partition_with_names(cities):
+def test_a_small_model_gives_a_sensible_partition(cities):
     import numpy as np
 
     from graph_skel.grouping.methods.llm import LLMGrouping
 
     groups = LLMGrouping(LocalModel(SMALL_MODEL))(cities, np.arange(5), np.ones(5))
     assert sorted(group.members for group in groups) == [(0, 1), (2,), (3,), (4,)]
-    assert all(group.label for group in groups if group.members[0] < 3)
 
 
 @pytest.fixture

@@ -136,7 +136,8 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str
     stance = ", against the answer" if is_against else ""
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"
-    return token, stance, source, layers, token + layers, token + layers + stance
+    position = f" (position {np.median(graph.positions[group]):.0f})"
+    return token, stance, source, layers, token + layers, position + layers + stance
 
 
 def _made_distinct(
