@@ -1,7 +1,7 @@
 """``gsp-cli features``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,12 +26,15 @@ from spectral_trust.cli.table_flags import (
     QuestionColumn,
     RawPrompt,
     ResponseColumn,
+    SpansColumn,
     Table,
     ToolsColumn,
     progress_bar,
     report_summary,
     table_columns,
 )
+from spectral_trust.errors import InputError
+from spectral_trust.tables.columns import Columns
 
 
 def features(
@@ -52,6 +55,15 @@ def features(
     ] = None,
     faithful: Annotated[
         list[str] | None, typer.Option(help="One that means 0. Other values are then left out.")
+    ] = None,
+    spans_column: SpansColumn = None,
+    words: Annotated[
+        bool | None,
+        typer.Option(
+            "--words/--no-words",
+            help="Features of each token, for a detector that marks words. "
+            "[default: if the table has context and spans, and no prompt or family is named]",
+        ),
     ] = None,
     group_column: GroupColumn = None,
     id_column: IdColumn = None,
@@ -86,12 +98,27 @@ def features(
         raw_prompt=raw_prompt,
         response=response_column,
         label=label_column,
+        spans=spans_column,
         hallucinated=hallucinated,
         faithful=faithful,
         group=group_column,
         id=id_column,
         tools=tools_column,
     )
+    for_whole_answers = family or max_length or engine != "local" or workers or ray_address
+    if words is None:
+        words = not for_whole_answers and _has_marked_contexts(answers, columns)
+    if words:
+        if for_whole_answers:
+            raise InputError("--words takes no --family, --max-length or Ray engine")
+        from spectral_trust.checking.word_extraction import extract_word_features
+
+        with progress_bar("features of words") as progress:
+            options: dict[str, Any] = {"columns": columns, "batch_size": batch_size}
+            report_summary(
+                extract_word_features(answers, config, out, progress=progress, **options)
+            )
+        return
     from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.run import extract_features
 
@@ -110,6 +137,16 @@ def features(
     report_summary(summary)
     if not summary.hallucinated + summary.faithful:
         note("no row has a label, which fit and evaluate need; see --label-column")
+
+
+def _has_marked_contexts(answers: Path, columns: Columns) -> bool:
+    """Whether the table leaves the layout to us, and says which words lack support."""
+    from spectral_trust.tables.rows import read_rows
+
+    if columns.prompt_columns:
+        return False
+    marked = (row for row in read_rows(answers, columns) if row.spans)
+    return any(row.cell("prompt") is None for row in marked)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,11 +1,15 @@
 """``score`` and ``calibrate``: the commands that run a detector over a table."""
 
+import json
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
 
 import typer
 
 from spectral_trust.cli.detector_tables import threshold_line
+from spectral_trust.cli.marks import verdict_text
 from spectral_trust.cli.options import (
     Device,
     DeviceMap,
@@ -17,7 +21,6 @@ from spectral_trust.cli.options import (
 from spectral_trust.cli.table_flags import (
     BatchSize,
     ContextColumn,
-    JsonLines,
     MaxLength,
     PromptColumns,
     PromptTemplate,
@@ -26,12 +29,18 @@ from spectral_trust.cli.table_flags import (
     ResponseColumn,
     Table,
     ToolsColumn,
+    check_page,
     progress_bar,
     report_summary,
     table_columns,
 )
+from spectral_trust.errors import InputError
+from spectral_trust.files import read_text
 
-DetectorFile = Annotated[Path, typer.Option("--detector", help="A file that fit wrote.")]
+DetectorFile = Annotated[
+    Path | None,
+    typer.Option("--detector", help="A file that fit wrote. [default: the shipped detector]"),
+]
 ItsModel = Annotated[
     str | None,
     typer.Option("--model", help="Where the detector's model is. [default: as when fitted]"),
@@ -40,9 +49,23 @@ ItsDtype = Annotated[str | None, typer.Option("--dtype", help="[default: as when
 
 
 def score(
-    answers: Table,
-    detector: DetectorFile,
-    out: JsonLines,
+    answers: Annotated[
+        Path | None, typer.Argument(help="A JSONL, CSV, TSV, Excel or Parquet file.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The JSONL file to write.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="An HTML page of the rows, worst first.")
+    ] = None,
+    context: Annotated[
+        list[str] | None, typer.Option(help="For one answer: a passage; may be repeated.")
+    ] = None,
+    context_file: Annotated[
+        list[Path] | None, typer.Option(help="For one answer: a text file; may be repeated.")
+    ] = None,
+    question: Annotated[str | None, typer.Option(help="For one answer: what was asked.")] = None,
+    response: Annotated[str | None, typer.Option(help="The one answer to check.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print its verdict as JSON.")] = False,
+    detector: DetectorFile = None,
     model: ItsModel = None,
     prompt_column: PromptColumns = None,
     prompt_template: PromptTemplate = None,
@@ -59,7 +82,20 @@ def score(
     offline: Offline = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Add to each row the probability that its response is hallucinated, and a flag."""
+    """Check answers against their documents, and mark the words that lack support.
+
+    Give a table with context and response, or one answer through --response.
+    """
+    if report is not None:
+        check_page(report, answers, out, detector, *context_file or ())
+    if answers is None:
+        table: Any = [_one_row(context or [], context_file or [], question, response)]
+    elif context or context_file or question or response or as_json:
+        raise InputError("give a table or one answer; --context, --response and --json are for one")
+    elif not (out or report):
+        raise InputError("say where the results go: --out scores.jsonl, or --report page.html")
+    else:
+        table = answers
     from spectral_trust.detector.opening import open_detector
 
     usual = open_detector(detector).model_settings(model)
@@ -72,16 +108,45 @@ def score(
         prompt_column, prompt_template, tools=tools_column, raw_prompt=raw_prompt, **names
     )
     from spectral_trust.detector.scoring import score_answers
+    from spectral_trust.jobs.resuming import check_output
 
-    with progress_bar("score") as progress:
-        summary = score_answers(answers, detector, out, config, columns=columns, progress=progress)
-    report_summary(summary)
+    with TemporaryDirectory() as scratch:
+        scores = out or Path(scratch, "scores.jsonl")
+        check_output(scores, *context_file or ())
+        with progress_bar("score") if answers else nullcontext() as progress:
+            summary = score_answers(
+                table, detector, scores, config, columns=columns, progress=progress
+            )
+        if answers is None:
+            row = json.loads(scores.read_bytes())
+            added = {name: value for name, value in row.items() if name not in table[0]}
+            has_passages = len(row["context"]) > 1
+            typer.echo(
+                json.dumps(added) if as_json else verdict_text(row["response"], added, has_passages)
+            )
+        elif out:
+            report_summary(summary)
+        if report:
+            from spectral_trust.report.answers_page import write_answers_report
+
+            note(f"report: {write_answers_report(scores, report, columns=columns)}")
+
+
+def _one_row(
+    context: list[str], files: list[Path], question: str | None, response: str | None
+) -> dict[str, Any]:
+    if response is None:
+        raise InputError("give a table, or one answer: --context_file FILE --response TEXT")
+    passages = [*context, *map(read_text, files)]
+    if not any(map(str.strip, passages)):
+        raise InputError("there is nothing to check against; give --context_file or --context")
+    return {"context": passages, "question": question, "response": response}
 
 
 def calibrate(
     answers: Table,
-    detector: DetectorFile,
     out: Annotated[Path, typer.Option(help="The new detector's file.")],
+    detector: DetectorFile = None,
     max_false_alarms: Annotated[
         float | None,
         typer.Option(help="The share of faithful rows to flag at most. [default: the detector's]"),

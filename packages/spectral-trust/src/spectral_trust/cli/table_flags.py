@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spectral_trust.cli.options import note
+from spectral_trust.errors import InputError
 from spectral_trust.tables.columns import Columns
 
 if TYPE_CHECKING:
@@ -62,6 +63,14 @@ def table_columns(
     """The columns that the flags above describe. In the template, ``\\n`` is a line break."""
     template = template and template.replace(r"\n", "\n")
     return Columns(prompt or (), template, **others)  # type: ignore[arg-type]
+
+
+def check_page(page: Path, *others: Path | None) -> None:
+    """Refuse a name for a web page that has another suffix, or is one of the ``others``."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{page} would hold a web page; give it the suffix .html")
+    if any(other and other.resolve() == page.resolve() for other in others):
+        raise InputError(f"{page} is named twice, and would be overwritten; change --report")
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Calibrated:
 
 def calibrate(
     answers: TableLike,
-    detector: AnyDetector | str | Path,
+    detector: AnyDetector | str | Path | None = None,
     config: GSPConfig | None = None,
     *,
     max_false_alarms: float | None = None,
@@ -56,7 +56,7 @@ def calibrate(
     Args:
         answers: About 50 labelled rows or more, drawn at random from those that will be scored,
             and not fitted on: a table's file, a list of dicts or a DataFrame.
-        detector: A detector, or its file. It is not changed.
+        detector: A detector or its file; by default the shipped one. It is not changed.
         config: The model's settings; by default, those of fitting.
         max_false_alarms: The share of faithful rows to flag at most. By default it is the
             detector's own; one that has none flags from a probability of 0.5.

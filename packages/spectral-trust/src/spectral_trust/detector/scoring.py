@@ -16,7 +16,7 @@ from spectral_trust.tables.rows import Row, read_rows
 
 def score_answers(
     answers: TableLike,
-    detector: AnyDetector | str | Path,
+    detector: AnyDetector | str | Path | None,
     out: str | Path,
     config: GSPConfig | None = None,
     *,
@@ -27,7 +27,7 @@ def score_answers(
 
     Args:
         answers: A table's file, a list of dicts or a DataFrame.
-        detector: A detector, or its file.
+        detector: A detector or its file; ``None`` for the shipped one, which marks words.
         out: The file to write. Running again finishes a run that was killed.
         config: The model's settings, ``batch_size`` and ``max_length``. By default the model is
             loaded from where, and in the precision in which, the detector was fitted.

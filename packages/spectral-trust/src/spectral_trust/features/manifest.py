@@ -15,6 +15,8 @@ from spectral_trust.files import json_text, write_file
 FORMAT_VERSION = 2
 # Parquet readers skip names that begin with "_", so the folder opens as one table.
 MANIFEST = "_manifest.json"
+# What a folder of each token's features has in its place.
+WORD_INDEX = "_words.json"
 _FAMILIES_OF_VERSION_1 = (
     *("relevance", "copying", "anchored", "spectral", "head_averaged", "lap_eigvals", "sink"),
     *("lookback", "attention_score", "topological", "hybrid_spectral", "hidden_probe"),
@@ -62,6 +64,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of a folder that ``features`` has begun, in this release or an earlier one."""
     path = folder / MANIFEST
+    if (folder / WORD_INDEX).exists():
+        raise InputError(f"{folder} holds features of words, not of whole answers; see --no-words")
     if not path.is_file():
         raise InputError(f"{folder} is not a folder of features; make one with `gsp-cli features`")
     try:

@@ -19,6 +19,7 @@ from spectral_trust.families.family import Family
 from spectral_trust.features.folder import foreign_part
 from spectral_trust.features.manifest import (
     MANIFEST,
+    WORD_INDEX,
     Manifest,
     part_paths,
     read_manifest,
@@ -134,7 +135,7 @@ class FolderUpdate:
         return checked(summary)
 
     def _earlier_run(self) -> Manifest | None:
-        if not (self.folder / MANIFEST).exists():
+        if not any((self.folder / name).exists() for name in (MANIFEST, WORD_INDEX)):
             if part_paths(self.folder):
                 raise InputError(
                     f"{self.folder} holds Parquet parts that are not features; change --out"

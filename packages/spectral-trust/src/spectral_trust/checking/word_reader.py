@@ -1,0 +1,176 @@
+"""Reading responses beside their contexts, however long either is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from spectral_trust.capture import Model, Tokenizer
+from spectral_trust.checking.cues import read_terms
+from spectral_trust.checking.glances import Glancer, Glances
+from spectral_trust.checking.layout import Arranger, Excerpt, Reply
+from spectral_trust.checking.responses import ReadResponse
+from spectral_trust.checking.statements import Statement, read_statements
+from spectral_trust.checking.token_features import Votes, token_features
+from spectral_trust.errors import InputError, SpectralTrustError
+from spectral_trust.exchange import Exchange
+from spectral_trust.reasoning import without_reasoning
+
+MOST_CONTEXT_CHARACTERS, MOST_RESPONSE_CHARACTERS = 4_000_000, 200_000
+# The share of the window that the best statements of a long context may fill: 1,500 tokens.
+_DIGEST_SHARE = 0.65
+_CANDIDATES = 32  # statements kept for each sentence while the parts go by
+
+
+@dataclass
+class _Piece:
+    """A response or a piece of one, and what is known of it so far."""
+
+    answer: Reply
+    excerpt: Excerpt
+    result: tuple[dict[str, Tensor], list[Statement]] | str = ""
+
+
+class WordReader:
+    """Turns exchanges into each token's features, with one loaded causal model."""
+
+    def __init__(self, model: Model, tokenizer: Tokenizer, batch_size: int = 8) -> None:
+        self._arranger = Arranger(model, tokenizer)
+        self._glancer = Glancer(model, tokenizer, batch_size)
+
+    def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadResponse | SpectralTrustError]:
+        """Each response as it was read, or why it cannot be. A shared context is read once."""
+        results: dict[int, ReadResponse | SpectralTrustError] = {}
+        excerpts: dict[tuple[str, ...], Excerpt] = {}
+        rows: dict[int, list[_Piece]] = {}
+        for row, exchange in enumerate(exchanges):
+            try:
+                _check(exchange)
+                if (passages := tuple(exchange.passages)) not in excerpts:
+                    excerpts[passages] = self._whole(passages)
+                answers = self._arranger.answers(exchange.question, *_said(exchange.response))
+                rows[row] = [_Piece(answer, excerpts[passages]) for answer in answers]
+            except InputError as error:
+                results[row] = error
+        pieces = [piece for own in rows.values() for piece in own]
+        for excerpt in excerpts.values():
+            if len(excerpt.ids) > self._arranger.context_tokens:
+                self._condense(excerpt, [piece for piece in pieces if piece.excerpt is excerpt])
+        pieces = [piece for piece in pieces if not piece.result]
+        laid = [self._arranger.lay(piece.excerpt, piece.answer) for piece in pieces]
+        for index, glances in self._glancer(laid):
+            piece = pieces[index]
+            is_read = isinstance(glances, Glances)
+            piece.result = (
+                token_features(piece.excerpt, piece.answer, glances) if is_read else glances
+            )
+        results |= {row: _joined(exchanges[row].response, own) for row, own in rows.items()}
+        return [results[row] for row in range(len(exchanges))]
+
+    def _whole(self, passages: Sequence[str]) -> Excerpt:
+        statements = read_statements(passages)
+        if not any(s.end > s.start and s.shown for s in statements):
+            raise InputError("there is nothing to check the response against; give a context")
+        return self._arranger.excerpt(passages, statements)
+
+    def _condense(self, whole: Excerpt, pieces: Sequence[_Piece]) -> None:
+        """Read all of a long context in parts, and give each piece what its sentences relied on.
+
+        The piece is then judged against those statements together, so a sentence may draw on
+        several parts.
+        """
+        found = [_Candidates(piece.answer) for piece in pieces]
+        for first, part in whole.parts(self._arranger.context_tokens):
+            laid = [self._arranger.lay(part, piece.answer) for piece in pieces]
+            for index, glances in self._glancer(laid):
+                if isinstance(glances, str):
+                    pieces[index].result = glances
+                else:
+                    found[index].add(first, part, glances)
+        sizes = whole.owners.bincount(minlength=len(whole.statements)).tolist()
+        room = self._arranger.context_tokens
+        for piece, candidates in zip(pieces, found, strict=True):
+            chosen = candidates.best(sizes, int(room * _DIGEST_SHARE))
+            statements = [whole.statements[index] for index in chosen]
+            if not piece.result:
+                digest = self._arranger.excerpt(whole.passages, statements)
+                _, piece.excerpt = next(
+                    digest.parts(room)
+                )  # one statement may exceed a tiny window
+
+
+class _Candidates:
+    """For each sentence of an answer, the statements that have served it best so far."""
+
+    def __init__(self, answer: Reply) -> None:
+        self.answer = answer
+        self.stems = [
+            {term.stem for term in read_terms(answer.text[start:end]) if term.content}
+            for start, end in answer.sentences
+        ]
+        self.scores = torch.zeros(len(self.stems), 0)
+        self.indices = torch.zeros(len(self.stems), 0, dtype=torch.long)
+
+    def add(self, first: int, part: Excerpt, glances: Glances) -> None:
+        """Score a part's statements by the votes for a token, plus the share of words held."""
+        votes = Votes.of(glances).by_sentence(part, self.answer).cpu()
+        votes /= self.answer.owners.bincount(minlength=len(self.stems)).clamp_min(1)[:, None]
+        held = [
+            [len(own & s) / max(len(own), 1) for s in part.vocabulary.stems] for own in self.stems
+        ]
+        scores = torch.cat([self.scores, votes + torch.tensor(held)], 1)
+        indices = torch.cat(
+            [self.indices, torch.arange(votes.shape[1]).expand_as(votes) + first], 1
+        )
+        self.scores, kept = scores.topk(min(_CANDIDATES, scores.shape[1]))
+        self.indices = indices.gather(1, kept)
+
+    def best(self, sizes: Sequence[int], room: int) -> list[int]:
+        """As many statements as ``room`` tokens hold, in the context's order.
+
+        Every sentence gets its best, then the neighbours of that, then its second best, and so on.
+        """
+        chosen: set[int] = set()
+        for rank in self.indices.T.tolist():
+            for index in (best + step for step in (0, -1, 1) for best in rank):
+                is_new = index not in chosen and 0 <= index < len(sizes)
+                if is_new and (sizes[index] <= room or not chosen):
+                    chosen.add(index)
+                    room -= sizes[index]
+        return sorted(chosen)
+
+
+def _said(response: str) -> tuple[str, int]:
+    """The response without its reasoning, which claims nothing, and where the rest begins."""
+    said = without_reasoning(response)
+    if not said.strip():
+        raise InputError("the response is empty" + ", but for its reasoning" * (said != response))
+    return (response, 0) if said == response else (said.strip(), len(said) - len(said.lstrip()))
+
+
+def _check(exchange: Exchange) -> None:
+    sizes = {
+        "context": (sum(map(len, exchange.passages)), MOST_CONTEXT_CHARACTERS),
+        "response": (len(exchange.response), MOST_RESPONSE_CHARACTERS),
+    }
+    for name, (size, most) in sizes.items():
+        if size > most:
+            raise InputError(f"the {name} has {size:,} characters; the limit is {most:,}")
+
+
+def _joined(text: str, pieces: Sequence[_Piece]) -> ReadResponse | SpectralTrustError:
+    read = [piece.result for piece in pieces if not isinstance(piece.result, str)]
+    if len(read) < len(pieces):
+        return InputError(next(p.result for p in pieces if isinstance(p.result, str)))
+    answers = [piece.answer for piece in pieces]
+    earlier = accumulate((len(answer.sentences) for answer in answers), initial=0)
+    return ReadResponse(
+        text,
+        {name: torch.cat([features[name] for features, _ in read]) for name in read[0][0]},
+        torch.cat([answer.offsets + answer.start for answer in answers]),
+        torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
+        [(a.start + start, a.start + end) for a in answers for start, end in a.sentences],
+        [statement for _, evidence in read for statement in evidence],
+    )

@@ -1,0 +1,118 @@
+"""Checking responses with a detector fitted on a tiny reader."""
+
+import numpy as np
+import pytest
+import torch
+
+from spectral_trust import Checker, InputError, WordDetector, read_exchange
+from spectral_trust.checking.glances import Glancer
+from spectral_trust.checking.layout import Arranger
+from spectral_trust.checking.statements import read_statements
+from spectral_trust.checking.word_reader import WordReader
+
+CONTEXT = "Graz is old. It has 31 parks."
+
+
+def test_a_number_that_the_context_lacks_is_marked_and_a_right_one_is_not(checker):
+    wrong = checker.check(context=CONTEXT, response="Graz is old. It has 87 parks.")
+    right = checker.check(context=CONTEXT, response="Graz is old. It has 31 parks.")
+    assert str(wrong) == "Graz is old. It has [[87]] parks."
+    assert wrong.sentences[0].probability < wrong.sentences[1].probability <= wrong.probability
+    assert (right.flagged, right.unsupported) == (False, [])
+
+
+def test_glances_are_those_of_eager_attention(build_model, tiny_tokenizer):
+    model = build_model("llama", attn_implementation="eager")
+    arranger, glancer = Arranger(model, tiny_tokenizer), Glancer(model, tiny_tokenizer, 8)
+    excerpt = arranger.excerpt([CONTEXT], read_statements([CONTEXT]))
+    laid = [arranger.lay(excerpt, *arranger.answers("Why?", text)) for text in ("Gz", "It is old")]
+    glances, example = dict(glancer(laid))[0], laid[0]
+    layers = model(torch.tensor([example.ids]), output_attentions=True).attentions
+    rows = torch.cat([layers[layer][0] for layer in glancer.layers])
+    last, z = rows[:, -1], example.context.start + CONTEXT.index("z")
+    context = last[:, example.context]
+    expected = [context.sum(1), context.amax(1), last[:, 0], last[:, -2:].sum(1)]
+    expected += [last[:, example.question].sum(1), last[:, z], rows[:, -2, z]]
+    torch.testing.assert_close(glances.weights[-1], torch.stack(expected, 1))
+    assert torch.equal(glances.sources[-1], context.argmax(1))
+
+
+def test_every_architecture_can_be_the_reader(architecture, build_model, tiny_tokenizer):
+    exchange = read_exchange({"context": CONTEXT, "response": "It is old."})
+    [read] = WordReader(build_model(architecture), tiny_tokenizer)([exchange])
+    assert {len(values) for values in read.features.values()} == {len("It is old.")}
+    assert all(values.isfinite().all() for values in read.features.values())
+
+
+def test_the_order_of_passages_changes_only_their_numbers(checker):
+    passages = ["Graz is old.", "", "It has 31 parks.", "Cats purr."]
+    one, other = (
+        checker.check(context=order, response="It has 87 parks.")
+        for order in (passages, passages[::-1])
+    )
+    assert one.probability == other.probability
+    for checked, order in ((one, passages), (other, passages[::-1])):
+        evidence = checked.sentences[0].evidence
+        assert order[evidence.passage][evidence.start : evidence.end] == evidence.text != ""
+
+
+def test_the_assistants_earlier_turns_are_no_support(checker):
+    def said(role):
+        turns = [("system", "Graz is old."), (role, "It has 37 parks."), ("user", "Parks?")]
+        messages = [{"role": role, "content": text} for role, text in turns]
+        return checker.check(messages=messages, response="Graz is old. It has 37 parks.")
+
+    assert said("assistant").flagged
+    assert not said("user").flagged
+
+
+@pytest.mark.parametrize("place", [0, 77, 150])
+def test_support_is_found_anywhere_in_a_context_longer_than_the_window(checker, tiny_model, place):
+    filler = [f"Cats {'purr' if index % 2 else 'nap'} all day." for index in range(150)]
+    context = " ".join([*filler[:place], CONTEXT, *filler[place:]])
+    assert len(context) > 2 * tiny_model.config.max_position_embeddings
+    rows = [{"context": context, "response": f"Graz is old. It has {n} parks."} for n in (31, 87)]
+    assert [checked.flagged for checked in checker.check_batch(rows)] == [False, True]
+
+
+def test_the_end_of_a_response_longer_than_the_window_is_checked(checker):
+    response = "<think>99?</think>" + "Graz is old. " * 90 + "It has 87 parks."
+    checked = checker.check(context=CONTEXT, response=response)
+    assert len(checked.sentences) == 91
+    assert [response[mark.start : mark.end] for mark in checked.unsupported] == ["87"]
+
+
+def test_a_bad_row_gets_its_cause_and_harms_no_other(checker):
+    good = {"context": CONTEXT, "response": "It has 31 parks."}
+    bad = [
+        {"question": "Parks?", "response": "31"},
+        good | {"context": [" "], "prompt": "Parks?"},
+        good | {"context": '{"parks": null}'},
+        good | {"response": "\ud800"},
+        good | {"context": "a" * 4_000_001},
+    ]
+    *errors, checked = checker.check_batch([*bad, good])
+    causes = ["no context", "nothing to check", "nothing to check", "Unicode", "limit is 4,000,000"]
+    assert all(cause in str(error) for cause, error in zip(causes, errors, strict=True)), errors
+    assert checked.probability == pytest.approx(checker.check(**good).probability, abs=1e-3)
+
+
+def test_a_saved_detector_scores_as_before_and_only_with_its_reader(
+    checker, tiny_model, tiny_tokenizer, build_model, tmp_path
+):
+    loaded = WordDetector.load(checker.detector.save(tmp_path / "d.safetensors"))
+    row = {"context": CONTEXT, "response": "It has 87 parks."}
+    assert Checker(loaded, tiny_model, tiny_tokenizer).check(**row) == checker.check(**row)
+    other = build_model("llama")
+    other.model.layers[0].mlp.up_proj.weight.data.neg_()
+    with pytest.raises(InputError, match="another model"):
+        Checker(loaded, other, tiny_tokenizer)
+
+
+@pytest.mark.gpu
+def test_cuda_gives_the_cpus_verdicts(checker, build_model, tiny_tokenizer):
+    contexts = [CONTEXT, CONTEXT, "Cats nap all day. " * 150 + CONTEXT]
+    rows = [{"context": context, "response": "It has 87 parks."} for context in contexts]
+    on_gpu = Checker(checker.detector, build_model("llama").cuda(), tiny_tokenizer)
+    ours, theirs = ([x.probability for x in c.check_batch(rows)] for c in (on_gpu, checker))
+    np.testing.assert_allclose(ours, theirs, atol=5e-3)

@@ -1,0 +1,128 @@
+"""``features``, ``fit``, ``evaluate`` and ``score`` on span labels."""
+
+import json
+import shutil
+
+import pytest
+
+from spectral_trust import InputError, extract_word_features, fit_word_detector
+from spectral_trust.checking import training
+from spectral_trust.checking.responses import LabelledResponse
+from spectral_trust.checking.verdicts import Unsupported
+from spectral_trust.checking.word_evaluation import Judged, word_figures
+from spectral_trust.checking.word_reader import WordReader
+
+
+def table(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture
+def detector_file(word_detector, tmp_path):
+    return word_detector.save(tmp_path / "words.safetensors")
+
+
+def test_spans_lead_from_features_to_a_detector_and_its_span_f1(
+    gsp_cli, marked_rows, tiny_model_dir, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(training, "NETWORKS", 2)
+    for name, keep in (
+        ("a", lambda row: row["id"] % 10 < 6),
+        ("b", lambda row: row["id"] % 10 > 5),
+    ):
+        rows = table(tmp_path / f"{name}.jsonl", filter(keep, marked_rows))
+        assert not gsp_cli(
+            "features", rows, "--model", tiny_model_dir, "--out", tmp_path / name
+        ).exit_code
+    assert "Held-out AUROC" in gsp_cli("fit", tmp_path / "a", "--out", tmp_path / "d").stdout
+    found = json.loads(
+        gsp_cli("evaluate", tmp_path / "a", "--test", tmp_path / "b", "--json").stdout
+    )
+    assert found["results"]["hybrid"]["span_f1"] > 0.9
+    assert found["results"]["length"]["span_f1"] == pytest.approx(2 * 32 / (32 + 32 * 29))
+    assert "attention" in found["results"]
+    assert "Span F1" in (tmp_path / "a" / "_evaluation-on-b.html").read_text()
+    assert (
+        "both fitted on and tested"
+        in gsp_cli("evaluate", tmp_path / "a", "--test", tmp_path / "a").stderr
+    )
+    assert "features of words" in gsp_cli("heads", tmp_path / "a").stderr
+
+
+def test_span_f1_counts_the_characters_of_rows_with_known_spans():
+    def judged(label, spans, marks, group):
+        row = LabelledResponse(None, label, spans, group)
+        return Judged(row, 0.2 + 0.6 * label, bool(marks), [Unsupported(*m, "", 1) for m in marks])
+
+    rows = [
+        judged(1, [(0, 10)], [(5, 12)], "a"),
+        judged(0, [], [(0, 3)], "b"),
+        judged(1, None, [(0, 99)], "c"),
+    ]
+    figures = word_figures(rows)
+    assert (figures.span_f1, figures.f1) == pytest.approx((2 * 5 / (10 + 7 + 3), 0.8))
+
+
+def test_only_new_rows_are_read_again(
+    word_folder, marked_rows, tiny_model_dir, tmp_path, monkeypatch
+):
+    folder, seen, read = shutil.copytree(word_folder, tmp_path / "words"), [], WordReader.__call__
+    monkeypatch.setattr(
+        WordReader, "__call__", lambda self, rows: seen.extend(rows) or read(self, rows)
+    )
+    relabelled = marked_rows[0] | {"spans": [{"start": 0, "end": 4}]}
+    rows = [relabelled, *marked_rows[1:], marked_rows[0] | {"id": "new", "response": "No."}]
+    summary = extract_word_features(rows, str(tiny_model_dir), folder)
+    assert [row.id for row in seen] == ["new"]
+    assert (summary.hallucinated, summary.faithful) == (41, 40)
+
+
+def test_labels_that_no_word_explains_are_refused(
+    marked_rows, tiny_model_dir, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(training, "NETWORKS", 2)
+    faithful = [row for row in marked_rows if not row["spans"]][:10]
+    rows = [row | {"spans": spans} for row in faithful for spans in ([], [{"start": 0, "end": 4}])]
+    extract_word_features(rows, str(tiny_model_dir), tmp_path)
+    with pytest.raises(InputError, match="cannot be told from chance"):
+        fit_word_detector(tmp_path)
+
+
+def test_one_answer_is_printed_with_its_marks(gsp_cli, detector_file, tmp_path):
+    (context := tmp_path / "context.txt").write_bytes(
+        b"\xef\xbb\xbfGraz is old. It has 31 parks.\r\n"
+    )
+    asked = ["score", "--detector", detector_file, "--context_file", context, "--response"]
+    printed = gsp_cli(*asked, "Graz is old. It has 87 parks.").stdout
+    assert printed.startswith("Graz is old. It has [[87]] parks.\n\nFlagged")
+    assert "\x1b" not in gsp_cli(*asked, "Graz\x1bc").stdout
+    added = json.loads(gsp_cli(*asked, "Graz is old. It has 87 parks.", "--json").stdout)
+    assert list(added) == ["probability", "flagged", "unsupported", "sentences"]
+    assert "nothing to check against" in gsp_cli("score", "--response", "Paris").stderr
+
+
+def test_the_page_shows_the_worst_first_and_evidence_on_a_click(gsp_cli, detector_file, tmp_path):
+    context = "Graz is old. It has 31 parks. <img src=x onerror=alert(1)>"
+    rows = [
+        {"id": f"<i>{n}", "context": context, "response": f"Graz is old. It has {n} parks."}
+        for n in (31, 87)
+    ]
+    rows = table(tmp_path / "rows.jsonl", [*rows, {"id": "bare", "context": "", "response": "No."}])
+    out, report = tmp_path / "out.jsonl", tmp_path / "page.html"
+    assert not gsp_cli(
+        "score", rows, "--detector", detector_file, "--out", out, "--report", report
+    ).exit_code
+    scored = [json.loads(line) for line in out.read_text().splitlines()]
+    assert [row["flagged"] for row in scored] == [False, True, None]
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.goto(report.as_uri())
+        assert page.locator("h2").all_inner_texts() == ["Row <i>87", "Row <i>31"]
+        page.click("article mark")
+        assert page.inner_text(".source b") == scored[1]["sentences"][1]["evidence"]["text"]
+        assert page.locator("img, i").count() == 0

@@ -1,0 +1,1 @@
+"""Fits and measures the word-level detector that ships in spectral-trust's wheel."""

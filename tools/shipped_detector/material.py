@@ -1,0 +1,80 @@
+"""Reading all the labelled rows once, into a folder that later runs reuse."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import torch
+
+from spectral_trust.capture.identity import ModelIdentity
+from spectral_trust.capture.prefixes import common_length
+from spectral_trust.checking import word_folder
+from spectral_trust.checking.glances import Glancer, Glances
+from spectral_trust.checking.layout import Arranger
+from spectral_trust.checking.responses import LabelledResponse, ReadResponse
+from spectral_trust.checking.statements import read_statements
+from spectral_trust.checking.token_features import token_features
+from spectral_trust.tables.forms import read_exchange
+
+TASKS = ("qa", "summary", "data2txt")
+# The share of epochs that draw a planted error or another extra row, and a planted error's weight.
+PLANTED_SHARE, EXTRA_SHARE, PLANTED_EMPHASIS = 0.2, 0.5, 3.0
+# A planted error is read up to this many tokens past it. The rest is taken from the original.
+AFTER_EDIT = 10
+
+
+def labelled(rows: Sequence[dict], reader: tuple, identity: ModelIdentity, folder: Path) -> list:
+    """``rows`` as ``LabelledResponse`` objects; those that ``folder`` lacks are read first."""
+    keys = {row["id"]: word_folder.content_key(identity, read_exchange(row)) for row in rows}
+    arranger, glancer = Arranger(*reader), Glancer(*reader, batch_size=8)
+    for source in (list(same) for _, same in groupby(rows, lambda row: row["context"])):
+        if not all(word_folder.row_path(folder, keys[row["id"]]).exists() for row in source):
+            print("reading", source[0]["id"], file=sys.stderr)
+            for row, read in zip(source, read_source(source, arranger, glancer), strict=True):
+                word_folder.write_row(folder, keys[row["id"]], read)
+    return [_labelled(row, partial(word_folder.read_row, folder, keys[row["id"]])) for row in rows]
+
+
+def read_source(
+    rows: Sequence[dict], arranger: Arranger, glancer: Glancer
+) -> Iterator[ReadResponse]:
+    """The answers to one context, none of which is too long to be read in one piece."""
+    passages = [rows[0]["context"]]
+    excerpt = arranger.excerpt(passages, read_statements(passages))
+    replies = [arranger.answers(row["question"], row["response"])[0] for row in rows]
+    places = {row["id"]: place for place, row in enumerate(rows)}
+    originals = [places[row.get("original", row["id"])] for row in rows]
+    laid, borrowed = [], []
+    for reply, original in zip(replies, originals, strict=True):
+        other = replies[original].ids
+        start = common_length(reply.ids, other)
+        borrowed.append(
+            max(common_length(reply.ids[start:][::-1], other[start:][::-1]) - AFTER_EDIT, 0)
+        )
+        laid.append(
+            arranger.lay(excerpt, replace(reply, ids=reply.ids[: len(reply.ids) - borrowed[-1]]))
+        )
+    read = dict(glancer(laid))
+    for place, reply in enumerate(replies):
+        glances = _continued(read[place], read[originals[place]], borrowed[place])
+        features, _ = token_features(excerpt, reply, glances)
+        yield ReadResponse(reply.text, features, reply.offsets, reply.owners, reply.sentences)
+
+
+def _continued(start: Glances, original: Glances, count: int) -> Glances:
+    if not count:
+        return start
+    names = ("weights", "sources", "hidden")
+    joined = {n: torch.cat([getattr(start, n), getattr(original, n)[-count:]]) for n in names}
+    return replace(start, **joined)
+
+
+def _labelled(row: dict, read: partial) -> LabelledResponse:
+    spans = [(span["start"], span["end"]) for span in row["spans"]] if "spans" in row else None
+    usual = LabelledResponse(read, row["label"], spans, str(row["group"]), row["id"], row["task"])
+    if "original" in row:
+        return replace(usual, share=PLANTED_SHARE, emphasis=PLANTED_EMPHASIS)
+    return usual if row["task"] in TASKS else replace(usual, share=EXTRA_SHARE)
