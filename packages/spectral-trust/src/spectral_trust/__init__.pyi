@@ -3,6 +3,13 @@ from .analysis.stored import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
 from .capture.loading import load_model as load_model
 from .capture.passes import record_attention as record_attention
+from .checking.checker import Checker as Checker
+from .checking.checker import check as check
+from .checking.verdicts import Checked as Checked
+from .checking.word_detector import WordDetector as WordDetector
+from .checking.word_evaluation import evaluate_words as evaluate_words
+from .checking.word_extraction import extract_word_features as extract_word_features
+from .checking.word_fitting import fit_word_detector as fit_word_detector
 from .config import GSPConfig as GSPConfig
 from .detector.calibrating import calibrate as calibrate
 from .detector.evaluation import evaluate as evaluate
@@ -37,6 +44,7 @@ from .metrics.velocity import (
     calculate_spectral_velocity as calculate_spectral_velocity,
 )
 from .model_settings import ModelSettings as ModelSettings
+from .report.answers_page import write_answers_report as write_answers_report
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose
 from .steps.analyzer import SpectralAnalyzer as SpectralAnalyzer
