@@ -24,8 +24,8 @@ CPU_ROWS_WITH_VECTORS = 2048
 CPU_ROWS = 6144
 # Below this many entries in all, LAPACK is the faster, and nobody should wait for a compiler.
 CPU_ENTRIES = 256
-# One GPU program walks a whole matrix, so a few large ones would leave the device idle. By the
-# block size: the fewest matrices at which Triton beats torch on an H100.
+# One GPU program walks a whole matrix, so a few large ones would leave the device idle. For each
+# block size, this is the fewest matrices at which Triton beats torch on an H100.
 GPU_FEWEST = {256: 1, 512: 2, 1024: 5, 2048: 14}
 GPU_ROWS_WITH_VECTORS = 512
 # torch solves this many entries in about a tenth of a second. Compiling a kernel takes seconds,

@@ -55,7 +55,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(signature, codegen), _DIGEST)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk costs time, not the result.
+        # A full disk, or a file name that is damaged in the index, costs time and not the result.
+        with contextlib.suppress(OSError, ValueError):
             super().save_overload(signature, compiled)
 
 
