@@ -18,6 +18,7 @@ from spectral_trust.tables.records import Record, TableLike, read_records, table
 _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"}
 # What a detector said, which is not true of another response or detector.
 _VERDICT = {"probability", "flagged", "unsupported", "sentences"}
+_VERDICT |= {"argument_scores", "suspect_argument", "schema_faults"}
 
 
 @dataclass(frozen=True)
