@@ -57,22 +57,28 @@ def test_the_order_of_passages_changes_only_their_numbers(checker):
 
 
 def test_the_assistants_earlier_turns_are_no_support(checker):
-    def said(role):
-        turns = [("system", "Graz is old."), (role, "It has 37 parks."), ("user", "Parks?")]
+    def verdict(role, text):
+        turns = [("system", "Graz is old."), (role, text), ("user", "Parks?")]
         messages = [{"role": role, "content": text} for role, text in turns]
-        return checker.check(messages=messages, response="Graz is old. It has 37 parks.")
+        return checker.check(messages=messages, response="It has 37 parks.").probability
 
-    assert said("assistant").flagged
-    assert not said("user").flagged
+    assert verdict("assistant", "It has 37 parks.") == verdict("assistant", "Hello.")
+    assert verdict("tool", "It has 37 parks.") != verdict("tool", "Hello.")
 
 
-@pytest.mark.parametrize("place", [0, 77, 150])
-def test_support_is_found_anywhere_in_a_context_longer_than_the_window(checker, tiny_model, place):
-    filler = [f"Cats {'purr' if index % 2 else 'nap'} all day." for index in range(150)]
-    context = " ".join([*filler[:place], CONTEXT, *filler[place:]])
+@pytest.mark.parametrize("place", [0, 177, 300])
+def test_support_is_found_anywhere_in_a_context_longer_than_the_window(
+    tiny_model, tiny_tokenizer, place
+):
+    filler = ["Cats purr all day."] * 300
+    context = " ".join(["Graz is old.", *filler[:place], "It has 31 parks.", *filler[place:]])
     assert len(context) > 2 * tiny_model.config.max_position_embeddings
-    rows = [{"context": context, "response": f"Graz is old. It has {n} parks."} for n in (31, 87)]
-    assert [checked.flagged for checked in checker.check_batch(rows)] == [False, True]
+    responses = [f"Old Graz has {number} parks." for number in (31, 87)]
+    exchanges = [read_exchange({"context": context, "response": text}) for text in responses]
+    right, wrong = WordReader(tiny_model, tiny_tokenizer)(exchanges)
+    # The sixth cue says that the context lacks a token's word.
+    assert not right.features["words"][:, 5].any()
+    assert wrong.features["words"][:, 5].nonzero().flatten().tolist() == [13, 14]
 
 
 def test_the_end_of_a_response_longer_than_the_window_is_checked(checker):

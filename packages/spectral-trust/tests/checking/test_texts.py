@@ -30,11 +30,13 @@ def test_numbers_and_accented_words_stay_whole():
 
 
 def test_json_is_shown_in_words_and_each_field_points_to_its_source():
-    text = '{"OutdoorSeating": false, "has_wifi": true, "Music": null, "note": "Caf\\u00e9. Good."}'
+    text = (
+        '{"OutdoorSeating": false, "free_wifi": true, "Music": null, "note": "Caf\\u00e9. Good."}'
+    )
     statements = [s for s in read_statements([text]) if s.end]
     assert [(s.shown, text[s.start : s.end]) for s in statements] == [
         ("no outdoor seating\n", '"OutdoorSeating": false'),
-        ("has has wifi\n", '"has_wifi": true'),
+        ("has free wifi\n", '"free_wifi": true'),
         ("", '"Music": null'),
         ("note: Café. ", '"note": "Caf\\u00e9.'),
         ("Good.\n", 'Good."'),

@@ -11,7 +11,8 @@ from spectral_trust.checking.sentences import Range, sentence_ranges
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FIELD = re.compile(rf"(?:({_STRING})\s*:\s*)?({_STRING}|[\[{{]|[^\s,\]}}]+)|([\]}}])")
 # A text without sentence ends is cut at a space, or failing that anywhere outside a JSON escape.
-_SHORT_RUN = re.compile(r"(?s)\S.{0,599}(?:(?=\s)|\Z)|(?:\\u.{4}|\\.|\S){1,600}")
+_ESCAPE = r"(?i:\\ud[89ab]\w\w)?\\u\w{4}|\\\S"
+_SHORT_RUN = re.compile(rf"(?s)\S.{{0,599}}(?:(?=\s)|\Z)|(?:{_ESCAPE}|\S){{1,600}}")
 _KEY_BREAK = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_")
 
 

@@ -63,7 +63,8 @@ def read_row(folder: Path, key: str) -> ReadResponse:
             about = json.loads(file.metadata()["response"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if about["key"] == key:
-            offsets, owners = tensors.pop("offsets"), tensors.pop("owners")
+            # Copies, since these outlive the features and would keep the whole file mapped.
+            offsets, owners = tensors.pop("offsets").clone(), tensors.pop("owners").clone()
             return ReadResponse(about["text"], tensors, offsets, owners, about["sentences"])
     except (SafetensorError, FileNotFoundError, KeyError, TypeError, ValueError):
         pass
