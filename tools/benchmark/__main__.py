@@ -23,6 +23,7 @@ from tools.benchmark import (
     services,
     shared_prefixes,
     skeletons,
+    word_checks,
 )
 from tools.benchmark.measuring import Row, Setup
 from tools.published_env import published_python
@@ -36,6 +37,7 @@ ON_ANY_DEVICE = [
     shared_prefixes.shared_scores,
     shared_prefixes.during_generation,
     answering.answering,
+    word_checks.word_checks,
     report_pages.reports,
     eigensolvers.eigvalsh,
     eigensolvers.eigh,
