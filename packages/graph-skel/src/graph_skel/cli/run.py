@@ -43,6 +43,9 @@ def run(
     sample: Annotated[
         bool, typer.Option("--sample", help="Use the graph that comes with the package.")
     ] = False,
+    sample_heads: Annotated[
+        bool, typer.Option("--sample_heads", help="Use its second graph, of attention heads.")
+    ] = False,
     like: Annotated[
         Path | None,
         typer.Option(metavar="SKELETON", help="Carry over this skeleton's supernodes and names."),
@@ -67,9 +70,11 @@ def run(
 
     Writes <name>_skeleton.json and <name>_skeleton.html. Flags take - as well as _.
     """
-    sources = [graph, graph_dir, prompt, sample or None]
+    sources = [graph, graph_dir, prompt, sample or None, sample_heads or None]
     if sum(source is not None for source in sources) != 1:
-        raise OptionError("give exactly one of --graph, --graph_dir, --prompt and --sample")
+        raise OptionError(
+            "give exactly one of --graph, --graph_dir, --prompt and --sample (or --sample_heads)"
+        )
     if graph is not None and graph.is_dir():
         raise OptionError(f"{graph} is a folder; give it as --graph_dir")
     if prompt is None and tracing != TraceSettings():
@@ -81,7 +86,7 @@ def run(
 
     from graph_skel.batch import skeletonize_file
     from graph_skel.formats.reader import read_graph
-    from graph_skel.samples import SAMPLE
+    from graph_skel.samples import HEADS_SAMPLE, SAMPLE
 
     pipeline = methods.pipeline()
     if like and not read_graph(like).pins:
@@ -97,7 +102,7 @@ def run(
     elif prompt is not None:
         process(traced(prompt, output_dir, replace(tracing, size=methods.size))).show()
     else:
-        process(graph or SAMPLE).show()
+        process(graph or (HEADS_SAMPLE if sample_heads else SAMPLE)).show()
 
 
 def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int | None) -> None:

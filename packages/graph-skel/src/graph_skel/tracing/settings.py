@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
-import msgspec
-
 from graph_skel.errors import OptionError
 
 #: The links among n neurons are a dense matrix before pruning: 1 GB at this size.
@@ -81,6 +79,8 @@ class TraceSettings:
 
     @staticmethod
     def _typed(name: str, value: object, kind: object) -> object:
+        import msgspec  # late, so that --help stays quick
+
         try:
             # A NumPy number is as good as Python's.
             return msgspec.convert(getattr(value, "tolist", lambda: value)(), kind)

@@ -1,0 +1,101 @@
+"""graph-skel's tracer on gpt2: many prompts, and one pair beside other ways to score heads."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tools.benchmark.measuring import Row, Setup, race, require_agreement
+from tools.benchmark.released import run_code
+from tools.circuit_pairs import HELD_OUT
+from tools.measure_verification import PROMPTS
+from tools.plain_patching import PlainPair
+
+#: A folder of packages, put first on the path, with auto-circuit and the libraries that it needs.
+AUTO_CIRCUIT_VARIABLE = "AUTO_CIRCUIT_PATH"
+SAMPLED_PROMPTS, COUNTED_PROMPTS = 12, 100
+
+_MANY_PROMPTS = """
+import json, sys, time
+import graph_skel as skel
+folder, *prompts = sys.argv[1:]
+skel.write_trace("Imports are left out", folder)
+start = time.perf_counter()
+tracer = skel.Tracer() if hasattr(skel, "Tracer") else None
+loaded = time.perf_counter()
+if tracer:
+    paths = [tracer.trace(p).save(f"{folder}/{n}.json") for n, p in enumerate(prompts)]
+else:
+    paths = [skel.write_trace(p, folder) for p in prompts]
+seconds = time.perf_counter() - loaded
+nodes = [json.loads(path.read_text())["nodes"] for path in paths]
+effects = {f"{n} {x['node_id']}": x.get("effect", 0) for n, each in enumerate(nodes) for x in each}
+print(json.dumps([loaded - start, seconds / len(prompts), effects]))
+"""
+
+
+def many_prompts(setup: Setup) -> Iterator[Row]:
+    (load, ours, effects), (_, theirs, released_effects) = (
+        run_code(_MANY_PROMPTS, setup.scratch / name, *PROMPTS[:SAMPLED_PROMPTS], released=released)
+        for name, released in (("traces", False), ("released traces", True))
+    )
+    differences = [
+        abs(effects.get(node, 0) - released_effects.get(node, 0))
+        for node in effects | released_effects
+    ]
+    require_agreement("the neurons' effects", max(differences), 0.01)
+    ours, theirs = load + COUNTED_PROMPTS * ours, COUNTED_PROMPTS * theirs
+    case, note = f"{COUNTED_PROMPTS} prompts, gpt2", f"scaled from {SAMPLED_PROMPTS} prompts"
+    yield Row("One Tracer", case, ours, "the release's write_trace", theirs, 3, note)
+
+
+def one_pair(setup: Setup) -> Iterator[Row]:
+    from graph_skel import CircuitPipeline, Tracer
+    from graph_skel.formats.traced import read_record
+    from graph_skel.tracing.contrast.gradients import mean_gradients
+    from graph_skel.tracing.contrast.pair import Pair
+
+    case, tracer = HELD_OUT[0], Tracer(device=setup.device)
+    options = {"baseline": case.baseline, "target": case.target, "against": case.against}
+
+    def skeleton():
+        return CircuitPipeline().skeletonize(tracer.trace(case.prompt, **options))
+
+    record = read_record(graph := skeleton().graph)
+    ids, baseline_ids, target = list(record.token_ids), list(record.baseline_ids), record.targets[0]
+
+    def score_heads():
+        with tracer.running(ids) as transformer:
+            return mean_gradients(Pair(transformer, ids, baseline_ids, lambda _: target))
+
+    ours, scoring = race(skeleton, score_heads, rounds=1)
+    work, size = "A circuit of 40 nodes", f"one pair of {len(ids)} tokens, gpt2"
+    yield Row(work, size, ours, "the goal", 10, 1)
+
+    plain = PlainPair(tracer.model, ids, baseline_ids, target.tokens, target.against)
+    layers, start = range(tracer.model.config.num_hidden_layers), time.perf_counter()
+    patched = [plain.each_head(layer, len(ids) - 1).tolist() for layer in layers]
+    theirs = (time.perf_counter() - start) * len(ids)
+    heads = np.flatnonzero(graph.is_head & (graph.positions == len(ids) - 1))
+    measured = [-patched[graph.layers[node]][graph.heads[node]] for node in heads]
+    r = np.corrcoef(graph.effects[heads], measured)[0, 1]
+    require_agreement("the heads' effects, as 1 - r", 1 - r, 0.1)
+    note = f"theirs scaled from one position, and without neurons; r = {r:.2f}"
+    yield Row(work, size, ours, "patching each head and position", theirs, 2, note)
+
+    if folder := os.environ.get(AUTO_CIRCUIT_VARIABLE):
+        given = json.dumps([ids, baseline_ids, *target.tokens, *target.against])
+        command = [sys.executable, Path(__file__).with_name("rival_eap.py"), given]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
+        theirs, effects = json.loads(printed.splitlines()[-1])
+        scored = [effects[f"A{graph.layers[node]}.{graph.heads[node]}"] for node in heads]
+        r = abs(np.corrcoef(graph.effects[heads], scored)[0, 1])
+        require_agreement("the heads' effects, as 1 - r", 1 - r, 0.2)
+        note = f"theirs scores edges of heads and whole MLPs, and chooses no set; r = {r:.2f}"
+        yield Row("Scoring all heads", size, scoring, "auto-circuit's EAP-IG", theirs, 2, note)
+        yield Row(work, size, ours, "auto-circuit's EAP-IG", theirs, 1, note)
