@@ -17,7 +17,7 @@ from spectral_trust.checking.word_detector import SHIPPED, WordDetector
 from spectral_trust.checking.word_evaluation import judge_rows, split_by_group
 from spectral_trust.checking.word_fitting import fit_rows
 from spectral_trust.model_settings import ModelSettings
-from tools.shipped_detector import corpora, material, quality
+from tools.shipped_detector import brief, corpora, material, quality
 
 READER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -38,6 +38,7 @@ def main() -> None:
     model = identify(*reader)
     table = [
         *corpora.ragtruth(data / "answers/ragtruth.jsonl"),
+        *brief.brief(data / "answers/ragtruth.jsonl"),
         *corpora.xquad(data / "questions/xquad.jsonl"),
         *corpora.begin(data / "answers/begin_wow.tsv"),
     ]

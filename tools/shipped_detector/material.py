@@ -20,8 +20,8 @@ from spectral_trust.checking.token_features import token_features
 from spectral_trust.tables.forms import read_exchange
 
 TASKS = ("qa", "summary", "data2txt")
-# The share of epochs that draw a planted error or another extra row, and a planted error's weight.
-PLANTED_SHARE, EXTRA_SHARE, PLANTED_EMPHASIS = 0.2, 0.5, 3.0
+# The share of epochs that draw each kind of extra row, and a planted error's weight.
+PLANTED_SHARE, BRIEF_SHARE, EXTRA_SHARE, PLANTED_EMPHASIS = 0.2, 0.8, 0.3, 3.0
 # A planted error is read up to this many tokens past it. The rest is taken from the original.
 AFTER_EDIT = 10
 
@@ -75,6 +75,10 @@ def _continued(start: Glances, original: Glances, count: int) -> Glances:
 def _labelled(row: dict, read: partial) -> LabelledResponse:
     spans = [(span["start"], span["end"]) for span in row["spans"]] if "spans" in row else None
     usual = LabelledResponse(read, row["label"], spans, str(row["group"]), row["id"], row["task"])
+    is_brief = row["task"].startswith("brief")
     if "original" in row:
-        return replace(usual, share=PLANTED_SHARE, emphasis=PLANTED_EMPHASIS)
-    return usual if row["task"] in TASKS else replace(usual, share=EXTRA_SHARE)
+        share = BRIEF_SHARE if is_brief else PLANTED_SHARE
+        return replace(usual, share=share, emphasis=PLANTED_EMPHASIS)
+    if row["task"] in TASKS:
+        return usual
+    return replace(usual, share=BRIEF_SHARE if is_brief else EXTRA_SHARE)

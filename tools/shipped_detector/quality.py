@@ -42,9 +42,15 @@ def cross_validate(model: ModelIdentity, rows: Rows, table: dict, family: str, w
             said = {"probability": one.probability, "flagged": one.flagged}
             marks = {"unsupported": list(map(asdict, one.unsupported))}
             print(json.dumps({"id": one.row.name} | said | marks), file=file)
-    for tasks in (TASKS, *[(task,) for task in TASKS], ("dialogue",), ("gold", "wrong")):
+    for tasks in (
+        TASKS,
+        *[(task,) for task in TASKS],
+        ("brief",),
+        ("dialogue",),
+        ("gold", "wrong"),
+    ):
         show(f"{family}, {' '.join(tasks)}", [one for one in judged if one.row.task in tasks])
-    for kind in KINDS:
+    for kind in (*KINDS, "brief planted"):
         _show_planted(f"{family}, {kind}", [one for one in judged if one.row.task == kind])
     new = [x for x in judged if x.row.task == "number" and _is_new_number(table[x.row.name])]
     _show_planted(f"{family}, number that the context lacks", new)
