@@ -16,6 +16,8 @@ from spectral_trust.tables.rows import Row
 _MOST_PARALLEL_CALLS = 8
 # What people put between alternatives. A comma is too often part of one: "Paris, France".
 _SEPARATOR = re.compile(r"(?<!&amp)(?<!&quot);|[|\n\uff1b]|(?<!\d) / |<OR>")
+# Quoted texts as Python prints a tuple or a set, or with no brackets at all.
+_QUOTED_LIST = re.compile(r"""[({]?(["'].*["'],?)[)}]?""")
 # Where SQuAD and TriviaQA keep the texts in their objects.
 _TEXT_KEYS = ("text", "value", "aliases")
 
@@ -27,6 +29,9 @@ def gold_answers(cell: Any) -> list[Any]:
     (['White', 'It is white'], ['a; b'], [])
     """
     answers = structured(cell)
+    if isinstance(answers, str) and (quoted := _QUOTED_LIST.fullmatch(answers.strip())):
+        items = structured(f"[{quoted[1]}]")
+        answers = items if isinstance(items, list) else answers
     if isinstance(answers, str):
         if answers.lstrip().startswith(("[", "{")):
             raise InputError("the gold answers look like a list, but are not valid JSON")
@@ -85,6 +90,8 @@ def _texts(value: Any) -> list[str]:
         value = [value.get(key) for key in _TEXT_KEYS]
     if isinstance(value, list):
         return [text for item in value for text in _texts(item)]
+    if isinstance(value, bool):  # as in BoolQ, whose questions a model answers with yes or no
+        return ["true", "yes"] if value else ["false", "no"]
     return [text] if (text := as_text(value).strip()) else []
 
 

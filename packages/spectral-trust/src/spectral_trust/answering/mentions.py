@@ -24,7 +24,7 @@ _CONTRACTED_NOT = re.compile(r"n['\u2019]t\b|(?<=\bcan)not\b")
 _NOT = _set("not never neither nor")
 # These deny only the words right after them: "no", "rather than", and "not" in other languages.
 _NOT_NEXT = re.compile(
-    r"\b(no|no longer|rather than|instead of|(?<!none )other than|anything but"
+    r"\b(no|no longer|rather than|instead of|(?<!none )other than|anything but|except(?: for)?"
     r"|pas|nicht|keine?|não|nie|niet|не|no es|non è|不 是|不 在)( in| of| at| on| by)?$"
 )
 # These follow "not" without denying: "not only Paris", "not until 1870".
