@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from spectral_trust.capture import encode_exchange, encode_prompt, generate
-from spectral_trust.capture.tokens import token_texts
+from spectral_trust.capture.tokens import token_texts, tokenize_literally
 from spectral_trust.errors import InputError
 
 TOOL = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {}}}}
@@ -112,3 +112,11 @@ def test_sampling_follows_the_tempered_distribution(tiny_model, tiny_tokenizer):
     counts = torch.tensor([tokens[0] if tokens else 0 for tokens in drawn]).bincount(minlength=264)
     assert expected.max() > 0.1
     assert (counts / 1500 - expected).abs().max() < 0.04
+
+
+def test_spelling_out_control_tokens_leaves_a_shared_tokenizer_as_it_was(build_tokenizer):
+    """Another thread's call would otherwise have its own control tokens spelled out."""
+    tokenizer = build_tokenizer()
+    for text in ("plain", "a<|end|>"):
+        assert len(tokenize_literally(tokenizer, text)[0]) == len(text)
+        assert not tokenizer.backend_tokenizer.encode_special_tokens

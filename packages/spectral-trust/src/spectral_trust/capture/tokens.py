@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -22,17 +23,45 @@ TURN_MARKER = r"<[|\uff5c][\w\u2581]+[|\uff5c]>|\[/?(?:INST|SYSTEM_PROMPT)\]|<\w
 _LONGEST_SPLIT = 8
 
 
-def tokenize(tokenizer: Tokenizer, text: str, **options: bool) -> tuple[list[int], list[Span]]:
-    """The ids of ``text`` and each one's ``(start, stop)`` in it, with the tokenizer's options."""
+def require_unicode(text: str) -> None:
+    """Refuse a ``text`` with a lone surrogate, such as half an emoji, which no tokenizer takes."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"the text is not valid Unicode at character {error.start}") from error
+
+
+def tokenize(tokenizer: Tokenizer, text: str, **options: bool) -> tuple[list[int], list[Span]]:
+    """The ids of ``text`` and each one's ``(start, stop)`` in it, with the tokenizer's options."""
+    require_unicode(text)
     if not getattr(tokenizer, "is_fast", False):
         ids = list(tokenizer(text, verbose=False, **options)["input_ids"])
         return ids, spelled_offsets(tokenizer, ids, text)
+    # A fast tokenizer stores this option, so it would reach another thread's call. It is given
+    # only to a copy, and only if the text holds a special token.
+    is_literal = options.pop("split_special_tokens", False)
+    ids, offsets = _with_offsets(tokenizer, text, **options)
+    special = _special_ids(tokenizer) if is_literal else frozenset()
+    if any(token in special and a < b for token, (a, b) in zip(ids, offsets, strict=True)):
+        own = _own_copy(tokenizer, len(tokenizer))
+        return _with_offsets(own, text, split_special_tokens=True, **options)
+    return ids, offsets
+
+
+def _with_offsets(tokenizer: Tokenizer, text: str, **options: bool) -> tuple[list[int], list[Span]]:
     encoded = tokenizer(text, verbose=False, return_offsets_mapping=True, **options)
     return list(encoded["input_ids"]), list(encoded["offset_mapping"])
+
+
+@lru_cache(maxsize=4)
+def _special_ids(tokenizer: Tokenizer) -> frozenset[int]:
+    return frozenset(i for i, token in tokenizer.added_tokens_decoder.items() if token.special)
+
+
+@lru_cache(maxsize=4)
+def _own_copy(tokenizer: Tokenizer, size: int) -> Tokenizer:
+    """``size`` is only part of the cache's key: a caller may add tokens."""
+    return deepcopy(tokenizer)
 
 
 def tokenize_literally(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
