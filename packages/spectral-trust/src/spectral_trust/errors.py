@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message is one line that names the cause."""
 
+from collections.abc import Iterable, Sequence
+
 # Stored as the cause of a skipped row, where it marks the row to be tried again.
 NO_MEMORY = "out of memory, even alone in a batch"
 
@@ -18,6 +20,12 @@ class ModelError(SpectralTrustError):
 
 class NonFiniteAttentionError(SpectralTrustError):
     """Attention holds NaN or infinity, so no metric of it means anything."""
+
+
+def require_known(given: Iterable[str], known: Sequence[str]) -> None:
+    """Refuse a keyword among ``given`` that is not ``known``, since it would be ignored."""
+    if unknown := set(given).difference(known):
+        raise InputError(f"there is no {min(unknown)}=; expected {', '.join(known)}")
 
 
 def first_line(error: BaseException) -> str:

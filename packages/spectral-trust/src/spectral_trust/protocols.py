@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
-from spectral_trust.errors import SpectralTrustError
+from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
 from spectral_trust.model_settings import ModelSettings
 from spectral_trust.statistics.thresholds import Calibration
@@ -45,3 +45,13 @@ class AnyDetector(Protocol):
         self, settings: ModelSettings, *, batch_size: int = 8, max_length: int | None = None
     ) -> BoundDetector:
         """Load the model, and refuse it unless it is the detector's own."""
+
+
+def require_loaded(model: object, tokenizer: object) -> None:
+    """Refuse what a detector cannot be bound to, such as a name in place of a loaded model."""
+    for value, mark, expected in [
+        (model, "named_parameters", "a loaded model"),
+        (tokenizer, "convert_ids_to_tokens", "a loaded tokenizer"),
+    ]:
+        if not hasattr(value, mark):
+            raise InputError(f"expected {expected}, not {type(value).__name__}")

@@ -44,11 +44,12 @@ def begins_reasoning(response: str) -> bool:
     return bool(_OPENING.match(response.lstrip()))
 
 
-def without_reasoning(response: str, *, opened: bool = False) -> str:
+def without_reasoning(response: str, *, opened: bool = False, cautious: bool = False) -> str:
     """``response`` with its reasoning turned to spaces, so that the rest keeps its offsets.
 
     ``opened`` says that the prompt ended inside reasoning. A closing tag that comes before any
-    opening one shows the same. Reasoning that is never closed runs to the end.
+    opening one shows the same. Reasoning that is never closed runs to the end; if ``cautious``,
+    only where it opens the response, since a later tag may just be mentioned.
 
     >>> without_reasoning("<think>Rome?</think>Paris").lstrip()
     'Paris'
@@ -63,6 +64,8 @@ def without_reasoning(response: str, *, opened: bool = False) -> str:
     while opening := _OPENING.search(response, position):
         tag = closing_tag(opening[0])
         closed = response.find(tag, opening.end())
+        if cautious and closed < 0 and response[: opening.start()].strip():
+            break
         stop = len(response) if closed < 0 else closed + len(tag)
         pieces += [response[position : opening.start()], " " * (stop - opening.start())]
         position = stop

@@ -1,14 +1,15 @@
 """Checking responses with a detector fitted on a tiny reader."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from spectral_trust import Checker, InputError, WordDetector, read_exchange
+from spectral_trust import Checker, Detector, InputError, WordDetector, read_exchange
 from spectral_trust.checking.glances import Glancer
 from spectral_trust.checking.layout import Arranger
 from spectral_trust.checking.statements import read_statements
-from spectral_trust.checking.word_reader import WordReader
+from spectral_trust.checking.word_reader import ResponseReader
 
 CONTEXT = "Graz is old. It has 31 parks."
 
@@ -39,7 +40,7 @@ def test_glances_are_those_of_eager_attention(build_model, tiny_tokenizer):
 
 def test_every_architecture_can_be_the_reader(architecture, build_model, tiny_tokenizer):
     exchange = read_exchange({"context": CONTEXT, "response": "It is old."})
-    [read] = WordReader(build_model(architecture), tiny_tokenizer)([exchange])
+    [read] = ResponseReader(build_model(architecture), tiny_tokenizer)([exchange])
     assert {len(values) for values in read.features.values()} == {len("It is old.")}
     assert all(values.isfinite().all() for values in read.features.values())
 
@@ -75,7 +76,7 @@ def test_support_is_found_anywhere_in_a_context_longer_than_the_window(
     assert len(context) > 2 * tiny_model.config.max_position_embeddings
     responses = [f"Old Graz has {number} parks." for number in (31, 87)]
     exchanges = [read_exchange({"context": context, "response": text}) for text in responses]
-    right, wrong = WordReader(tiny_model, tiny_tokenizer)(exchanges)
+    right, wrong = ResponseReader(tiny_model, tiny_tokenizer)(exchanges)
     # The sixth cue says that the context lacks a token's word.
     assert not right.features["words"][:, 5].any()
     assert wrong.features["words"][:, 5].nonzero().flatten().tolist() == [13, 14]
@@ -122,3 +123,53 @@ def test_cuda_gives_the_cpus_verdicts(checker, build_model, tiny_tokenizer):
     on_gpu = Checker(checker.detector, build_model("llama").cuda(), tiny_tokenizer)
     ours, theirs = ([x.probability for x in c.check_batch(rows)] for c in (on_gpu, checker))
     np.testing.assert_allclose(ours, theirs, atol=5e-3)
+
+
+def test_half_an_emoji_in_a_question_spoils_only_its_row(checker):
+    good = {"context": CONTEXT, "response": "It has 87 parks."}
+    error, checked = checker.check_batch([good | {"question": "Parks \ud83d"}, good])
+    assert "Unicode" in str(error)
+    assert checked.flagged
+
+
+@pytest.mark.parametrize(
+    "cells", [{"prompt": "How many parks?"}, {"messages": [{"role": "user", "content": "Parks?"}]}]
+)
+def test_a_bare_question_is_nothing_to_check_against(checker, cells):
+    with pytest.raises(InputError, match="nothing to check"):
+        checker.check(**cells, response="It has 31 parks.")
+
+
+def test_a_question_is_not_given_as_evidence(checker):
+    turns = [("user", "It has how many parks, that old town?"), ("tool", "31")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    [sentence] = checker.check(messages=messages, response="It has 31 parks.").sentences
+    assert (sentence.evidence.passage, sentence.evidence.text) == (1, "31")
+
+
+def test_words_after_a_mentioned_reasoning_tag_are_checked(checker):
+    response = "It logs <think> tags. It has 87 parks."
+    checked = checker.check(context=CONTEXT, response=response)
+    assert checked.sentences[-1].end == len(response)
+    assert "87" in checked.unsupported[-1].text
+
+
+def test_a_checker_takes_a_file_and_a_data_frame(checker, tiny_model, tiny_tokenizer, tmp_path):
+    own = Checker(checker.detector.save(tmp_path / "d"), tiny_model, tiny_tokenizer)
+    frame = pd.DataFrame({"context": CONTEXT, "response": ["It has 87 parks.", ""]})
+    checked, error = own.check_batch(frame)
+    assert checked == checker.check(context=CONTEXT, response="It has 87 parks.")
+    assert "empty" in str(error)
+
+
+def test_a_wrong_argument_is_named(checker, tiny_model, tmp_path):
+    path = checker.detector.save(tmp_path / "d")
+    for call, cause in [
+        (lambda: checker.check(context=CONTEXT, response="No.", qestion="Why?"), "no qestion="),
+        (lambda: Checker(path, tiny_model, None), "a loaded tokenizer"),
+        (lambda: Checker.load(path, devise="cpu"), "no devise="),
+        (lambda: Checker.load(tmp_path / "absent"), "is not a file"),
+        (lambda: Detector.load(path), "is a detector of words"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            call()

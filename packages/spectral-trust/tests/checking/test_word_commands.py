@@ -5,12 +5,19 @@ import shutil
 
 import pytest
 
-from spectral_trust import InputError, extract_word_features, fit_word_detector
+from spectral_trust import (
+    InputError,
+    ModelSettings,
+    extract_word_features,
+    fit_word_detector,
+    write_answers_report,
+)
 from spectral_trust.checking import training
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.verdicts import Unsupported
 from spectral_trust.checking.word_evaluation import Judged, word_figures
-from spectral_trust.checking.word_reader import WordReader
+from spectral_trust.checking.word_reader import ResponseReader
+from spectral_trust.files import write_output
 
 
 def table(path, rows):
@@ -67,9 +74,13 @@ def test_span_f1_counts_the_characters_of_rows_with_known_spans():
 def test_only_new_rows_are_read_again(
     word_folder, marked_rows, tiny_model_dir, tmp_path, monkeypatch
 ):
-    folder, seen, read = shutil.copytree(word_folder, tmp_path / "words"), [], WordReader.__call__
+    folder, seen, read = (
+        shutil.copytree(word_folder, tmp_path / "words"),
+        [],
+        ResponseReader.__call__,
+    )
     monkeypatch.setattr(
-        WordReader, "__call__", lambda self, rows: seen.extend(rows) or read(self, rows)
+        ResponseReader, "__call__", lambda self, rows: seen.extend(rows) or read(self, rows)
     )
     relabelled = marked_rows[0] | {"spans": [{"start": 0, "end": 4}]}
     rows = [relabelled, *marked_rows[1:], marked_rows[0] | {"id": "new", "response": "No."}]
@@ -126,3 +137,38 @@ def test_the_page_shows_the_worst_first_and_evidence_on_a_click(gsp_cli, detecto
         page.click("article mark")
         assert page.inner_text(".source b") == scored[1]["sentences"][1]["evidence"]["text"]
         assert page.locator("img, i").count() == 0
+
+
+def test_fit_displaces_no_table_or_weights(gsp_cli, word_folder, word_detector, tmp_path):
+    rows = table(tmp_path / "rows.jsonl", [{"id": 1}])
+    assert "is no detector" in gsp_cli("fit", word_folder, "--out", rows).stderr
+    with pytest.raises(InputError, match="is no detector"):
+        word_detector.save(rows)
+    assert list(tmp_path.iterdir()) == [rows]
+
+
+def test_new_labels_remove_every_old_evaluation(word_folder, marked_rows, tiny_model_dir, tmp_path):
+    folder = shutil.copytree(word_folder, tmp_path / "words")
+    page = write_output(folder / "_evaluation-on-b.html", "old", "_evaluation-on-b.html")
+    with pytest.raises(InputError, match="was begun in float32"):
+        extract_word_features(marked_rows, ModelSettings(str(tiny_model_dir), dtype="bf16"), folder)
+    extract_word_features(marked_rows[1:], str(tiny_model_dir), folder)
+    assert not page.exists()
+
+
+def test_a_page_is_written_whatever_the_scores_are_called(gsp_cli, detector_file, tmp_path):
+    row = {"context": "It has 31 parks.", "response": "It has 87 parks."}
+    rows, page = table(tmp_path / "rows.jsonl", [row, row | {"context": ""}]), tmp_path / "a.html"
+    asked = ["score", rows, "--detector", detector_file, "--report", page]
+    assert not gsp_cli(*asked, "--out", tmp_path / "scores.txt").exit_code
+    assert " of 1 answers" in page.read_text()
+    assert "skipped row 2" in gsp_cli(*asked).stderr
+    with pytest.raises(InputError, match="run `gsp-cli score`"):
+        write_answers_report(rows, page)
+
+
+def test_one_answer_that_spells_a_message_is_marked_in_its_text(gsp_cli, detector_file):
+    message = json.dumps({"role": "assistant", "content": "Graz is old. It has 87 parks."})
+    asked = ["--context", "Graz is old. It has 31 parks.", "--response", message]
+    printed = gsp_cli("score", "--detector", detector_file, *asked).stdout
+    assert printed.startswith("Graz is old. It has [[87]] parks.\n")

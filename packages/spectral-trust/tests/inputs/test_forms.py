@@ -184,3 +184,11 @@ def test_spans_give_the_label_and_must_lie_in_the_response(cells, expected):
     assert expected in row.error if row.error else (row.spans, row.label) == expected
     assert row.cell("task") == "qa"
     assert Row(**json.loads(json.dumps(asdict(row)))) == row
+
+
+@pytest.mark.parametrize(
+    "context", [Path("a.txt"), [Path("a.txt")], (text for text in "ab"), {"a"}, ["a", object()]]
+)
+def test_an_object_is_refused_and_not_read_as_its_name(context):
+    with pytest.raises(InputError, match="expected text"):
+        read_exchange({"context": context, "response": "Yes."})

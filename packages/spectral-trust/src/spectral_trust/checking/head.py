@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.checking.network import Tokens, WordNetwork, log_sum_exp
-from spectral_trust.checking.reductions import Reduction
+from spectral_trust.checking.projections import Projection
 from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.sentences import word_ranges
 from spectral_trust.checking.verdicts import Unsupported
@@ -57,14 +57,14 @@ class Head:
     """All that is fitted on top of the frozen reader.
 
     Attributes:
-        reduction: Makes the networks' inputs.
+        projection: Makes the networks' inputs.
         networks: One for each fold, fitted without it. Their log-odds are averaged.
         probe: Weights for ``pooled`` features, and then a shift.
         scales: Fitted on each fold's held-out log-odds.
         word_threshold: The probability from which a word of a flagged response is marked.
     """
 
-    reduction: Reduction
+    projection: Projection
     networks: Sequence[WordNetwork]
     probe: Tensor
     scales: Scales
@@ -72,7 +72,7 @@ class Head:
 
     def odds(self, read: ReadResponse) -> tuple[Array, Array, float]:
         """The log-odds of each token, of each sentence and of the whole response."""
-        return self.scales(raw_odds(self.networks, self.probe, self.reduction(read)))
+        return self.scales(raw_odds(self.networks, self.probe, self.projection(read)))
 
 
 @torch.no_grad()

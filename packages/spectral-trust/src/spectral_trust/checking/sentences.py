@@ -7,8 +7,12 @@ Range = tuple[int, int]
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _UNSPACED = "\u2e80-\u9fff\uf900-\ufaff"
-# Combining accents, and the vowel signs of Indic scripts and Thai, which \w leaves out.
-_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0eff"
+# What \w leaves out of words: accents, the vowel signs of Hebrew, Arabic, the Indic scripts and
+# Thai, the soft hyphen, and the invisible joiners of Persian.
+_MARKS = (
+    "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u0670"
+    "\u0900-\u0963\u0966-\u0eff\xad\u200c"
+)
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
 _WORD = re.compile(
     rf"{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*|(?=\w)[{_UNSPACED}]"

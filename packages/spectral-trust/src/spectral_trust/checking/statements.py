@@ -30,6 +30,16 @@ class Statement:
     shown: str
     literal: str = ""
 
+    @property
+    def is_quotable(self) -> bool:
+        """Whether it is the user's text, and not a heading that we added or a field left out."""
+        return bool(self.shown) and self.end > self.start
+
+    @property
+    def asks(self) -> bool:
+        """Whether it is a question and nothing else."""
+        return self.shown.rstrip().endswith(("?", "\uff1f")) and ". " not in self.shown
+
 
 def read_statements(passages: Sequence[str]) -> list[Statement]:
     """The statements of all passages. The passages are sorted, so their order changes nothing."""

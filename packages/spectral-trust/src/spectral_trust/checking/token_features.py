@@ -52,9 +52,12 @@ def token_features(
     votes = Votes.of(glances)
     shares = votes.by_sentence(excerpt, answer)
     relied_on = shares.topk(min(_RELIED_ON, shares.shape[1])).indices
-    # Headings that we added are no evidence, since the user's text does not hold them.
-    quotable = torch.tensor([bool(s.shown) and s.end > s.start for s in excerpt.statements])
-    evidence = (shares.cpu() + _TINY).mul(quotable).argmax(1).tolist()
+    # A question, such as the user's turn of a chat, is evidence only if nothing else is there.
+    telling = torch.tensor([s.is_quotable and not s.asks for s in excerpt.statements])
+    allowed = (
+        telling if telling.any() else torch.tensor([s.is_quotable for s in excerpt.statements])
+    )
+    evidence = (shares.cpu() + _TINY).mul(allowed).argmax(1).tolist()
     features = {
         "attention": glances.weights[1:].sqrt().flatten(1),
         "agreement": _agreement(excerpt, answer, votes, shares),

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from spectral_trust.checking.head import Head, RawOdds, Scales, pooled, raw_odds
 from spectral_trust.checking.network import Tokens, WordNetwork
-from spectral_trust.checking.reductions import Reduction
+from spectral_trust.checking.projections import Projection
 from spectral_trust.checking.responses import LabelledResponse, ReadResponse
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.resuming import Progress
@@ -41,8 +41,8 @@ class _Lesson:
     weights: Tensor
 
     @classmethod
-    def of(cls, row: LabelledResponse, reduction: Reduction) -> "_Lesson":
-        read = reduction(row.read())
+    def of(cls, row: LabelledResponse, projection: Projection) -> "_Lesson":
+        read = projection(row.read())
         targets = read.covered(row.spans or ()).float()
         is_known = row.spans is not None or not row.label
         weights = is_known * (1 + targets * (_UNSUPPORTED_WEIGHT * row.emphasis - 1))
@@ -65,9 +65,9 @@ def fit_head(
     folds = grouped_folds(labels, groups, seed, NETWORKS)
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        reduction = Reduction.fit(natural, KINDS[kind])
-        lessons = [_Lesson.of(row, reduction) for row in natural]
-        extra = [_Lesson.of(row, reduction) for row in rows if row.share < 1]
+        projection = Projection.fit(natural, KINDS[kind])
+        lessons = [_Lesson.of(row, projection) for row in natural]
+        extra = [_Lesson.of(row, projection) for row in rows if row.share < 1]
         networks, probes, raw = [], [], dict[int, RawOdds]()
         for done, held in enumerate(folds):
             if progress:
@@ -79,7 +79,7 @@ def fit_head(
                 raw[index] = raw_odds(networks[-1:], probes[-1], lessons[index].read)
     held_out = [raw[index] for index in range(len(lessons))]
     scales, threshold = _calibrate(lessons, held_out)
-    head = Head(reduction, networks, torch.stack(probes).mean(0), scales, threshold)
+    head = Head(projection, networks, torch.stack(probes).mean(0), scales, threshold)
     scaled, own = zip(*((scales(x)[2], float(x.whole[0])) for x in held_out), strict=True)
     return head, np.array(scaled), np.array(own)
 

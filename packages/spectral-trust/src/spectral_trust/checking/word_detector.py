@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -18,11 +19,11 @@ from torch import Tensor
 from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.head import Head, Scales, marks
 from spectral_trust.checking.network import WordNetwork
-from spectral_trust.checking.reductions import Reduction
+from spectral_trust.checking.projections import Projection
 from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.verdicts import Unsupported
+from spectral_trust.detector_files import OF_WORDS, write_detector
 from spectral_trust.errors import InputError
-from spectral_trust.files import write_output
 from spectral_trust.model_settings import ModelSettings
 from spectral_trust.statistics.thresholds import Calibration
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from spectral_trust.checking.checker import Checker
 
 FORMAT_VERSION = 1
-WORD_METADATA = "spectral_trust_word_detector"
 SHIPPED = Path(__file__).with_name("shipped.safetensors")
 
 
@@ -62,7 +62,7 @@ class WordDetector:
         return hashlib.sha256(self._to_bytes()).hexdigest()
 
     def judge(self, read: ReadResponse) -> tuple[float, bool, list[Unsupported], list[float]]:
-        """A response's probability, whether it is flagged, its marks, and each sentence's chance.
+        """For ``read``: its probability, whether it is flagged, its marks, each sentence's chance.
 
         No sentence is less doubtful than a mark in it, and neither is more so than the response.
         """
@@ -91,7 +91,10 @@ class WordDetector:
     def bind(
         self, settings: ModelSettings, *, batch_size: int = 8, max_length: int | None = None
     ) -> "Checker":
-        """Load the reader that ``settings`` describes, and give a ``Checker`` on it."""
+        """Load the reader that ``settings`` describes, and give a ``Checker`` on it.
+
+        ``batch_size`` is the checker's. A ``max_length`` is refused, since no row is too long.
+        """
         from spectral_trust.capture import load_model
         from spectral_trust.checking.checker import Checker
 
@@ -102,14 +105,14 @@ class WordDetector:
         return Checker(self, *load_model(settings), batch_size=batch_size)
 
     def save(self, path: str | Path) -> Path:
-        """Write the detector as safetensors: numbers and JSON, nothing that runs."""
-        return write_output(Path(path), self._to_bytes(), "detector")
+        """Write it to ``path``, which is returned, as safetensors: numbers and JSON, no code."""
+        return write_detector(path, self._to_bytes())
 
     def _to_bytes(self) -> bytes:
         head = self.head
         halved = {
-            "centres": head.reduction.centres,
-            "matrices": head.reduction.matrices,
+            "centres": head.projection.centres,
+            "matrices": head.projection.matrices,
             **{f"network{i}": network.state_dict() for i, network in enumerate(head.networks)},
         }
         tensors = {
@@ -123,20 +126,22 @@ class WordDetector:
             "model": self.model.to_json(),
             "revision": self.revision,
             "family": self.family,
-            "inputs": list(head.reduction.matrices),
+            "inputs": list(head.projection.matrices),
             "networks": len(head.networks),
             "word_threshold": head.word_threshold,
             "rows": self.rows,
             "calibration": self.calibration.to_json(),
         }
-        return save(tensors | {"probe": head.probe}, {WORD_METADATA: json.dumps(about)})
+        return save(tensors | {"probe": head.probe}, {OF_WORDS: json.dumps(about)})
 
     @classmethod
     def load(cls, path: str | Path = SHIPPED) -> "WordDetector":
-        """Open a file that ``save`` wrote; by default, the one that ships with the package."""
+        """The detector that ``save`` wrote to ``path``; by default, the one in the package."""
+        if not (isinstance(path, str | os.PathLike) and Path(path).is_file()):
+            raise InputError(f"{path} is not a file; make a detector with `gsp-cli fit`")
         try:
             with safe_open(path, "pt") as file:
-                about = json.loads(file.metadata()[WORD_METADATA])
+                about = json.loads(file.metadata()[OF_WORDS])
                 tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
             if about["format_version"] <= FORMAT_VERSION:
                 model, head = ModelIdentity.from_json(about["model"]), _head(about, tensors)
@@ -160,5 +165,5 @@ def _head(about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Head:
         with torch.random.fork_rng([]):  # a new network draws weights from the caller's generator
             networks.append(WordNetwork({name: x.shape[1] for name, x in matrices.items()}).eval())
         networks[-1].load_state_dict(part(f"network{index}"))
-    reduction, scales = Reduction(part("centres"), matrices), Scales(**part("scales"))
-    return Head(reduction, networks, tensors["probe"], scales, about["word_threshold"])
+    projection, scales = Projection(part("centres"), matrices), Scales(**part("scales"))
+    return Head(projection, networks, tensors["probe"], scales, about["word_threshold"])

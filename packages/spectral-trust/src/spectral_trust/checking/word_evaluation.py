@@ -12,8 +12,9 @@ from spectral_trust.checking.training import KINDS, NETWORKS, require_enough
 from spectral_trust.checking.verdicts import Unsupported
 from spectral_trust.checking.word_detector import WordDetector
 from spectral_trust.checking.word_fitting import fit_rows
-from spectral_trust.checking.word_folder import Folders, load_labelled
+from spectral_trust.checking.word_folder import load_labelled
 from spectral_trust.errors import InputError
+from spectral_trust.features.manifest import Folders
 from spectral_trust.jobs.resuming import Progress
 from spectral_trust.statistics.folds import grouped_folds
 from spectral_trust.statistics.intervals import Uncertainty

@@ -8,9 +8,9 @@ from spectral_trust.capture.identity import identify
 from spectral_trust.capture.loading import ModelSource
 from spectral_trust.checking import word_folder
 from spectral_trust.checking.responses import ReadResponse
-from spectral_trust.checking.word_reader import WordReader
+from spectral_trust.checking.word_reader import ResponseReader
 from spectral_trust.errors import InputError
-from spectral_trust.features.manifest import MANIFEST
+from spectral_trust.features.manifest import EVALUATION_PAGES, MANIFEST, require_same_model
 from spectral_trust.features.passages import sentence_codes
 from spectral_trust.features.run import loaded_model
 from spectral_trust.files import write_together
@@ -51,14 +51,16 @@ def extract_word_features(
     """
     folder, rows = Path(out), read_rows(answers, columns)
     if (folder / MANIFEST).exists():
-        raise InputError(f"{folder} holds features of whole answers; change --out")
+        raise InputError(
+            f"{folder} holds features of whole answers; change --out, or pass --no-words"
+        )
     model, tokenizer = loaded_model(reader, tokenizer)
-    read, identity = WordReader(model, tokenizer, batch_size), identify(model, tokenizer)
+    read, identity = ResponseReader(model, tokenizer, batch_size), identify(model, tokenizer)
     with exclusive(folder, folder):
         before = None
         if word_folder.holds_words(folder):
             earlier, before = word_folder.read_index(folder)
-            earlier.require(identity, str(folder))
+            require_same_model(earlier, identity, folder)
             identity = earlier
         keys = {row.number: word_folder.content_key(identity, row) for row in rows if not row.error}
         if before and {entry["key"] for entry in before}.isdisjoint(keys.values()):
@@ -79,9 +81,7 @@ def extract_word_features(
         errors = {row.number: row.error or causes.get(keys[row.number]) for row in rows}
         entries = [_entry(row, keys[row.number]) for row in rows if not errors[row.number]]
         if entries != before:
-            write_together(
-                folder, {}, stale=[page.name for page in folder.glob("_evaluation.html")]
-            )
+            write_together(folder, {}, stale=[page.name for page in folder.glob(EVALUATION_PAGES)])
         word_folder.write_index(folder, identity, entries)
     labels = [entry["label"] for entry in entries]
     skipped = [(number, error) for number, error in errors.items() if error]

@@ -9,8 +9,9 @@ from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.training import fit_head
 from spectral_trust.checking.word_detector import WordDetector
-from spectral_trust.checking.word_folder import Folders, load_labelled
+from spectral_trust.checking.word_folder import load_labelled
 from spectral_trust.errors import InputError
+from spectral_trust.features.manifest import Folders
 from spectral_trust.jobs.resuming import Progress
 from spectral_trust.statistics.intervals import Uncertainty
 from spectral_trust.statistics.measures import Array

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,11 @@ from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.responses import LabelledResponse, ReadResponse
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
-from spectral_trust.features.manifest import WORD_INDEX
+from spectral_trust.features.manifest import WORD_INDEX, Folders
 from spectral_trust.features.passages import joined_by_passage
 from spectral_trust.files import json_text, write_file
 from spectral_trust.fingerprints import digest
-
-Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+from spectral_trust.tables.cells import is_list_of
 
 FORMAT_VERSION = 1
 
@@ -98,7 +97,7 @@ def load_labelled(folders: Folders) -> tuple[ModelIdentity, list[LabelledRespons
     Rows that the table gave no group share one if they share a passage.
     """
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
-    if not (isinstance(given, Sequence) and given):
+    if not (isinstance(given, Sequence) and is_list_of(list(given), str | os.PathLike)):
         raise InputError(f"expected one or more folders of features, not {folders!r}")
     models, labelled = [], []
     for folder in dict.fromkeys(map(Path, given)):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.capture import Model, Tokenizer
+from spectral_trust.capture.tokens import require_unicode
 from spectral_trust.checking.cues import read_terms
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger, Excerpt, Reply
@@ -33,7 +34,7 @@ class _Piece:
     result: tuple[dict[str, Tensor], list[Statement]] | str = ""
 
 
-class WordReader:
+class ResponseReader:
     """Turns exchanges into each token's features, with one loaded causal model."""
 
     def __init__(self, model: Model, tokenizer: Tokenizer, batch_size: int = 8) -> None:
@@ -71,7 +72,9 @@ class WordReader:
 
     def _whole(self, passages: Sequence[str]) -> Excerpt:
         statements = read_statements(passages)
-        if not any(s.end > s.start and s.shown for s in statements):
+        own = [statement for statement in statements if statement.is_quotable]
+        is_bare_question = len(passages) == 1 and all(statement.asks for statement in own)
+        if not own or is_bare_question:
             raise InputError("there is nothing to check the response against; give a context")
         return self._arranger.excerpt(passages, statements)
 
@@ -144,7 +147,7 @@ class _Candidates:
 
 def _said(response: str) -> tuple[str, int]:
     """The response without its reasoning, which claims nothing, and where the rest begins."""
-    said = without_reasoning(response)
+    said = without_reasoning(response, cautious=True)
     if not said.strip():
         raise InputError("the response is empty" + ", but for its reasoning" * (said != response))
     return (response, 0) if said == response else (said.strip(), len(said) - len(said.lstrip()))
@@ -158,6 +161,7 @@ def _check(exchange: Exchange) -> None:
     for name, (size, most) in sizes.items():
         if size > most:
             raise InputError(f"the {name} has {size:,} characters; the limit is {most:,}")
+    require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
 
 
 def _joined(text: str, pieces: Sequence[_Piece]) -> ReadResponse | SpectralTrustError:

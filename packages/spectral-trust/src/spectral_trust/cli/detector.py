@@ -16,7 +16,9 @@ from spectral_trust.cli.options import Json, note
 from spectral_trust.cli.table_flags import check_page, progress_bar
 from spectral_trust.errors import InputError
 
-Folders = Annotated[list[Path], typer.Argument(help="One or more folders that features wrote.")]
+FolderArguments = Annotated[
+    list[Path], typer.Argument(help="One or more folders that features wrote.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Decides the folds.")]
 FalseAlarms = Annotated[
     float | None,
@@ -26,10 +28,11 @@ FalseAlarms = Annotated[
     ),
 ]
 _USUAL_FALSE_ALARMS = 0.05
+_LIKE_CHANCE = "warning: this detector cannot be told from chance"
 
 
 def fit(
-    features: Folders,
+    features: FolderArguments,
     out: Annotated[Path, typer.Option(help="The detector's file, such as detector.safetensors.")],
     family: Annotated[
         str | None,
@@ -46,7 +49,9 @@ def fit(
 ) -> None:
     """Fit a calibrated hallucination detector, and say how it does on held-out rows."""
     from spectral_trust.checking.word_folder import holds_words
+    from spectral_trust.detector_files import check_detector_output
 
+    check_detector_output(out)
     if any(map(holds_words, features)):
         _fit_words(features, out, family or "hybrid", max_false_alarms, force, seed)
         return
@@ -70,7 +75,7 @@ def fit(
     if not detector.probes:
         note("warning: no family predicts these labels, so every row gets the same probability")
     elif low <= 0.5:
-        note("warning: this detector cannot be told from chance")
+        note(_LIKE_CHANCE)
 
 
 def _fit_words(
@@ -90,15 +95,17 @@ def _fit_words(
     detector.save(out)
     assert detector.held_out_auroc is not None
     typer.echo(
-        f"Wrote {out}: a {family} detector of words, read by {detector.model.name}, from "
+        f"Wrote {out}: a detector of words ({family}), read by {detector.model.name}, from "
         f"{detector.rows} rows\n"
         "Held-out AUROC: {:.3f} (95% interval {:.3f} to {:.3f})\n".format(*detector.held_out_auroc)
         + f"Threshold: {detector.calibration.threshold:.3f}"
     )
+    if detector.held_out_auroc[1] <= 0.5:
+        note(_LIKE_CHANCE)
 
 
 def evaluate(
-    features: Folders,
+    features: FolderArguments,
     test: Annotated[
         list[Path] | None,
         typer.Option(help="Fit on all of FEATURES, and judge on this folder; may be repeated."),
@@ -179,7 +186,7 @@ def _evaluate_words(
 
 
 def heads(
-    features: Folders,
+    features: FolderArguments,
     family: Annotated[
         list[str] | None,
         typer.Option(help="A per-head family to use; may be repeated. [default: all of them]"),

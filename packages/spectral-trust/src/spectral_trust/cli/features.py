@@ -1,7 +1,7 @@
 """``gsp-cli features``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,6 +35,9 @@ from spectral_trust.cli.table_flags import (
 )
 from spectral_trust.errors import InputError
 from spectral_trust.tables.columns import Columns
+
+if TYPE_CHECKING:
+    from spectral_trust.jobs.resuming import Summary
 
 
 def features(
@@ -115,9 +118,8 @@ def features(
 
         with progress_bar("features of words") as progress:
             options: dict[str, Any] = {"columns": columns, "batch_size": batch_size}
-            report_summary(
-                extract_word_features(answers, config, out, progress=progress, **options)
-            )
+            summary = extract_word_features(answers, config, out, progress=progress, **options)
+        _report(summary, "--spans-column")
         return
     from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.run import extract_features
@@ -134,9 +136,13 @@ def features(
             ray_address=ray_address,
             progress=progress,
         )
+    _report(summary, "--label-column")
+
+
+def _report(summary: "Summary", flag: str) -> None:
     report_summary(summary)
     if not summary.hallucinated + summary.faithful:
-        note("no row has a label, which fit and evaluate need; see --label-column")
+        note(f"no row has a label, which fit and evaluate need; see {flag}")
 
 
 def _has_marked_contexts(answers: Path, columns: Columns) -> bool:

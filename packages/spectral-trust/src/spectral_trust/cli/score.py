@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -91,7 +92,9 @@ def score(
     if answers is None:
         table: Any = [_one_row(context or [], context_file or [], question, response)]
     elif context or context_file or question or response or as_json:
-        raise InputError("give a table or one answer; --context, --response and --json are for one")
+        raise InputError(
+            "give a table or one answer; --context, --question, --response and --json are for one"
+        )
     elif not (out or report):
         raise InputError("say where the results go: --out scores.jsonl, or --report page.html")
     else:
@@ -117,19 +120,26 @@ def score(
             summary = score_answers(
                 table, detector, scores, config, columns=columns, progress=progress
             )
-        if answers is None:
-            row = json.loads(scores.read_bytes())
-            added = {name: value for name, value in row.items() if name not in table[0]}
-            has_passages = len(row["context"]) > 1
-            typer.echo(
-                json.dumps(added) if as_json else verdict_text(row["response"], added, has_passages)
-            )
-        elif out:
-            report_summary(summary)
-        if report:
-            from spectral_trust.report.answers_page import write_answers_report
+        # Not opened as a table, since --out may have any suffix.
+        lines = scores.read_bytes().splitlines() if report or answers is None else []
+    rows = list(map(json.loads, lines))
+    if answers is None:
+        [row] = rows
+        added = {name: value for name, value in row.items() if name not in table[0]}
+        has_passages = len(row["context"]) > 1
+        typer.echo(
+            json.dumps(added) if as_json else verdict_text(row["response"], added, has_passages)
+        )
+    elif out:
+        report_summary(summary)
+    if report:
+        from spectral_trust.report.answers_page import write_answers_report
 
-            note(f"report: {write_answers_report(scores, report, columns=columns)}")
+        page = write_answers_report(rows, report, columns=columns)
+        if answers and not out:
+            report_summary(replace(summary, path=page))
+        else:
+            note(f"report: {page}")
 
 
 def _one_row(
@@ -140,7 +150,11 @@ def _one_row(
     passages = [*context, *map(read_text, files)]
     if not any(map(str.strip, passages)):
         raise InputError("there is nothing to check against; give --context_file or --context")
-    return {"context": passages, "question": question, "response": response}
+    from spectral_trust.tables.forms import read_exchange
+
+    # A response that spells a chat message is that message's text, which the marks count in.
+    cells = {"context": passages, "question": question, "response": response}
+    return cells | {"response": read_exchange(cells).response}
 
 
 def calibrate(
@@ -174,10 +188,12 @@ def calibrate(
 ) -> None:
     """Adapt a detector's probabilities and threshold to 50 or more of your labelled rows."""
     from spectral_trust.detector.opening import open_detector
+    from spectral_trust.detector_files import check_detector_output
     from spectral_trust.jobs.resuming import check_output
 
     fitted = open_detector(detector)
     check_output(out, answers, detector)
+    check_detector_output(out)
     usual = fitted.model_settings(model)
     limits = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
     config = model_config(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,12 +13,12 @@ from safetensors.numpy import save
 
 from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.detector.probes import Probe
+from spectral_trust.detector_files import OF_ANSWERS, OF_WORDS, detector_kind, write_detector
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import find_family
 from spectral_trust.families.family import Family
 from spectral_trust.features.store import FeatureSource, open_features
 from spectral_trust.features.stored_families import family_from_json, family_to_json
-from spectral_trust.files import write_output
 from spectral_trust.model_settings import ModelSettings
 from spectral_trust.statistics.measures import Array
 from spectral_trust.statistics.thresholds import Calibration
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from spectral_trust.detector.verdict import Verdict
 
 FORMAT_VERSION = 2
-_METADATA = "spectral_trust_detector"
 _ARRAYS = ("centre", "scale", "weights")
 
 
@@ -133,7 +131,10 @@ class Detector:
     def bind(
         self, settings: ModelSettings, *, batch_size: int = 8, max_length: int | None = None
     ) -> "Scorer":
-        """Load the model that ``settings`` describes, and give a ``Scorer`` on it."""
+        """Load the model that ``settings`` describes, and give a ``Scorer`` on it.
+
+        ``batch_size`` and ``max_length`` are the scorer's.
+        """
         from spectral_trust.capture import load_model
         from spectral_trust.detector.scorer import Scorer
 
@@ -145,10 +146,8 @@ class Detector:
         return hashlib.sha256(self._to_bytes()).hexdigest()
 
     def save(self, path: str | Path) -> Path:
-        """Write the detector as safetensors: numbers and JSON, nothing that runs."""
-        if _holds_something_else(Path(path)):
-            raise InputError(f"{path} exists and is no detector; choose another name")
-        return write_output(Path(path), self._to_bytes(), "detector")
+        """Write it to ``path``, which is returned, as safetensors: numbers and JSON, no code."""
+        return write_detector(path, self._to_bytes())
 
     def _to_bytes(self) -> bytes:
         arrays = {
@@ -166,19 +165,21 @@ class Detector:
             "held_out": self.held_out and asdict(self.held_out),
         }
         arrays["intercept"] = np.array([self.intercept])
-        return save(arrays, {_METADATA: json.dumps(about)})
+        return save(arrays, {OF_ANSWERS: json.dumps(about)})
 
     @classmethod
     def load(cls, path: str | Path, *, families: Sequence[Family] = ()) -> "Detector":
-        """Open a file that ``save`` wrote, in this release or an earlier one.
+        """The detector that ``save`` wrote to ``path``, in this release or an earlier one.
 
         ``families`` are those of your own that it was fitted on.
         """
         if not Path(path).is_file():
             raise InputError(f"{path} is not a file; make a detector with `gsp-cli fit`")
+        if detector_kind(path) == OF_WORDS:
+            raise InputError(f"{path} is a detector of words; use WordDetector.load and Checker")
         try:
             with safe_open(path, "numpy") as file:
-                about = json.loads(file.metadata()[_METADATA])
+                about = json.loads(file.metadata()[OF_ANSWERS])
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if about["format_version"] > FORMAT_VERSION:
                 raise InputError(
@@ -213,12 +214,3 @@ def _upgraded(about: dict[str, Any]) -> dict[str, Any]:
         return about
     probes = [{"name": name, "version": 1} for name in about["probes"]]
     return about | {"probes": probes, "calibration": Calibration().to_json(), "held_out": None}
-
-
-def _holds_something_else(path: Path) -> bool:
-    """Whether ``path`` is a file such as a table or a model's weights, which must keep its name."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    with suppress(SafetensorError), safe_open(path, "numpy") as file:
-        return _METADATA not in (file.metadata() or {})
-    return True

@@ -1,7 +1,7 @@
 """A detector bound to its model: exchanges in, verdicts or errors out."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,25 @@ from spectral_trust.capture.tokens import token_texts
 from spectral_trust.detector.live import LiveScores
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.verdict import Verdict, argument_scores
-from spectral_trust.errors import NO_MEMORY, InputError, ModelError, SpectralTrustError
+from spectral_trust.errors import (
+    NO_MEMORY,
+    InputError,
+    ModelError,
+    SpectralTrustError,
+    require_known,
+)
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.family import Family
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.reduction import Extracted
 from spectral_trust.features.stored_families import lacks_function
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.protocols import require_loaded
 from spectral_trust.statistics.measures import Array
 from spectral_trust.tables.columns import Columns
-from spectral_trust.tables.forms import read_exchange
+from spectral_trust.tables.forms import CELLS
 from spectral_trust.tables.records import TableLike
-from spectral_trust.tables.rows import Row, read_rows
-
-_CELLS = ("messages", "context", "question", "tools", "response_ids", "raw_prompt")
+from spectral_trust.tables.rows import read_exchanges
 
 
 class Scorer:
@@ -58,7 +63,9 @@ class Scorer:
     ) -> None:
         if isinstance(detector, str | os.PathLike):
             detector = Detector.load(os.fspath(detector))
-        _check_types(detector, model, tokenizer)
+        if not isinstance(detector, Detector):
+            raise InputError(f"expected a Detector or its file, not {type(detector).__name__}")
+        require_loaded(model, tokenizer)
         self.detector, self.model, self.tokenizer = (
             detector.with_families(families),
             model,
@@ -86,8 +93,7 @@ class Scorer:
         Returns:
             The verdict. What would be a row's ``error`` in a table is raised.
         """
-        if unknown := cells.keys() - set(_CELLS):
-            raise InputError(f"there is no {min(unknown)}=; expected {', '.join(_CELLS)}")
+        require_known(cells, CELLS)
         [verdict] = self.score_batch([{"prompt": prompt, "response": response, **cells}])
         if isinstance(verdict, SpectralTrustError):
             raise verdict
@@ -105,18 +111,14 @@ class Scorer:
         Returns:
             For each row in order, its verdict or the error that says why it has none.
         """
-        # The dicts of a list are read one by one, so that not even a missing column stops the rest.
-        listed: Any = rows
-        if not isinstance(rows, list | tuple | Iterator):
-            listed = read_rows(listed, columns, labels=False)
-        exchanges = [_as_exchange(row, columns) for row in listed]
+        exchanges = read_exchanges(rows, columns)
         return [
             self.verdict(exchange, result) if isinstance(result, Extracted) else result  # type: ignore[arg-type]
             for exchange, result in zip(exchanges, _run(self.extractor, exchanges), strict=True)
         ]
 
     def columns(self, exchanges: Sequence[Exchange]) -> list[dict[str, Any] | SpectralTrustError]:
-        """For each exchange, the values that ``gsp-cli score`` adds to its row, or an error."""
+        """For each of ``exchanges``, the values that ``gsp-cli score`` adds, or an error."""
         # Only the arguments of tool calls need the tokens' scores, which take time to work out.
         has_tools = any(exchange.tools for exchange in exchanges)
         results = _run(self.extractor if has_tools else self._pooled_extractor, exchanges)
@@ -138,7 +140,7 @@ class Scorer:
         return LiveScores(self.extractor, self.verdict, prompts)
 
     def verdict(self, exchange: Exchange, extracted: Extracted) -> Verdict:
-        """The verdict on ``exchange`` from its features, as ``extractor`` computes them."""
+        """The verdict on ``exchange`` from the features that ``extractor`` has ``extracted``."""
         detector, calibration = self.detector, self.detector.calibration
         odds, by_token = float(detector.log_odds(extracted.features)), self._by_token(extracted)
         probability = float(calibration.probability(odds))
@@ -172,25 +174,6 @@ class Scorer:
             deviations = (values.T - probe.centre) / probe.scale - clipped
             total += (shares.T * deviations) @ probe.weights
         return total
-
-
-def _check_types(detector: object, model: object, tokenizer: object) -> None:
-    for value, mark, expected in [
-        (detector, "probes", "a Detector or its file"),
-        (model, "named_parameters", "a loaded model"),
-        (tokenizer, "convert_ids_to_tokens", "a loaded tokenizer"),
-    ]:
-        if not hasattr(value, mark):
-            raise InputError(f"expected {expected}, not {type(value).__name__}")
-
-
-def _as_exchange(row: Any, columns: Columns | None) -> Exchange | SpectralTrustError:
-    if isinstance(row, Row) and row.error:
-        return InputError(row.error)
-    try:
-        return row if isinstance(row, Exchange) else read_exchange(row, columns)
-    except InputError as error:
-        return error
 
 
 def _run(

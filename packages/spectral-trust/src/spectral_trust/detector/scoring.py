@@ -59,6 +59,8 @@ def bind(detector: AnyDetector, config: GSPConfig | None) -> BoundDetector:
 
     if config is None:
         return detector.bind(detector.model_settings())
+    if not isinstance(config, GSPConfig):
+        raise InputError(f"config must be a GSPConfig or None, not {type(config).__name__}")
     return detector.bind(
         as_settings(config), batch_size=config.batch_size, max_length=config.max_length
     )

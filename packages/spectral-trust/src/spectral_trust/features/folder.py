@@ -12,7 +12,7 @@ from spectral_trust.errors import InputError
 from spectral_trust.features.manifest import Manifest, part_paths
 from spectral_trust.features.parts import Part
 
-Matrix = NDArray[np.float32]
+FeatureRows = NDArray[np.float32]
 
 
 def open_parts(folder: Path, manifest: Manifest) -> list[Part]:
@@ -56,7 +56,7 @@ def _check_version_1(parts: Sequence[Part], manifest: Manifest) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class FamiliesOnDisk(Mapping[str, Matrix]):
+class FamiliesOnDisk(Mapping[str, FeatureRows]):
     """Features by family, read anew whenever one is looked up, so that only one is in memory."""
 
     names: Sequence[str]
@@ -64,7 +64,7 @@ class FamiliesOnDisk(Mapping[str, Matrix]):
     # For each row, its part and its position among that part's usable rows: (rows, 2).
     places: NDArray[np.int64]
 
-    def __getitem__(self, name: str) -> Matrix:
+    def __getitem__(self, name: str) -> FeatureRows:
         if name not in self.names:
             raise KeyError(name)
         values = np.zeros((0, 0), np.float32)

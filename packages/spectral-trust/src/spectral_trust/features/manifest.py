@@ -1,9 +1,11 @@
 """What a folder of features says of itself: its model, its families and its parts."""
 
 import json
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import InputError, first_line
@@ -12,11 +14,15 @@ from spectral_trust.families.family import Family
 from spectral_trust.features.stored_families import family_from_json, family_to_json
 from spectral_trust.files import json_text, write_file
 
+Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 FORMAT_VERSION = 2
 # Parquet readers skip names that begin with "_", so the folder opens as one table.
 MANIFEST = "_manifest.json"
 # What a folder of each token's features has in its place.
 WORD_INDEX = "_words.json"
+# What `evaluate` writes into a folder of either kind.
+EVALUATION_PAGES = "_evaluation*.html"
 _FAMILIES_OF_VERSION_1 = (
     *("relevance", "copying", "anchored", "spectral", "head_averaged", "lap_eigvals", "sink"),
     *("lookback", "attention_score", "topological", "hybrid_spectral", "hidden_probe"),
@@ -37,6 +43,13 @@ class Manifest:
     settings: str
     parts: dict[str, str] | None
     version: int = FORMAT_VERSION
+
+
+def require_same_model(earlier: ModelIdentity, model: ModelIdentity, folder: Path) -> None:
+    """Refuse to add rows to ``folder`` unless ``model`` is the ``earlier`` one, in its dtype."""
+    earlier.require(model, str(folder))
+    if earlier.dtype != model.dtype:
+        raise InputError(f"{folder} was begun in {earlier.dtype}; use that dtype, or change --out")
 
 
 def part_name(index: int) -> str:

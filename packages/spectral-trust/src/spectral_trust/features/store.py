@@ -14,15 +14,14 @@ from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.family import Family
-from spectral_trust.features.folder import FamiliesOnDisk, Matrix, open_parts
-from spectral_trust.features.manifest import Manifest, read_manifest
+from spectral_trust.features.folder import FamiliesOnDisk, FeatureRows, open_parts
+from spectral_trust.features.manifest import Folders, Manifest, read_manifest
 from spectral_trust.features.parts import Part, skipped_rows
 from spectral_trust.features.passages import Codes, joined_by_passage
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 FeatureSource: TypeAlias = "Features | Folders"
 _NAME_LEVELS = ("family", "layer", "head", "metric")
 _log = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ class Features:
     groups: NDArray[np.str_]
     prompt_digests: NDArray[np.str_]
     labels: NDArray[np.int64]
-    families: Mapping[str, Matrix] = field(repr=False)
+    families: Mapping[str, FeatureRows] = field(repr=False)
     skipped: list[tuple[int, str]]
     definitions: Mapping[str, Family] = field(default_factory=lambda: FAMILIES, repr=False)
     sentences: Sequence[Codes] | None = field(default=None, repr=False)

@@ -18,11 +18,13 @@ from spectral_trust.errors import NO_MEMORY, InputError
 from spectral_trust.families.family import Family
 from spectral_trust.features.folder import foreign_part
 from spectral_trust.features.manifest import (
+    EVALUATION_PAGES,
     MANIFEST,
     WORD_INDEX,
     Manifest,
     part_paths,
     read_manifest,
+    require_same_model,
     write_manifest,
 )
 from spectral_trust.features.parts import (
@@ -39,8 +41,6 @@ from spectral_trust.fingerprints import digest
 from spectral_trust.jobs.resuming import Summary, checked, exclusive
 from spectral_trust.tables.rows import Row
 
-# What `evaluate` writes into the folder.
-_PAGES = "_evaluation*.html"
 # The columns of a part, and the stacks of families that `fit` and `evaluate` know by name.
 _RESERVED_NAMES = {*ROW_COLUMNS.names, "default", "attention", "hybrid"}
 _log = logging.getLogger(__name__)
@@ -88,12 +88,7 @@ class FolderUpdate:
         """Claim the folder for ``model``, and refuse if it belongs to another."""
         earlier = self._earlier
         if earlier:
-            earlier.model.require(model, str(self.folder))
-            if earlier.model.dtype != model.dtype:
-                raise InputError(
-                    f"{self.folder} was begun in {earlier.model.dtype}; "
-                    "use that dtype, or change --out"
-                )
+            require_same_model(earlier.model, model, self.folder)
             if earlier.version == 1:
                 self._keep_version_1()
             else:
@@ -191,7 +186,9 @@ class FolderUpdate:
     def _remove_pages(self) -> None:
         """An evaluation of the earlier rows must not stay beside the new ones."""
         # A page with a numbered name has been kept aside already.
-        if pages := [path.name for path in self.folder.glob(_PAGES) if len(path.suffixes) == 1]:
+        if pages := [
+            path.name for path in self.folder.glob(EVALUATION_PAGES) if len(path.suffixes) == 1
+        ]:
             write_together(self.folder, {}, stale=pages)
 
     def _keep_version_1(self) -> None:
@@ -202,6 +199,6 @@ class FolderUpdate:
         if (kept / MANIFEST).exists() and (kept / MANIFEST).read_bytes() != manifest:
             raise InputError(f"{self.folder} has format version 1; change --out")
         write_file(kept / MANIFEST, manifest)
-        for path in [*part_paths(folder), *folder.glob(_PAGES)]:
+        for path in [*part_paths(folder), *folder.glob(EVALUATION_PAGES)]:
             shutil.move(path, kept / path.name)
         _log.warning("the features of format version 1 are now in %s, which opens as before", kept)

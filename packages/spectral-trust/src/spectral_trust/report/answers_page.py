@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from spectral_trust.checking.verdicts import Checked, Sentence
+from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.files import write_output
 from spectral_trust.report.page import TEMPLATES
 from spectral_trust.tables.columns import Columns
-from spectral_trust.tables.records import TableLike
+from spectral_trust.tables.records import TableLike, table_name
 from spectral_trust.tables.rows import Row, read_rows
 
 MOST_ROWS = 1000
@@ -29,6 +30,10 @@ def write_answers_report(
     """
     rows = read_rows(scores, columns, labels=False)
     scored = [row for row in rows if row.cells.get("probability") is not None]
+    if not scored or any("flagged" not in row.cells for row in scored):
+        raise InputError(
+            f'{table_name(scores)} lacks "probability" or "flagged"; run `gsp-cli score` on it'
+        )
     worst = heapq.nlargest(MOST_ROWS, scored, key=lambda row: row.cells["probability"])
     page = TEMPLATES.get_template("answers.html").render(
         scored=len(scored),
@@ -41,7 +46,7 @@ def write_answers_report(
 
 def _sentences(row: Row) -> Iterator[dict[str, Any]]:
     """Nothing for a detector that judges whole answers only."""
-    if "sentences" not in row.cells:
+    if not row.cells.keys() >= {"sentences", "unsupported"}:
         return
     checked, done = Checked.from_dict(row.response, row.cells), 0
     for sentence in checked.sentences:

@@ -1,8 +1,9 @@
 """Every form in which a table's row, a Python call or a request can give an exchange."""
 
+import os
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spectral_trust.errors import InputError
@@ -12,6 +13,11 @@ from spectral_trust.tables.cells import as_text, column_key, is_list_of, plain, 
 from spectral_trust.tables.columns import PLACEHOLDER, Columns, by_key
 from spectral_trust.tables.support import find_passages, find_question, with_context
 
+# What one row may hold, as the keywords of a Python call.
+CELLS = (
+    *("prompt", "messages", "context", "question", "response"),
+    *("tools", "response_ids", "raw_prompt"),
+)
 _STARTS_AS_CHAT = re.compile(r"""\s*\[+\s*\{\s*["'](role|content)["']\s*:""")
 _STARTS_AS_ANSWER = re.compile(r"""\s*\[\s*\{\s*["']role["']\s*:\s*["']assistant["']""")
 
@@ -39,10 +45,11 @@ def read_exchange(
     except RecursionError as error:
         raise InputError("the row's values are nested too deeply") from error
     for role in ("prompt", "context", "question", "response"):
-        value = cells.get(role)
-        # Such an object would be shown as its address in memory.
-        if not isinstance(value, str) and repr(value) == object.__repr__(value):
-            raise InputError(f"the {role} is a {type(value).__name__}; expected text")
+        cell = cells.get(role)
+        for value in cell if isinstance(cell, list) else [cell]:
+            if _has_no_text(value):
+                kind = type(value).__name__
+                raise InputError(f"the {role} is a {kind}; expected text, or a list of texts")
     context = read_context(cells, columns)
     question = _question(columns.cell(cells, "question"))
     given = _response(columns.cell(cells, "response")) if responses else ""
@@ -95,6 +102,13 @@ def read_tools(value: Any) -> list[dict[str, Any]] | None:
     ):
         raise InputError('"tools" must be a JSON list of objects that each describe a function')
     return tools or None
+
+
+def _has_no_text(value: Any) -> bool:
+    """Whether ``str`` would give only a name or an address, as of a path, a file or a generator."""
+    if value is None or isinstance(value, str | bytes | list | dict):
+        return False
+    return isinstance(value, os.PathLike | Iterable) or str(value) == object.__repr__(value)
 
 
 def _prompt(cells: Mapping[str, Any], columns: Columns) -> Prompt:

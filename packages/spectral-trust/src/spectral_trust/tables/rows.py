@@ -1,7 +1,7 @@
 """A table's records as exchanges with their names, groups and labels."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -88,6 +88,28 @@ def read_rows(
     rows = _labelled(name, rows, columns)
     _check_groups(name, [row for row in rows if not row.error and row.label is not None])
     return rows
+
+
+def read_exchanges(
+    rows: "TableLike | Iterable[Exchange]", columns: Columns | None = None
+) -> list[Exchange | InputError]:
+    """Each of ``rows``, as ``columns`` names their cells, or why it cannot be read.
+
+    The dicts of a list are read one by one, so that not even a missing column stops the rest.
+    """
+    listed: Any = rows
+    if not isinstance(rows, list | tuple | Iterator):
+        listed = read_rows(listed, columns, labels=False)
+    return [_as_exchange(row, columns) for row in listed]
+
+
+def _as_exchange(row: Any, columns: Columns | None) -> Exchange | InputError:
+    if isinstance(row, Row) and row.error:
+        return InputError(row.error)
+    try:
+        return row if isinstance(row, Exchange) else read_exchange(row, columns)
+    except InputError as error:
+        return error
 
 
 def _check_columns(

@@ -16,14 +16,14 @@ _USUAL_LEAST_DEVIATION = 0.05
 
 
 @dataclass(frozen=True)
-class Reduction:
+class Projection:
     """For each family, ``(features - centre) @ matrix``."""
 
     centres: dict[str, Tensor]
     matrices: dict[str, Tensor]
 
     @classmethod
-    def fit(cls, rows: Sequence[LabelledResponse], families: Sequence[str]) -> "Reduction":
+    def fit(cls, rows: Sequence[LabelledResponse], families: Sequence[str]) -> "Projection":
         """From a sample of the rows' tokens, drawn with torch's global generator."""
         samples: dict[str, list[Tensor]] = {name: [] for name in families}
         for index in torch.randperm(len(rows))[:_SAMPLE_RESPONSES].tolist():
