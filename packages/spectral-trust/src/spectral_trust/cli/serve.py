@@ -1,0 +1,103 @@
+"""``serve``: a detector behind HTTP."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spectral_trust.cli.options import (
+    Device,
+    DeviceMap,
+    Offline,
+    TrustRemoteCode,
+    model_config,
+    note,
+)
+from spectral_trust.cli.score import DetectorFile, ItsDtype, ItsModel
+from spectral_trust.cli.table_flags import (
+    BatchSize,
+    ContextColumn,
+    MaxLength,
+    PromptColumns,
+    PromptTemplate,
+    QuestionColumn,
+    RawPrompt,
+    ResponseColumn,
+    ToolsColumn,
+    table_columns,
+)
+from spectral_trust.errors import InputError
+from spectral_trust.serving.access import KEY_VARIABLE, read_key, reserve_port
+from spectral_trust.serving.limits import MEGABYTE, Limits
+
+
+def serve(
+    detector: DetectorFile = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs a key.")
+    ] = "127.0.0.1",
+    key_file: Annotated[
+        Path | None,
+        typer.Option(
+            help=f"A file with the key that clients must send. [default: ${KEY_VARIABLE}]"
+        ),
+    ] = None,
+    max_body_mb: Annotated[
+        int, typer.Option(min=1, help="Refuse a request of more megabytes.")
+    ] = Limits.body_bytes // MEGABYTE,
+    max_queue: Annotated[
+        int, typer.Option(min=1, help="Refuse a request if more rows would then be waiting.")
+    ] = Limits.queue_rows,
+    model: ItsModel = None,
+    prompt_column: PromptColumns = None,
+    prompt_template: PromptTemplate = None,
+    context_column: ContextColumn = None,
+    question_column: QuestionColumn = None,
+    response_column: ResponseColumn = None,
+    tools_column: ToolsColumn = None,
+    raw_prompt: RawPrompt = False,
+    batch_size: BatchSize = 8,
+    max_length: MaxLength = None,
+    device: Device = "auto",
+    device_map: DeviceMap = None,
+    dtype: ItsDtype = None,
+    offline: Offline = False,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Load a detector once, and score rows over HTTP: POST /score, or paste into the page at /."""
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError(
+            "serve needs the serve extra: pip install 'fastapi>=0.115' 'uvicorn>=0.32'"
+        )
+    key = read_key(host, key_file)
+    names = {"context": context_column, "question": question_column, "response": response_column}
+    columns = table_columns(
+        prompt_column, prompt_template, tools=tools_column, raw_prompt=raw_prompt, **names
+    )
+    with reserve_port(host, port) as listener:
+        from spectral_trust.detector.opening import open_detector
+
+        fitted = open_detector(detector)
+        usual = fitted.model_settings(model)
+        sizes = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
+        config = model_config(
+            usual.name, device, dtype or usual.dtype, offline, trust_remote_code, **sizes
+        )
+        from spectral_trust.detector.scoring import bind
+        from spectral_trust.serving.queueing import ScoringQueue
+        from spectral_trust.serving.routes import build_app
+        from spectral_trust.serving.running import run_server
+
+        queue = ScoringQueue(bind(fitted, config), Limits(max_body_mb * MEGABYTE, max_queue))
+        app = build_app(queue, fitted.fingerprint, columns, key)
+        run_server(app, listener, lambda url: note(f"Serving on {url}"))
+    if queue.is_computing:  # for a client that has left; Python would wait for that thread
+        os._exit(0)
+
+
+def register(app: typer.Typer) -> None:
+    """Add this command to ``gsp-cli``."""
+    app.command()(serve)

@@ -1,0 +1,37 @@
+"""The server's two web pages. Each is one file, and may load nothing from elsewhere."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+from fastapi.responses import HTMLResponse
+
+from spectral_trust.report.page import TEMPLATES
+from spectral_trust.tables.cells import column_key
+from spectral_trust.tables.columns import Columns
+
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+    "connect-src 'self'; form-action 'none'; frame-ancestors 'none'"
+)
+_FOLDERS = ("spectral_trust.serving", "spectral_trust.report")
+_PAGES = TEMPLATES.overlay(loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, _FOLDERS))))
+
+
+def paste_page(columns: Columns, has_key: bool) -> HTMLResponse:
+    """The page that checks one pasted answer, with a box for each column that the server reads."""
+    boxes = dict.fromkeys(map(column_key, columns.prompt_columns), "prompt")
+    for role in ("context", "question", "response"):
+        if role == "response" or getattr(columns, role) or not columns.prompt_columns:
+            boxes[columns.keys(role)[0]] = role
+    return _page("paste.html", boxes=boxes, has_key=has_key)
+
+
+def api_page(schema: Mapping[str, Any]) -> HTMLResponse:
+    """An OpenAPI ``schema`` for people. FastAPI's own pages fetch their scripts from a CDN."""
+    return _page("api.html", schema=schema)
+
+
+def _page(name: str, **values: Any) -> HTMLResponse:
+    html = _PAGES.get_template(name).render(**values)
+    return HTMLResponse(html, headers={"Content-Security-Policy": _POLICY})
