@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from spectral_trust import __version__
-from spectral_trust.cli import analyze, answer, detector, features, installation, score
+from spectral_trust.cli import analyze, answer, detector, features, installation, score, serve
 from spectral_trust.cli.options import note
 from spectral_trust.errors import SpectralTrustError, first_line, is_out_of_memory
 
@@ -71,6 +71,7 @@ installation.register(app)
 answer.register(app)
 features.register(app)
 score.register(app)
+serve.register(app)
 detector.register(app)
 
 
