@@ -39,3 +39,16 @@ def test_a_feature_at_several_tokens_is_carried_to_the_same_token(state):
     target["links"].append({"source": "later", "target": "L", "weight": 9})
     like = state("Texas", pins={"supernodes": [["mine", "capital a"]]})
     assert groups_of(carry_over(like, target))["mine"] == ["capital a"]
+
+
+def test_our_own_name_is_not_carried_to_a_prompt_where_it_is_untrue(graph_json):
+    def saying(word, name=None):
+        nodes = {"F": {}, "L": {"clerp": f'Output "{word}"'}}
+        pins = {"supernodes": [[name, "F"]]} if name else {}
+        return graph_json([("E", "F", 1), ("F", "L", 1)], nodes, qParams=pins)
+
+    assert groups_of(carry_over(saying("Austin", "say “Austin”"), saying("Reno"))) == {
+        "say “Reno”": ["F"]
+    }
+    typed = carry_over(saying("Austin", "like “Austin”"), saying("Reno"))
+    assert groups_of(typed) == {"like “Austin”": ["F"]}

@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, as_graph
+from graph_skel.labels.meanings import fitting_phrase
 from graph_skel.labels.names import joint_name, name_groups
 from graph_skel.labels.proposals import vetted_names
 
@@ -38,12 +40,28 @@ def name_of(graph):
         ({"Paris": -4, "Lyon": -1, "Nice": 1}, 5, "suppress “Paris”"),
         ({"Paris": 4, "paris": 4, "Nice": 1}, 5, "say “Paris”"),
         ({"Paris": 4, "Lyon": 3.5, "Nice": 1}, 5, "say “Paris”, “Lyon”"),
-        ({"Paris": 4, "Lyon": 4, "Nice": 3.5}, 5, "raise many outputs from “France”"),
+        ({"Paris": 4, "Lyon": 4, "Nice": 3.5}, 5, "raise all outputs from “France”"),
+        ({"Pau": 3, "Agen": 3, "Nice": 4, "Metz": 3, "a": 1}, 5, "raise “Pau”, “Nice” and 2 more"),
         ({"Paris": -0.16}, 10, "carry “France” to “is”"),
     ],
 )
 def test_an_output_is_named_only_if_it_is_singled_out(late_group, pulls, others, expected):
     assert name_of(late_group(pulls, others=others)) == expected
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [
+        (["Le", " contr", "aire", " est"], "carry “contraire” to “est”"),
+        (["的", "反", "义", "是"], "carry “反义” to “是”"),
+        (["the", "big", "dog", "is"], "combine “big” + “dog”"),
+    ],
+)
+def test_a_word_of_several_tokens_is_named_whole(make_graph, tokens, expected):
+    links = [("E1", "F", 1), ("E2", "F", 1), ("F", "L", 1), ("E1", "L", 99)]
+    nodes = {"F": {"ctx_idx": 3}, "E1": {"ctx_idx": 1}, "E2": {"ctx_idx": 2}}
+    graph = make_graph(links, nodes, metadata={"prompt_tokens": tokens})
+    assert name_groups(graph, [[0]]) == [expected]
 
 
 def test_a_source_counts_even_if_its_route_is_not_kept(make_graph):
@@ -88,6 +106,14 @@ def test_a_shared_step_has_one_name_that_holds_in_each_graph(late_group):
     paris, rome = (late_group({word: 4}) for word in ("Paris", "Rome"))
     assert joint_name([(paris, range(4)), (paris, range(2))]) == "say “Paris”"
     assert joint_name([(paris, range(4)), (rome, range(4))]) == "say “Paris” / “Rome”"
+
+
+def test_automatic_labels_must_fit_beside_an_unlabelled_graph_too(late_group):
+    labelled, bare = (
+        late_group({"Paris": 0.1}, labels, others=99)
+        for labels in (["Tonga", "ble", "verbs", "snow"], [""] * 4)
+    )
+    assert fitting_phrase([(labelled, np.arange(2)), (bare, np.arange(2))]) == ""
 
 
 def test_a_persons_label_names_its_group_and_is_printed(cli, graph_json, tmp_path):

@@ -10,6 +10,9 @@ from graph_skel.converting import SkeletonLike, as_skeleton
 from graph_skel.errors import OptionError
 from graph_skel.formats.reader import as_graph
 from graph_skel.graph import MAX_PINS, AttributionGraph, Supernode
+from graph_skel.labels.names import is_made_name
+from graph_skel.labels.words import word_name
+from graph_skel.scoring.roles import token_name
 from graph_skel.skeleton import Skeleton
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,8 @@ class Carried(NamedTuple):
     found: int
     wanted: int
     """How many of its features the new graph has, and how many there are."""
+    is_stale: bool
+    """Whether graph-skel made the label, from tokens that the new graph does not have."""
 
 
 def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
@@ -35,14 +40,15 @@ def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
             so that the steps which are new show too.
 
     Returns:
-        The new skeleton. A supernode of which under half was found says so in its name.
+        The new skeleton. A supernode of which under half was found says so in its name. One that
+        graph-skel named after a token which the new prompt lacks, say “Austin”, is named afresh.
     """
     skeleton = as_skeleton(onto)
     graph = skeleton.graph
     carried = [
-        Supernode(label if 2 * found >= wanted else f"{label} ({found} of {wanted})", members)
-        for label, members, found, wanted in find_supernodes(like, graph)
-        if found
+        Supernode(_carried_name(each), each.members)
+        for each in find_supernodes(like, graph)
+        if each.found
     ]
     taken = {node for _, members in carried for node in members}
     names, rest = {label.casefold() for label, _ in carried}, []
@@ -58,6 +64,14 @@ def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
     groups = carried + rest
     pins = [node for _, members in groups for node in members]
     return replace(pinned_skeleton(graph.with_pins(pins, groups)), scores=skeleton.scores)
+
+
+def _carried_name(carried: Carried) -> str:
+    """Empty for a group that must be named afresh."""
+    label, _, found, wanted, is_stale = carried
+    if is_stale:
+        return ""
+    return label if 2 * found >= wanted else f"{label} ({found} of {wanted})"
 
 
 def report_carried(like: SkeletonLike, graph: AttributionGraph) -> None:
@@ -91,9 +105,20 @@ def find_supernodes(like: SkeletonLike, graph: AttributionGraph) -> list[Carried
         )
         return nodes.pop(0)
 
-    found = []
+    found, lacking = [], _token_names(model) - _token_names(graph)
     for label, members in [*model.supernodes, *loose]:
         if wanted := {model.keys[node] for node in members} - {None}:
             nodes = tuple(node for node in map(counterpart, members) if node is not None)
-            found.append(Carried(label, nodes, len({graph.keys[n] for n in nodes}), len(wanted)))
+            quotes_others = any(name in label for name in lacking)
+            is_stale = quotes_others and is_made_name(model, members, label)
+            count = len({graph.keys[node] for node in nodes})
+            found.append(Carried(label, nodes, count, len(wanted), is_stale))
     return found
+
+
+def _token_names(graph: AttributionGraph) -> set[str]:
+    """The prompt's words and the outputs, as names quote them."""
+    return {
+        token_name(graph, node) if graph.is_logit[node] else word_name(graph, node)
+        for node in range(len(graph))
+    }

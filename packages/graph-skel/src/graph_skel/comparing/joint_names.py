@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_skel.comparing.joint_groups import JointGroup, graph_letter
 from graph_skel.graph import AttributionGraph, Supernode
-from graph_skel.labels.names import bare_name, joint_name, offline_name
+from graph_skel.labels.names import bare_name, is_made_name, joint_name, offline_name
 from graph_skel.text import plain_text, quoted
 
 # A name lists at most this many graphs, or their tokens.
@@ -41,7 +41,7 @@ def _authored(graph: AttributionGraph) -> list[Supernode]:
         Supernode(name, members)
         for label, members in graph.supernodes
         if (name := plain_text(label)) and graph.is_feature[list(members)].any()
-        if not f"{name} ".startswith(f"{offline_name(graph, np.array(members, np.intp))} ")
+        if not is_made_name(graph, members, name)
     ]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.labels.words import word_name
 from graph_skel.scoring.roles import answer_effects, logit_influence, token_name, token_origins
 
 # "say X" needs the group's direct links to be this share of X's input, and this share of all the
@@ -15,7 +16,8 @@ MIN_LOGIT_SHARE, MIN_DIRECTNESS = 0.03, 0.5
 STANDS_OUT = 1.5
 # The tokens in a name must supply this share of the group's excitation.
 MIN_ORIGIN_SHARE = 0.5
-MAX_TOKENS = 3
+# The most tokens that a name lists.
+MAX_NAMED = 3
 
 
 class OutputClaim(NamedTuple):
@@ -23,12 +25,15 @@ class OutputClaim(NamedTuple):
 
     raises: bool
     tokens: tuple[str, ...]
-    """The logits that it singles out, strongest first. Empty if it moves many alike."""
+    """The logits that it singles out, strongest first. Empty if it moves more alike."""
+    among: tuple[str, ...] = ()
+    """Then, the logits that it moves more than the rest. Empty if it moves them all."""
 
     def __str__(self) -> str:
-        if not self.tokens:
-            return f"{'raise' if self.raises else 'lower'} many outputs"
-        return f"{'say' if self.raises else 'suppress'} {', '.join(self.tokens)}"
+        if self.tokens:
+            return f"{'say' if self.raises else 'suppress'} {', '.join(self.tokens)}"
+        some = f"{', '.join(self.among[:2])} and {len(self.among) - 2} more"
+        return f"{'raise' if self.raises else 'lower'} {some if self.among else 'all outputs'}"
 
 
 def output_claim(graph: AttributionGraph, features: Indices) -> OutputClaim | None:
@@ -49,10 +54,12 @@ def output_claim(graph: AttributionGraph, features: Indices) -> OutputClaim | No
     is_early = graph.layers[features].mean() < graph.layers[graph.is_feature].max() / 2
     if is_early and np.isnan(graph.effects[features]).all():
         return None
-    singled_out = _singled_out(graph, logits, sign * pulls)
-    if _word(graph, logits[main]) not in singled_out:
-        singled_out = {}
-    return OutputClaim(sign > 0, tuple(token_name(graph, n) for n in singled_out.values()))
+    word = _word(graph, logits[main])
+    moved = _standing_out(graph, logits, sign * pulls, word)
+    names = {each: token_name(graph, logit) for each, logit in moved.items()}
+    if len(names) <= MAX_NAMED:
+        return OutputClaim(sign > 0, tuple(names.values()))
+    return OutputClaim(sign > 0, (), (names.pop(word), *names.values()))
 
 
 def directness(graph: AttributionGraph, features: Indices) -> float:
@@ -66,7 +73,7 @@ def directness(graph: AttributionGraph, features: Indices) -> float:
 
 def input_claim(graph: AttributionGraph, features: Indices) -> str:
     """Where ``features`` get their input: ``read “Dallas”``, ``carry “Dallas” to “is”``, ..."""
-    home = home_token(graph, features)
+    home = home_word(graph, features)
     sources = main_sources(graph, features)
     if not sources:
         return f"at {home}"
@@ -75,25 +82,25 @@ def input_claim(graph: AttributionGraph, features: Indices) -> str:
     if len(sources) == 1:
         return f"carry {sources[0]} to {home}"
     # Members that each read the token under them combine nothing.
-    if {token_name(graph, node) for node in features}.issuperset(sources):
+    if {word_name(graph, node) for node in features}.issuperset(sources):
         return f"read {', '.join(sources)}"
     return f"combine {' + '.join(sources)}"
 
 
 def main_sources(graph: AttributionGraph, features: Indices) -> list[str]:
-    """The fewest tokens that supply half the excitation of ``features``, in the prompt's order.
+    """The fewest words that supply half the excitation of ``features``, in the prompt's order.
 
-    A token that supplies nearly as much as one of those is included. Empty if that takes more
-    than `MAX_TOKENS`.
+    A word that supplies nearly as much as one of those is included. Empty if that takes more
+    than `MAX_NAMED`.
     """
     origins = graph.derived(token_origins)
     shares = origins.shares[features].sum(axis=0)
     by_token: defaultdict[str, float] = defaultdict(float)
     for embedding in sorted(range(len(shares) - 1), key=graph.positions[origins.embeddings].item):
-        by_token[token_name(graph, origins.embeddings[embedding])] += shares[embedding]
+        by_token[word_name(graph, origins.embeddings[embedding])] += shares[embedding]
     ranked = np.array([*sorted(by_token.values(), reverse=True), 0.0])
     enough = ranked.cumsum()[:-1] >= MIN_ORIGIN_SHARE * shares.sum()
-    counts = 1 + np.flatnonzero((enough & (ranked[:-1] > 0))[:MAX_TOKENS])
+    counts = 1 + np.flatnonzero((enough & (ranked[:-1] > 0))[:MAX_NAMED])
     if not len(counts):
         return []
     count = counts[0]
@@ -102,20 +109,22 @@ def main_sources(graph: AttributionGraph, features: Indices) -> list[str]:
     return [token for token, share in by_token.items() if share >= ranked[count - 1]][:count]
 
 
-def home_token(graph: AttributionGraph, nodes: Indices) -> str:
-    """The token on which most of ``nodes`` sit, in quotation marks."""
-    return Counter(token_name(graph, node) for node in nodes).most_common(1)[0][0]
+def home_word(graph: AttributionGraph, nodes: Indices) -> str:
+    """The word on which most of ``nodes`` sit, in quotation marks."""
+    return Counter(word_name(graph, node) for node in nodes).most_common(1)[0][0]
 
 
-def _singled_out(graph: AttributionGraph, logits: Indices, pulls: Floats) -> dict[str, int]:
-    """The fewest words whose pull stands out from that of all others, each with its logit."""
+def _standing_out(
+    graph: AttributionGraph, logits: Indices, pulls: Floats, main: str
+) -> dict[str, int]:
+    """The fewest words, ``main`` among them, whose pull stands out, each with its logit."""
     strongest: dict[str, int] = {}
     for place in np.argsort(-pulls, kind="stable").tolist():
         strongest.setdefault(_word(graph, logits[place]), place)
     ranked = np.r_[pulls[list(strongest.values())], 0].clip(min=0)
     # To move all of three or more outputs alike is to single none out.
-    most = min(MAX_TOKENS, len(strongest) - (len(strongest) > 2))
-    count = next((k + 1 for k in range(most) if ranked[k] >= STANDS_OUT * ranked[k + 1]), 0)
+    ends = range(list(strongest).index(main), len(strongest) - (len(strongest) > 2))
+    count = next((k + 1 for k in ends if ranked[k] >= STANDS_OUT * ranked[k + 1]), 0)
     return {word: int(logits[place]) for word, place in list(strongest.items())[:count]}
 
 

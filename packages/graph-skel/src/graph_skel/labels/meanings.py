@@ -41,6 +41,8 @@ def fitting_phrase(groups: Sequence[Members]) -> str:
     People's labels need only be alike. Of automatic labels only shared words count: those of a
     quarter of the members if they relate to the prompt or the answer, and else of half.
     """
+    # A graph in which the step has no label has no say, or the others' would pass for people's.
+    groups = [(graph, nodes) for graph, nodes in groups if not all(map(graph.lacks_label, nodes))]
     nodes = [(graph, node) for graph, members in groups for node in _ranked(graph, members)]
     labels = ["" if graph.lacks_label(node) else graph.labels[node] for graph, node in nodes]
     if not any(labels):

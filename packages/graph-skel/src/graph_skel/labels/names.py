@@ -10,7 +10,7 @@ import numpy as np
 from graph_skel.graph import AttributionGraph, Indices
 from graph_skel.labels.claims import (
     directness,
-    home_token,
+    home_word,
     input_claim,
     main_sources,
     output_claim,
@@ -27,6 +27,7 @@ OUTPUT_STEP = 0.75
 MAX_COMBINED = 44
 
 _ABOUT_OUTPUT = re.compile(r"(?i)\(?(?:say|predict|promot|suppress)")
+_TOKEN = re.compile("(“[^”]+”|quote mark)")
 
 
 def name_groups(
@@ -66,7 +67,12 @@ def offline_name(graph: AttributionGraph, group: Indices) -> str:
     if not claim:
         return input_claim(graph, features)
     sources = main_sources(graph, features)
-    return f"{claim} from {sources[0]}" if len(sources) == 1 else str(claim)
+    return f"{claim} from {sources[0]}" if len(sources) == 1 and not claim.among else str(claim)
+
+
+def is_made_name(graph: AttributionGraph, group: Sequence[int], name: str) -> bool:
+    """Whether ``name`` is the `offline_name` of ``group``, with or without a suffix."""
+    return f"{name} ".startswith(f"{offline_name(graph, np.array(group, np.intp))} ")
 
 
 def with_output(graph: AttributionGraph, features: Indices, meaning: str) -> str:
@@ -99,9 +105,20 @@ def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int] | Indices]
     if len(verbs) == 1 and verbs <= {"say", "suppress"} and len(names) > 3:
         return f"{verbs.pop()} each prompt's output"
     if len(names) > 3 or len(verbs) > 1:
-        names = list(dict.fromkeys(f"at {home_token(graph, nodes)}" for graph, nodes in members))
-    rest = [name.partition(" ")[2] or name for name in names[1:3]]
-    return " / ".join([names[0], *rest, *(["…"] if names[3:] else [])])
+        names = list(dict.fromkeys(f"at {home_word(graph, nodes)}" for graph, nodes in members))
+    return _alternatives(names[:3]) + (" / …" if names[3:] else "")
+
+
+def _alternatives(names: list[str]) -> str:
+    """All of ``names`` in one. What they have in common is said once.
+
+    >>> _alternatives(["carry “big” to “is”", "carry “tall” to “is”"])
+    'carry “big” / “tall” to “is”'
+    """
+    parts = [_TOKEN.split(name) for name in names]
+    if len({tuple(each[::2]) for each in parts}) > 1:
+        return " / ".join(names)
+    return "".join(" / ".join(dict.fromkeys(column)) for column in zip(*parts, strict=True))
 
 
 def namesakes_but_for_layers(graph: AttributionGraph, groups: list[Indices]) -> list[list[Indices]]:
@@ -126,7 +143,7 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: str) -> tuple[str
     """Suffixes that can tell namesakes apart, best first."""
     if not graph.is_feature[group].any():
         return ("" if graph.is_logit[group[0]] else f" (position {graph.positions[group[0]]})",) * 6
-    home = home_token(graph, group)
+    home = home_word(graph, group)
     is_placed = name.endswith(home) or (name.startswith(("on ", "read ")) and home in name)
     token = "" if is_placed else f" at {home}"
     sources = main_sources(graph, group)

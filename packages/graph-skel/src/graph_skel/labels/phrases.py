@@ -5,7 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from graph_skel.similarity.lexical import VAGUE_WORDS, content_words, likeness, shares_word
+from graph_skel.similarity.lexical import (
+    FUNCTION_WORDS,
+    VAGUE_WORDS,
+    content_words,
+    likeness,
+    shares_word,
+)
 from graph_skel.text import plain_text, quoted, shorten
 
 MAX_LENGTH = 36
@@ -69,7 +75,9 @@ def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
             alike = [text for text in texts if bool(_NEGATION.search(text)) == negated]
             support = sum(all(shares_word(text, [word]) for word in words) for text in alike)
             found.append((support * (1 + _WORD_BONUS * min(len(words), 3)), part, support))
-    return [(part, support) for _, part, support in sorted(found, key=lambda entry: -entry[0])]
+    # Of two that fit alike, "numbers" beats "a number".
+    found.sort(key=lambda entry: (-entry[0], entry[1].split()[0].casefold() in FUNCTION_WORDS))
+    return [(part, support) for _, part, support in found]
 
 
 def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:
