@@ -141,6 +141,23 @@ def test_the_default_skeleton_holds_the_researchers_key_steps(shared_graphs, nam
             assert not effect[list(members)].min() < -0.003 < 0.003 < effect[list(members)].max()
 
 
+def test_no_default_group_has_links_of_both_signs_to_the_top_logit(shared_graphs):
+    paths = sorted((shared_graphs / "plain").glob("*.json"))
+    assert paths
+    for graph in map(read_graph, paths):
+        weights = graph.weights[[graph.top_logit]].toarray()[0]
+        for label, members in CircuitPipeline().skeletonize(graph).groups:
+            links = weights[list(members)]
+            assert not links.min() < -0.01 < 0.01 < links.max(), (graph.name, label)
+
+
+def test_traced_neurons_are_kept_apart_by_a_link_of_the_other_sign(make_graph):
+    weights = [0.1, 0.1, 0.1, -0.1]
+    links = [x for k, w in enumerate(weights) for x in [("E", f"F{k}", 1), (f"F{k}", "L", w)]]
+    graph = make_graph([*links, ("E", "L", 99)], {f"F{k}": {"effect": 1.0} for k in range(4)})
+    assert {"F3"} in feature_groups(CircuitPipeline(n_groups_hint=1).skeletonize(graph))
+
+
 def test_in_dallas_a_texas_step_feeds_say_austin(shared_graphs):
     diagram = CircuitPipeline()(shared_graphs / "curated/capital-state-dallas.json")
     names = dict(diagram.nodes(data="label"))

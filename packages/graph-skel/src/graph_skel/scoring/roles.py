@@ -56,6 +56,11 @@ def answer_effects(graph: AttributionGraph) -> AnswerEffects:
     return AnswerEffects(top @ shares, total, graph.derived(Flow).paths.backward(top))
 
 
+def top_logit_links(graph: AttributionGraph) -> Floats:
+    """The weight of each node's link to the top logit, or 0 without one, ``(nodes,)``."""
+    return np.asarray(graph.weights[[graph.top_logit]].toarray()[0])
+
+
 def logit_influence(graph: AttributionGraph) -> Floats:
     """Each node's path mass to the logits, weighted by their probabilities, ``(nodes,)``."""
     return graph.derived(Flow).paths.backward(graph.probabilities)

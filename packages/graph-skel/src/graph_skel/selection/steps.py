@@ -16,7 +16,7 @@ from graph_skel.graph import AttributionGraph, Floats, Indices
 from graph_skel.grouping.methods.circuit import MIN_COMPANY
 from graph_skel.grouping.partition import FAR, kinship
 from graph_skel.grouping.stances import opposed
-from graph_skel.scoring.roles import answer_effects
+from graph_skel.scoring.roles import answer_effects, top_logit_links
 from graph_skel.selection.focus import Focus
 from graph_skel.selection.relevance import feature_weights, route_factors
 
@@ -26,7 +26,7 @@ PairChances: TypeAlias = Callable[[AttributionGraph, Indices], Floats]
 MAX_GROUPS = 14
 # A member is dropped if it pulls against its step by this share of the top logit's input, or if its
 # link to that logit does so by this weight.
-DISSENT, DISSENT_IN_LOGITS = 0.003, 0.05
+DISSENT, DISSENT_IN_LOGITS = 0.003, 0.01
 # A step that supplies this share of the top logit's input is kept, whatever its worth.
 DECISIVE = 0.15
 # A graph with no more candidates than this needs no pruning.
@@ -140,7 +140,7 @@ def _step(
 ) -> RankedStep:
     """A cluster without the members that pull against the rest, and its worth."""
     direct, total, _ = graph.derived(answer_effects)
-    links = graph.derived(_top_logit_links)
+    links = graph.derived(top_logit_links)
     for effect, limit in (total, DISSENT), (direct, DISSENT), (links, DISSENT_IN_LOGITS):
         side = np.sign(effect[members].sum()) or 1
         members = members[(side * effect[members] >= -limit) | focus.included[members]]
@@ -148,10 +148,6 @@ def _step(
     worth = float(np.sum(weights[shown] ** rules.power))
     is_decisive = bool(abs(direct[shown].sum()) >= DECISIVE)
     return RankedStep(members, worth, int(focus.included[members].sum()), is_decisive)
-
-
-def _top_logit_links(graph: AttributionGraph) -> Floats:
-    return np.asarray(graph.weights[[graph.top_logit]].toarray()[0])
 
 
 def _fitted(steps: list[RankedStep], size: int) -> list[Indices]:
