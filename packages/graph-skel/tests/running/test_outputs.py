@@ -80,3 +80,16 @@ def test_workers_are_limited_by_the_number_and_size_of_the_graphs(tmp_path, monk
     assert [folders.useful_workers([path] * count) for count in (3, 24, 1000)] == [1, 3, 8]
     monkeypatch.setattr(folders, "MAX_BYTES_AT_ONCE", 200)
     assert folders.useful_workers([path] * 1000) == 2
+
+
+def test_json_has_removed_and_alone_only_for_the_nodes_that_were_tested(cli, graph_json, tmp_path):
+    record = {"model": "gpt2", "token_ids": [1], "version": 2, "baseline_ids": [2]}
+    record |= {"scores": [1, 0], "size": 2, "removed": 0.9, "alone": 0.8}
+    nodes = {f"F{rank}": {"rank": rank, "effect": 1.0} for rank in range(2)}
+    links = [link for name in nodes for link in [("E", name, 1), (name, "L", 1)]]
+    document = graph_json(links, nodes, metadata={"neuron_trace": record})
+    (path := tmp_path / "g.json").write_text(json.dumps(document))
+    run = ["run", "--graph", path, "--output_dir", tmp_path, "--no_html", "--json"]
+    printed = json.loads(cli(*run).stdout)
+    assert (printed["removed"], printed["alone"]) == (0.9, 0.8)
+    assert "alone" not in json.loads(cli(*run, "--size", 1).stdout)

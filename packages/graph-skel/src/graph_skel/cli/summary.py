@@ -25,20 +25,31 @@ def headline(figures: "Figures") -> str:
 
 
 def _explained(figures: "Figures") -> str:
-    from graph_skel.formats.traced import has_baseline, read_record
-    from graph_skel.grouping import heads
+    from graph_skel.formats.traced import has_baseline
 
-    graph = figures.graph
-    if not has_baseline(graph):
+    if not has_baseline(figures.graph):
         return (
             f"flow kept {figures.flow:.0%} ({figures.direct_flow:.0%} needs no feature); "
             f"influence from error nodes {figures.error_share:.0%}"
         )
+    if not (shares := _shares_of_gap(figures)):
+        return "`graph-skel verify` measures how much they explain"
+    removed, alone = shares.values()
+    return f"of the gap to the baseline, removed {removed:.0%} and alone {alone:.0%}"
+
+
+def _shares_of_gap(figures: "Figures") -> dict[str, float | None]:
+    """``removed`` and ``alone``, if the tracer measured them for just these heads and neurons."""
+    from graph_skel.formats.traced import read_record
+    from graph_skel.grouping import heads
+
+    if not heads.applies(graph := figures.graph):
+        return {}
     tested, pinned = heads.select(graph, None), figures.pinned
     if set(tested[graph.is_feature[tested]]) != set(pinned[graph.is_feature[pinned]]):
-        return "`graph-skel verify` measures how much they explain"
+        return {}
     record = read_record(graph)
-    return f"of the gap to the baseline, removed {record.removed:.0%} and alone {record.alone:.0%}"
+    return {"removed": record.removed, "alone": record.alone}
 
 
 def outline(skeleton: "Skeleton") -> Iterator[str]:
@@ -106,6 +117,7 @@ def record(skeleton: "Skeleton") -> dict[str, Any]:
     return {
         "graph": skeleton.graph.name,
         **{n: getattr(figures, n) for n in names.split()},
+        **_shares_of_gap(figures),
         "supernodes": [
             {"label": label, "nodes": [skeleton.graph.ids[node] for node in members]}
             for label, members in skeleton.groups
