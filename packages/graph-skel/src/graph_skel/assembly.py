@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_skel.errors import OptionError
+from graph_skel.errors import OptionError, check_type
 from graph_skel.formats.reader import GraphLike, as_graph
 from graph_skel.graph import AttributionGraph, Indices, Supernode
 from graph_skel.grouping.method import Group
@@ -24,6 +24,8 @@ def build_skeleton(
         groups: Disjoint groups of its nodes, embeddings and logits included.
         scores: They put each group's best member first. By default `TopImpactScorer`'s.
     """
+    for group in groups:
+        check_type("each group", group, Group, "a Group")
     scored = scores or TopImpactScorer().score(graph)
 
     def place(group: Group) -> tuple[float, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from graph_skel.comparing.carrying import carry_over, report_carried
 from graph_skel.comparing.comparison import Comparison, compare
-from graph_skel.errors import OptionError
+from graph_skel.errors import OptionError, check_type
 from graph_skel.evidence.records import FeatureStore
 from graph_skel.files import as_path, prepare_folder, retire_output, write_output
 from graph_skel.formats.reader import GraphLike, as_graph, edited_params
@@ -50,8 +50,7 @@ def skeletonize_file(
         The skeleton and the paths of its files.
     """
     graph, pipeline = as_graph(path), pipeline or CircuitPipeline()
-    if not isinstance(pipeline, Pipeline):
-        raise OptionError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    check_type("pipeline", pipeline, Pipeline, "a Pipeline")
     json_path = as_path(output_dir) / f"{graph.name}{SUFFIX}.json"
     page_path = json_path.with_suffix(".html")
     refuse_overwriting([path, like], [json_path, page_path])

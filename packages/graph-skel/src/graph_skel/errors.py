@@ -1,5 +1,7 @@
 """Errors whose message is written for the user: one line, with the place and the cause."""
 
+from typing import Any
+
 
 class GraphSkelError(Exception):
     """Something that the user can put right. The command line prints it without a traceback."""
@@ -23,3 +25,9 @@ class NotAGraphError(GraphFormatError):
 
 # What a user can cause and cure, as opposed to a fault in this package.
 EXPECTED_ERRORS = GraphSkelError, OSError, MemoryError
+
+
+def check_type(name: str, value: object, kind: Any, wanted: str) -> None:
+    """Raise `OptionError` unless the argument ``name`` is a ``kind``, called ``wanted`` there."""
+    if not isinstance(value, kind):
+        raise OptionError(f"{name} must be {wanted}, not {type(value).__name__}")

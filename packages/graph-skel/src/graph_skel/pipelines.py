@@ -1,7 +1,7 @@
 """From a graph to its skeleton: select, label, group, name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -11,13 +11,13 @@ import numpy as np
 from graph_skel.assembly import build_skeleton as build_skeleton
 from graph_skel.assembly import file_pins
 from graph_skel.assembly import pinned_skeleton as pinned_skeleton
-from graph_skel.errors import OptionError
+from graph_skel.errors import OptionError, check_type
 from graph_skel.evidence.records import FeatureStore
 from graph_skel.formats.reader import GraphLike, as_graph
 from graph_skel.graph import MAX_PINS, AttributionGraph
 from graph_skel.grouping import heads
 from graph_skel.grouping.lenses import Lens, SupernodeLens
-from graph_skel.grouping.method import GroupingMethod
+from graph_skel.grouping.method import GroupingMethod, check_count
 from graph_skel.grouping.methods.circuit import CircuitGrouping
 from graph_skel.grouping.methods.embedding import MapperGrouping
 from graph_skel.grouping.methods.llm import LLMGrouping
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     import networkx as nx
 
 SLIDER_SIZES = 5, 10, 15, 20, 30, 45, 60
+
+_A_MODEL = "a LocalModel or an OpenAIModel"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,8 @@ class Pipeline(ABC):
 
     def __post_init__(self) -> None:
         check_selection(self.scorer, self.selection or "flow", self.size)
+        check_type("labeling_model", self.labeling_model, LanguageModel | None, _A_MODEL)
+        check_type("feature_store", self.feature_store, FeatureStore | None, "from open_store")
         if self.keep_pins and (self.size is not None or self.through):
             flag = "--through" if self.through else "--size"
             raise OptionError(f"--keep_pins skips pruning, so it cannot be given with {flag}")
@@ -154,6 +158,7 @@ class MapperPipeline(Pipeline):
     threshold: float = MapperGrouping.threshold
 
     def grouping(self) -> GroupingMethod:
+        check_type("lens", self.lens, Callable, "a SupernodeLens or a FiedlerLens")
         return MapperGrouping(self.lens, self.n_intervals, self.overlap, self.threshold)
 
 
@@ -166,6 +171,7 @@ class LLMGroupingPipeline(Pipeline):
     """How many groups to ask for."""
 
     def grouping(self) -> GroupingMethod:
+        check_type("model", self.model, LanguageModel, _A_MODEL)
         return LLMGrouping(self.model, n_groups_hint=self.n_groups_hint)
 
 
@@ -176,6 +182,7 @@ class CustomPipeline(Pipeline):
     method: GroupingMethod
 
     def grouping(self) -> GroupingMethod:
+        check_type("method", self.method, Callable, "a function")
         return self.method
 
 
@@ -193,8 +200,8 @@ def other_sizes(
         Smallest first, each with another number of features than the rest and ``skeleton``.
     """
     pipeline = CircuitPipeline() if pipeline is None else pipeline
-    if not isinstance(pipeline, Pipeline):
-        raise OptionError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    check_type("pipeline", pipeline, Pipeline, "a Pipeline")
+    check_type("sizes", sizes, Iterable, "a list of numbers")
     method = pipeline.grouping()
     method = CircuitGrouping() if isinstance(method, LLMGrouping) else method
     graph = as_graph(skeleton)
@@ -202,6 +209,7 @@ def other_sizes(
     choose = replace(pipeline, keep_pins=False)._chooser(graph, scores)
     seen, others = {0, int(graph.is_feature[list(graph.pins)].sum())}, []
     for size in sorted(sizes):
+        check_count("a size", size, least=0)
         nodes, groups = choose(size)
         if (count := int(graph.is_feature[nodes].sum())) not in seen:
             seen.add(count)

@@ -77,6 +77,27 @@ def test_a_graph_may_be_given_in_any_form_and_nothing_else(function, document, t
         function(3)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda graph: graph_skel.render_page(graph, sizes="other.json"),
+        lambda graph: graph_skel.render_page(graph, findings="text"),
+        lambda graph: graph_skel.render_page(graph, effects="text"),
+        lambda graph: graph_skel.render_page(graph, feature_store="hub"),
+        lambda graph: graph_skel.other_sizes(graph, sizes=["5"]),
+        lambda graph: CircuitPipeline(labeling_model="gpt2")(graph),
+        lambda graph: CircuitPipeline(feature_store="hub")(graph),
+        lambda graph: graph_skel.MapperPipeline(lens="fiedler")(graph),
+        lambda graph: graph_skel.LLMGroupingPipeline(model="gpt2")(graph),
+        lambda graph: graph_skel.CustomPipeline(method="circuit")(graph),
+        lambda graph: graph_skel.CustomPipeline(method=lambda *_: ["group"])(graph),
+    ],
+)
+def test_text_in_place_of_an_object_is_refused(call, document):
+    with pytest.raises(GraphSkelError, match=r"not str|is '5'"):
+        call(document)
+
+
 def test_a_new_grouping_method_is_one_file(cli, document, tmp_path, monkeypatch):
     (tmp_path / "named.py").write_text(
         "from graph_skel import Group\n"

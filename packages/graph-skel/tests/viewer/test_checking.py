@@ -195,6 +195,15 @@ def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps
     assert "Fort Worth" in page.text_content(".members")
 
 
+def test_a_wide_diagram_in_a_comparison_is_not_cut_off(show, texas):
+    texas["metadata"]["prompt_tokens"] += [" lengthy"] * 12
+    for logit in (node for node in texas["nodes"] if node["feature_type"] == "logit"):
+        logit["ctx_idx"] = 14
+    page = show(render_comparison(compare(texas, texas)))
+    frames = page.locator("#diagrams .diagram")
+    assert frames.evaluate_all("all => all.map(f => f.scrollWidth <= f.clientWidth)") == [True] * 2
+
+
 def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show, texas, overlaps):
     record = {"model": "gpt2", "token_ids": [1, 2, 3], "version": 2, "baseline_ids": [4, 2, 3]}
     record |= {

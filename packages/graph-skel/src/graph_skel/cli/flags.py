@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-Command = Callable[..., None]
+Handler = Callable[..., None]
 
 
 def flags_for(
     name: str, settings: type, help_texts: Mapping[str, str] | None = None
-) -> Callable[[Command], Command]:
+) -> Callable[[Handler], Handler]:
     """Turn a command's parameter ``name`` into one flag for each field of ``settings``.
 
     The fields carry their own ``typer.Option``, unless there are ``help_texts``. Then a field
@@ -32,7 +32,7 @@ def flags_for(
         if not help_texts or field.name in help_texts
     ]
 
-    def expand(command: Command) -> Command:
+    def expand(command: Handler) -> Handler:
         @functools.wraps(command)
         def with_flags(**arguments: Any) -> None:
             chosen = settings(**{flag.name: arguments.pop(flag.name) for flag in flags})

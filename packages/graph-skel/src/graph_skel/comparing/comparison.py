@@ -15,7 +15,7 @@ from graph_skel.comparing.joint_groups import JointGroup, graph_letter, group_jo
 from graph_skel.comparing.joint_names import name_jointly
 from graph_skel.comparing.matching import Matches, match_features, require_one_model
 from graph_skel.converting import SkeletonLike, as_skeleton
-from graph_skel.errors import OptionError
+from graph_skel.errors import OptionError, check_type
 from graph_skel.files import write_output
 from graph_skel.formats.reader import as_graph
 from graph_skel.graph import Floats
@@ -127,8 +127,7 @@ def compare(
     sources = _listed(graphs)
     if len(sources) < 2:
         raise OptionError("a comparison takes two or more graphs")
-    if not isinstance(pipeline, Pipeline | None):
-        raise OptionError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    check_type("pipeline", pipeline, Pipeline | None, "a Pipeline")
     read = [as_graph(source) for source in sources]
     require_one_model(read)
     skeletons = [

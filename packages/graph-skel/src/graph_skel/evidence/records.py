@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from graph_skel.columns import Evidence, Example, token_text
 from graph_skel.formats.numbering import Feature, feature_of
 from graph_skel.graph import AttributionGraph
 
 MAX_EXAMPLES = 8
-MAX_LOGITS = 8
+MAX_PROMOTED = 8
 
 
+@runtime_checkable
 class FeatureStore(Protocol):
     """A source of evidence."""
 
@@ -64,9 +65,9 @@ def summarise(
     )
     return Evidence(
         tuple(examples)[:MAX_EXAMPLES],
-        tuple(map(token_text, promotes[:MAX_LOGITS])),
+        tuple(map(token_text, promotes[:MAX_PROMOTED])),
         explanation.strip(),
-        tuple(map(token_text, suppresses[:MAX_LOGITS])),
+        tuple(map(token_text, suppresses[:MAX_PROMOTED])),
     )
 
 
@@ -77,7 +78,7 @@ def describe(evidence: Evidence) -> dict[str, Any]:
             f"{before}[[{token}]]{after}"
             for before, token, after in evidence.examples[:MAX_EXAMPLES]
         ],
-        "promotes": list(evidence.promotes[:MAX_LOGITS]),
+        "promotes": list(evidence.promotes[:MAX_PROMOTED]),
         "earlier_explanation": evidence.explanation,
     }
     return {key: part for key, part in parts.items() if part}

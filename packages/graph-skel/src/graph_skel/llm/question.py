@@ -11,7 +11,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from graph_skel.errors import GraphSkelError
 
@@ -39,6 +39,7 @@ class Question:
         ]
 
 
+@runtime_checkable
 class LanguageModel(Protocol):
     """A back end. Making one costs nothing: it connects or loads at its first question."""
 

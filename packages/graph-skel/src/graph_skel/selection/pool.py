@@ -11,7 +11,7 @@ from graph_skel.scoring.paths import Flow
 # The share of features that survives each round of thinning.
 THINNING = 0.75
 # The tokens that start most flow are followed one by one, and the others as one.
-MAX_TOKENS = 12
+MAX_FOLLOWED = 12
 
 
 class Removals(NamedTuple):
@@ -54,8 +54,8 @@ def pool_features(graph: AttributionGraph, flow: Flow) -> Pool:
 
     starts = np.flatnonzero(flow.starts & (whole > 0))
     starts = starts[np.argsort(-whole[starts], kind="stable")]
-    tokens = np.zeros((len(graph), min(len(starts), MAX_TOKENS + 1)))
-    tokens[starts, np.minimum(np.arange(len(starts)), MAX_TOKENS)] = 1
+    tokens = np.zeros((len(graph), min(len(starts), MAX_FOLLOWED + 1)))
+    tokens[starts, np.minimum(np.arange(len(starts)), MAX_FOLLOWED)] = 1
     direct = tokens * ~graph.is_feature[:, None]
 
     inputs, into_logits = graph.shares[features], flow.ends @ graph.shares

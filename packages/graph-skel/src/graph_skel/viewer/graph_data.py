@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_skel.errors import GraphSkelError
+from graph_skel.errors import GraphSkelError, check_type
 from graph_skel.evidence.records import FeatureStore, gather_evidence
 from graph_skel.formats.traced import read_routes
 from graph_skel.graph import AttributionGraph, Indices, Kind, Supernode
@@ -22,7 +22,7 @@ from graph_skel.text import plain_text, shorten
 
 logger = logging.getLogger(__name__)
 
-MAX_NAME_LENGTH = 40
+MAX_SHOWN_LENGTH = 40
 
 _KINDS = {Kind.EMBEDDING: "embedding", Kind.LOGIT: "logit", Kind.ERROR: "error"}
 
@@ -64,6 +64,7 @@ def group_data(groups: tuple[Supernode, ...], listed: Indices) -> list[dict[str,
 
 def with_evidence(skeleton: Skeleton, nodes: Iterable[int], store: FeatureStore | None) -> Skeleton:
     """``skeleton``, with what ``store`` has on ``nodes``. A failure is only a warning."""
+    check_type("feature_store", store, FeatureStore | None, "from open_store")
     if not store:
         return skeleton
     graph = skeleton.graph
@@ -88,7 +89,7 @@ def _summary(skeleton: Skeleton, node: int) -> dict[str, Any]:
         "id": graph.pin_ids[node],
         "kind": _KINDS.get(graph.kinds[node], "feature"),
         "label": label,
-        "name": shorten(plain_text(label) or plain_text(node_id) or "?", MAX_NAME_LENGTH),
+        "name": shorten(plain_text(label) or plain_text(node_id) or "?", MAX_SHOWN_LENGTH),
         "layer": int(graph.layers[node]),
         "position": int(graph.positions[node]),
         "score": _short(skeleton.scores.total[node]),

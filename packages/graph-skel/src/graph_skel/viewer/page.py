@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from graph_skel.converting import SkeletonLike, as_skeleton
-from graph_skel.errors import OptionError
+from graph_skel.errors import OptionError, check_type
 from graph_skel.evidence.records import FeatureStore
 from graph_skel.findings import Findings, Mark
 from graph_skel.viewer.editor_data import editor_data
@@ -34,6 +34,10 @@ def render_page(
     Returns:
         The HTML, which needs no other file and no network.
     """
+    check_type("findings", findings, Findings | None, "a result's findings()")
+    check_type("effects", effects, Mapping | None, "a dictionary")
+    if isinstance(sizes, str | bytes | Mapping) or not isinstance(sizes, Iterable):
+        raise OptionError(f"sizes must be a list of skeletons, not {type(sizes).__name__}")
     shown, others = as_skeleton(skeleton), [as_skeleton(other) for other in sizes]
     if any(other.graph.ids != shown.graph.ids for other in others):
         raise OptionError(f"sizes must be skeletons of the same graph, {shown.graph.name}")
