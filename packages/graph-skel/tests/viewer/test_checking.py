@@ -195,13 +195,17 @@ def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps
     assert "Fort Worth" in page.text_content(".members")
 
 
-def test_a_wide_diagram_in_a_comparison_is_not_cut_off(show, texas):
-    texas["metadata"]["prompt_tokens"] += [" lengthy"] * 12
-    for logit in (node for node in texas["nodes"] if node["feature_type"] == "logit"):
-        logit["ctx_idx"] = 14
-    page = show(render_comparison(compare(texas, texas)))
+def test_a_wide_diagram_in_a_comparison_is_not_cut_off(show, graph_json):
+    nodes = {f"{kind}{k}": {"ctx_idx": k} for k in range(8) for kind in "EF"}
+    links = [link for k in range(8) for link in [(f"E{k}", f"F{k}", 1), (f"F{k}", "L", 1)]]
+    tokens = [f" lengthyword{k}" for k in range(8)]
+    wide = graph_json(links, nodes, metadata={"prompt_tokens": tokens})
+    page = show(render_comparison(compare(wide, wide)))
+    page.set_viewport_size({"width": 1400, "height": 800})
     frames = page.locator("#diagrams .diagram")
-    assert frames.evaluate_all("all => all.map(f => f.scrollWidth <= f.clientWidth)") == [True] * 2
+    hidden = frames.evaluate_all("all => all.map(f => f.scrollWidth - f.clientWidth)")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    assert hidden == [0, 0]
 
 
 def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show, texas, overlaps):

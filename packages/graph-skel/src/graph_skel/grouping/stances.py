@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Indices, Mask
+from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
 from graph_skel.scoring.roles import answer_effects, top_logit_links
 
 # A feature whose effect is a smaller share of the top logit's input takes no side. Researchers
@@ -27,11 +27,13 @@ def opposed(graph: AttributionGraph, features: Indices, min_effect: float = MIN_
     direct, total, _ = graph.derived(answer_effects)
     is_traced = ~np.isnan(graph.effects[features])
     links = graph.derived(top_logit_links)[features] * is_traced
-    pairs = np.zeros((len(features),) * 2, bool)
-    for effect, least in [
-        (direct[features], min_effect),
-        (total[features], min_effect * ~is_traced),
-        (links, MIN_LINK),
-    ]:
-        pairs |= np.outer(effect > least, effect < -least)
+    pairs = (
+        _raising_with_lowering(direct[features], min_effect)
+        | _raising_with_lowering(total[features], np.where(is_traced, 0, min_effect))
+        | _raising_with_lowering(links, MIN_LINK)
+    )
     return pairs | pairs.T
+
+
+def _raising_with_lowering(effects: Floats, least: Floats | float) -> Mask:
+    return np.outer(effects > least, effects < -least)
