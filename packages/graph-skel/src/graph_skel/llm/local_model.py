@@ -38,6 +38,7 @@ class LocalModel:
         return f"local {self.name} {[(str(file), file.stat().st_mtime_ns) for file in files]}"
 
     def replies(self, questions: Sequence[Question], /) -> Iterator[tuple[int, str]]:
+        """The index of each of ``questions`` and the text of its reply, as soon as it is known."""
         import torch
 
         for start in range(0, len(questions), self._batch_size):

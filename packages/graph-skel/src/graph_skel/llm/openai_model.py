@@ -52,6 +52,7 @@ class OpenAIModel:
         return f"openai {self._url} {self.name}"
 
     def replies(self, questions: Sequence[Question], /) -> Iterator[tuple[int, str]]:
+        """The index of each of ``questions`` and the text of its reply, as soon as it is known."""
         import openai
 
         with self._connect() as client:

@@ -21,8 +21,13 @@ class Agreement(NamedTuple):
 def agreement(first: GraphLike, second: GraphLike) -> Agreement:
     """Compare the pins and supernodes of two skeletons of one prompt and model.
 
-    Each is a skeleton, a graph with pins, a path or parsed JSON. A pin that is in no supernode
-    counts as a group of one.
+    Args:
+        first: A skeleton, a graph with pins, a path or parsed JSON.
+        second: Another, in any of these forms.
+
+    Returns:
+        How far their pinned features overlap, and how alike they are grouped. A pin that is in
+        no supernode counts as a group of one.
     """
     from sklearn.metrics import adjusted_rand_score
 
