@@ -192,3 +192,9 @@ def test_spans_give_the_label_and_must_lie_in_the_response(cells, expected):
 def test_an_object_is_refused_and_not_read_as_its_name(context):
     with pytest.raises(InputError, match="expected text"):
         read_exchange({"context": context, "response": "Yes."})
+
+
+def test_parquets_unmarked_strings_are_written_back_as_text(tmp_path):
+    pd.DataFrame([{"context": "Où".encode(), "response": b"Here"}]).to_parquet(tmp_path / "a.pq")
+    [row] = read_rows(tmp_path / "a.pq")
+    assert row.with_cells() == {"context": "Où", "response": "Here"}

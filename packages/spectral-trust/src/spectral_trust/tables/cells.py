@@ -32,6 +32,9 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     elif hasattr(value, "model_dump"):  # what OpenAI's client returns
         value = value.model_dump()
+    if isinstance(value, bytes):  # Parquet's unmarked strings
+        with suppress(UnicodeDecodeError):
+            return value.decode()
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -51,7 +54,7 @@ def as_text(value: Any) -> str:
     >>> as_text(None), as_text(7), as_text({"city": "Kraków"})
     ('', '7', '{"city": "Kraków"}')
     """
-    if isinstance(value, bytes):  # Parquet's unmarked strings; the tokenizer refuses what is left
+    if isinstance(value, bytes):  # not UTF-8, so the tokenizer will refuse it
         return value.decode(errors="surrogateescape")
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
