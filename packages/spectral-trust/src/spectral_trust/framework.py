@@ -92,7 +92,7 @@ class GSPDiagnosticsFramework:
         already has the chat template. ``token_span``, ``(start, end)``, or ``subgraph_indices``
         chooses the tokens of the graph. With ``sample``, or ``config.runs`` above 1, the result
         also holds sampled ``runs``. ``on_progress`` is called with the share of the work that is
-        done. docs/spectral-trust/python.md lists the result's keys.
+        done, and ``save_results`` calls that method. docs/spectral-trust/python.md lists the keys.
         """
         config = self.config
         if subgraph_indices is None and token_span is None:
@@ -117,6 +117,7 @@ class GSPDiagnosticsFramework:
         """A result as ``analyze_text``'s for each of ``texts``, or of the prompts' ``responses``.
 
         One of fewer than two tokens gets NaN metrics, and the reason under the key ``skipped``.
+        ``raw_prompt`` says that the prompts already have the chat template.
         """
         subjects = self._subjects(texts, prompts, responses, raw_prompt)
         study = self.instrumenter.study()
@@ -131,7 +132,10 @@ class GSPDiagnosticsFramework:
         responses: Iterable[str] | None = None,
         raw_prompt: bool = False,
     ) -> list[list[PerHeadDiagnostics]]:
-        """As ``analyze_batch``, but cheaper: only the per-head metrics, by text and then layer."""
+        """Only the per-head metrics, by text and then layer, which costs less than a whole result.
+
+        ``texts``, ``prompts``, ``responses`` and ``raw_prompt`` are as for ``analyze_batch``.
+        """
         subjects = self._subjects(texts, prompts, responses, raw_prompt)
         study = self.instrumenter.study(per_layer=False, per_head=True)
         measured = batches.measure_all(study, batches.encode_all(study, subjects))
@@ -146,8 +150,9 @@ class GSPDiagnosticsFramework:
         responses: Iterable[str] | None = None,
         raw_prompt: bool = False,
     ) -> "pandas.DataFrame":
-        """As ``analyze_batch``, in a table with a row for each text and layer, and its label.
+        """A table with a row for each text and layer, and that text's item of ``labels``.
 
+        ``texts``, ``prompts``, ``responses`` and ``raw_prompt`` are as for ``analyze_batch``.
         With ``config.per_head`` it has a column for each head and metric, as ``head3_hfer``.
         ``attrs["families"]`` gives each metric column's family.
         """

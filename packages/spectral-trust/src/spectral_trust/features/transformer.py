@@ -66,7 +66,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return clone
 
     def fit(self, X: TableLike, y: object = None) -> Self:
-        """Find the names of the features, from the first row of the table ``X``."""
+        """Find the features' names from the first row of the table ``X``. ``y`` is unused."""
         [first] = self._extracted(read_rows(X, self.columns, labels=False)[:1])
         self.feature_names_ = [
             _name(family.name, *column)
@@ -78,7 +78,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def transform(self, X: TableLike) -> NDArray[np.float32]:
-        """The features of a DataFrame or a list of dicts, ``(rows, features)``.
+        """The features of ``X``, a DataFrame or a list of dicts, ``(rows, features)``.
 
         A row that cannot have features raises ``InputError``, since a pipeline cannot skip one.
         """
