@@ -15,7 +15,8 @@ from spectral_trust import (
 from spectral_trust.checking import training
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.verdicts import Unsupported
-from spectral_trust.checking.word_evaluation import Judged, word_figures
+from spectral_trust.checking.word_evaluation import Judged, evaluate_words, word_figures
+from spectral_trust.checking.word_folder import load_labelled
 from spectral_trust.checking.word_reader import ResponseReader
 from spectral_trust.files import write_output
 
@@ -172,3 +173,19 @@ def test_one_answer_that_spells_a_message_is_marked_in_its_text(gsp_cli, detecto
     asked = ["--context", "Graz is old. It has 31 parks.", "--response", message]
     printed = gsp_cli("score", "--detector", detector_file, *asked).stdout
     assert printed.startswith("Graz is old. It has [[87]] parks.\n")
+
+
+def test_one_context_is_never_on_both_sides_of_a_test(
+    word_folder, marked_rows, tiny_model_dir, tmp_path
+):
+    rows = [
+        row | {"group": f"{row['id']}-{copy}", "id": "again"}
+        for row in marked_rows[:3]
+        for copy in "ab"
+    ]
+    extract_word_features(rows, str(tiny_model_dir), tmp_path)
+    groups = [row.group for row in load_labelled(tmp_path)[1]]
+    assert groups[::2] == groups[1::2]
+    assert len(set(groups)) == 3
+    with pytest.raises(InputError, match='"again" is also fitted on'):
+        evaluate_words(word_folder, test=tmp_path)

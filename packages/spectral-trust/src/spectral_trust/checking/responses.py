@@ -55,6 +55,7 @@ class LabelledResponse:
         share: The share of epochs that draw it. Under 1 it is extra material: it teaches the
             network, but calibration, thresholds and figures leave it out.
         emphasis: The weight of its unsupported tokens.
+        context: A fingerprint of its passages.
     """
 
     read: Callable[[], ReadResponse]
@@ -65,3 +66,4 @@ class LabelledResponse:
     task: str = ""
     share: float = 1.0
     emphasis: float = 1.0
+    context: str = ""

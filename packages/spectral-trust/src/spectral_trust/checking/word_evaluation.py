@@ -119,6 +119,9 @@ def evaluate_words(
         model.require(other, "the folder to fit on")
         if shared := {row.group for row in rows} & {row.group for row in tested}:
             raise InputError(f'the group "{min(shared)}" is both fitted on and tested')
+        contexts = {row.context for row in rows}
+        if seen := [row.name for row in tested if row.context in contexts]:
+            raise InputError(f'the context of the tested row "{seen[0]}" is also fitted on')
         require_enough(tested, 2)
         splits, protocol = [(rows, tested)], f"Fitted on {len(rows)} other rows"
     else:

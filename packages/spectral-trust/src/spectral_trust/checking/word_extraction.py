@@ -14,6 +14,7 @@ from spectral_trust.features.manifest import EVALUATION_PAGES, MANIFEST, require
 from spectral_trust.features.passages import sentence_codes
 from spectral_trust.features.run import loaded_model
 from spectral_trust.files import write_together
+from spectral_trust.fingerprints import digest
 from spectral_trust.jobs.resuming import Progress, Summary, checked, exclusive, plan_chunks
 from spectral_trust.tables.cells import as_text
 from spectral_trust.tables.columns import Columns
@@ -93,6 +94,7 @@ def _entry(row: Row, key: str) -> dict[str, Any]:
         "key": key,
         "id": row.id,
         "group": row.group,
+        "context": digest(sorted(row.passages)),
         "sentences": [] if row.group_given else sentence_codes(row.passages),
         "task": as_text(row.cell("task")),
         "label": row.label,

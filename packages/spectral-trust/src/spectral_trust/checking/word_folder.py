@@ -17,7 +17,7 @@ from spectral_trust.checking.responses import LabelledResponse, ReadResponse
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.manifest import WORD_INDEX, Folders
-from spectral_trust.features.passages import joined_by_passage
+from spectral_trust.features.passages import joined_by_passage, joined_by_prompt
 from spectral_trust.files import json_text, write_file
 from spectral_trust.fingerprints import digest
 from spectral_trust.tables.cells import is_list_of
@@ -94,7 +94,7 @@ def read_index(folder: Path) -> tuple[ModelIdentity, list[dict[str, Any]] | None
 def load_labelled(folders: Folders) -> tuple[ModelIdentity, list[LabelledResponse]]:
     """The one reader of ``folders``, and their labelled rows.
 
-    Rows that the table gave no group share one if they share a passage.
+    Groups with the same context become one, and so do rows without a group that share a passage.
     """
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     if not (isinstance(given, Sequence) and is_list_of(list(given), str | os.PathLike)):
@@ -110,13 +110,15 @@ def load_labelled(folders: Folders) -> tuple[ModelIdentity, list[LabelledRespons
     if not labelled:
         raise InputError(f"{given[0]} has no labelled row; the table needs a column of spans")
     groups = joined_by_passage(
-        np.array([row["group"] for _, row in labelled]),
+        np.array([row["group"].lower() for _, row in labelled]),
         [np.array(row["sentences"], np.int64) for _, row in labelled],
     )
+    groups = joined_by_prompt(groups, np.array([row["context"] for _, row in labelled]))
     return models[0], [
         LabelledResponse(
             partial(read_row, folder, row["key"]),
             *(row["label"], row["spans"], str(group), row["id"], row["task"]),
+            context=row["context"],
         )
         for (folder, row), group in zip(labelled, groups, strict=True)
     ]

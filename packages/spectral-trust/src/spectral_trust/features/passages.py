@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 Codes = NDArray[np.int64]
 
@@ -83,3 +85,20 @@ def shared_passages(sentences: Sequence[Codes]) -> Iterator[list[int]]:
         elif length >= _PASSAGE_BYTES or share >= _PASSAGE_SHARE:
             passages.append((length, rows))
     return (rows for _, rows in sorted(passages, reverse=True))
+
+
+def joined_by_prompt(groups: NDArray[np.str_], prompts: NDArray[np.str_]) -> NDArray[np.str_]:
+    """Groups that share a prompt become one, or a fold could learn another's labels by heart.
+
+    Where that would join most rows, as a standing instruction does, prompts are not what sets
+    the rows apart, and the groups stay as given.
+    """
+    names, own = np.unique(groups, return_inverse=True)
+    _, first_rows, asked = np.unique(prompts, return_index=True, return_inverse=True)
+    links = coo_array((np.ones(len(own)), (own, own[first_rows[asked]])), shape=(len(names),) * 2)
+    _, pieces = connected_components(links, directed=False)
+    grown = np.bincount(pieces) > 1
+    if (2 * np.bincount(pieces[own])[grown] > len(groups)).any():
+        return groups
+    joined: NDArray[np.str_] = names[np.unique(pieces, return_index=True)[1]][pieces[own]]
+    return joined
