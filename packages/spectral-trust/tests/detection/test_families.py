@@ -8,6 +8,7 @@ import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from spectral_trust.capture.encoding import encode
+from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
 from spectral_trust.features import confidence, extraction, reduction
@@ -199,6 +200,11 @@ def test_the_batch_is_halved_until_it_fits(extracted, tiny_model, tiny_tokenizer
     results = Extractor(tiny_model, tiny_tokenizer, ["sink"], Batcher(8))(ROWS[:1] * 16)
     assert sizes == [8, 4, *[2] * 8]
     np.testing.assert_allclose(results[-1].features["sink"], extracted[0].features["sink"], 1e-4)
+
+
+def test_a_batch_size_of_zero_is_refused():
+    with pytest.raises(InputError, match="batch_size is 0"):
+        Batcher(0)
 
 
 def test_a_row_on_which_the_model_overflows_costs_no_other(build_model, tiny_tokenizer):

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypeVar
 
 import torch
 
 from spectral_trust.errors import NO_MEMORY, InputError, NonFiniteAttentionError, is_out_of_memory
 
-Result = TypeVar("Result")
+Computed = TypeVar("Computed")
 
 
 @dataclass
@@ -17,9 +18,13 @@ class Batcher:
 
     size: int
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.size, Integral) and self.size >= 1):
+            raise InputError(f"batch_size is {self.size!r}; expected a whole number, 1 or more")
+
     def run(
-        self, compute: Callable[[list[int]], list[Result]], batch: list[int]
-    ) -> list[Result | str]:
+        self, compute: Callable[[list[int]], list[Computed]], batch: list[int]
+    ) -> list[Computed | str]:
         """A result for each of ``batch``, or why there is none."""
         limit = self.size
         if len(batch) <= limit:
