@@ -43,7 +43,7 @@ def logged_calls(message: Message) -> list[Mapping[str, Any]]:
 def name_and_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
     """A logged call as ``{"name", "arguments"}``, with arguments given as JSON text parsed."""
     function = function_of(call)
-    arguments = next(
+    arguments: Any = next(
         (function[k] for k in ("arguments", "parameters", "args") if k in function), {}
     )
     return {"name": function.get("name"), "arguments": _parsed(arguments)}

@@ -15,7 +15,12 @@ from spectral_trust import (
 from spectral_trust.checking import training
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.verdicts import Unsupported
-from spectral_trust.checking.word_evaluation import Judged, evaluate_words, word_figures
+from spectral_trust.checking.word_evaluation import (
+    Judged,
+    evaluate_words,
+    split_by_group,
+    word_figures,
+)
 from spectral_trust.checking.word_folder import load_labelled
 from spectral_trust.checking.word_reader import ResponseReader
 from spectral_trust.files import write_output
@@ -189,3 +194,12 @@ def test_one_context_is_never_on_both_sides_of_a_test(
     assert len(set(groups)) == 3
     with pytest.raises(InputError, match='"again" is also fitted on'):
         evaluate_words(word_folder, test=tmp_path)
+
+
+def test_each_row_is_held_out_once_and_with_its_whole_group(word_folder):
+    rows = load_labelled(word_folder)[1]
+    splits = split_by_group(rows, seed=0)
+    assert sorted(row.name for _, held in splits for row in held) == sorted(r.name for r in rows)
+    for taught, held in splits:
+        assert len(taught) + len(held) == len(rows)
+        assert {row.group for row in taught}.isdisjoint(row.group for row in held)

@@ -72,8 +72,14 @@ class Glancer:
                 if layer.all_hidden is not None:
                     tally.add_hidden(layer.all_hidden[index])
 
-        options = {"layers": self.layers, "all_hidden": self.hidden}
-        capture(self.model, chosen, on_layer, prefixes=shared, **options)
+        capture(
+            self.model,
+            chosen,
+            on_layer,
+            prefixes=shared,
+            layers=self.layers,
+            all_hidden=self.hidden,
+        )
         return [tally.glances() for tally in tallies]
 
     def _same_tokens(self, example: Laid) -> Tensor:

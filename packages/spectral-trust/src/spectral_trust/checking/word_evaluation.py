@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,7 @@ def split_by_group(
     """For each fold, the rows to fit on and the rows held out."""
     labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
     return [
-        ([rows[i] for i in np.flatnonzero(~held)], [rows[i] for i in np.flatnonzero(held)])
+        (list(compress(rows, ~held)), list(compress(rows, held)))
         for held in grouped_folds(labels, groups, seed)
     ]
 
@@ -171,7 +172,9 @@ def word_figures(judged: Sequence[Judged], seed: int = 0) -> WordFigures:
         found.auroc,
         found.interval,
         float(np.mean([auroc(labels[task], chances[task]) for task in mixed] or found.auroc)),
-        *map(float, (f1, precision, recall)),
+        float(f1),
+        float(precision),
+        float(recall),
         _span_f1([one for one in judged if one.row.spans is not None or not one.row.label]),
         calibration_error(labels, chances),
     )

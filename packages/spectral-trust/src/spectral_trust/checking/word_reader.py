@@ -63,10 +63,10 @@ class ResponseReader:
         laid = [self._arranger.lay(piece.excerpt, piece.answer) for piece in pieces]
         for index, glances in self._glancer(laid):
             piece = pieces[index]
-            is_read = isinstance(glances, Glances)
-            piece.result = (
-                token_features(piece.excerpt, piece.answer, glances) if is_read else glances
-            )
+            if isinstance(glances, Glances):
+                piece.result = token_features(piece.excerpt, piece.answer, glances)
+            else:
+                piece.result = glances
         results |= {row: _joined(exchanges[row].response, own) for row, own in rows.items()}
         return [results[row] for row in range(len(exchanges))]
 
