@@ -16,7 +16,7 @@ from spectral_trust import GSPConfig, WordDetector
 from spectral_trust.detector.scoring import score_answers
 from tools.benchmark.measuring import Row, Setup, require_agreement
 
-CLIENTS, ROWS, WARM_UP = 32, 128, 4
+CLIENTS, ROWS, WARM_UP = 32, 96, 4
 TOWNS = ["Oslo", "Lima", "Rome", "Kyiv", "Bern", "Doha", "Riga", "Suva"]
 
 

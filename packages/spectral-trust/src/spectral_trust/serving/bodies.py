@@ -9,7 +9,7 @@ from fastapi import Request, Response
 
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.serving.limits import UPLOAD_SECONDS, RefusalError
-from spectral_trust.serving.queueing import Outcome, ScoringQueue
+from spectral_trust.serving.queueing import RowOutcome, ScoringQueue
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.rows import Row, read_rows
 
@@ -54,7 +54,7 @@ def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list
         raise RefusalError(422, str(error).replace("the table", "the request", 1)) from None
 
 
-def scored_reply(rows: Sequence[Row], outcomes: Sequence[Outcome], is_list: bool) -> Response:
+def scored_reply(rows: Sequence[Row], outcomes: Sequence[RowOutcome], is_list: bool) -> Response:
     """The rows as ``gsp-cli score`` writes them. The status is 200 only if each has a verdict."""
     written = [
         row.with_cells(probability=None, flagged=None, error=str(outcome))

@@ -16,7 +16,7 @@ from spectral_trust.serving.limits import Limits, RefusalError
 from spectral_trust.tables.rows import Row
 
 # A row's new columns, or why it has none.
-Outcome: TypeAlias = dict[str, Any] | Exception
+RowOutcome: TypeAlias = dict[str, Any] | Exception
 
 # A row of more characters is long. This is about two of the shipped reader's windows.
 LONG_ROW = 20_000
@@ -32,7 +32,7 @@ class _Job:
 
     row: Row
     characters: int
-    outcome: "asyncio.Future[Outcome]"
+    outcome: "asyncio.Future[RowOutcome]"
 
 
 class ScoringQueue:
@@ -62,7 +62,7 @@ class ScoringQueue:
             limit = f"{most:,} rows or {self.limits.queue_bytes:,} bytes"
             raise RefusalError(503, f"the queue is full, at its limit of {limit}; try again")
 
-    async def score(self, rows: Sequence[Row], body_bytes: int) -> list[Outcome]:
+    async def score(self, rows: Sequence[Row], body_bytes: int) -> list[RowOutcome]:
         """The outcome of each of one request's ``rows``. Cancelling it drops those that wait."""
         self.require_room(len(rows), body_bytes)
         loop = asyncio.get_running_loop()
@@ -120,7 +120,7 @@ class _Lane:
                 self._requests.append(jobs)
         return batch
 
-    def _compute(self, rows: Sequence[Row]) -> list[Outcome]:
+    def _compute(self, rows: Sequence[Row]) -> list[RowOutcome]:
         self.is_computing = True
         try:
             return _outcomes(self._bound, rows)
@@ -128,7 +128,7 @@ class _Lane:
             self.is_computing = False
 
 
-def _outcomes(bound: BoundDetector, rows: Sequence[Row]) -> list[Outcome]:
+def _outcomes(bound: BoundDetector, rows: Sequence[Row]) -> list[RowOutcome]:
     """If the batch fails, its halves are tried, until the failure lies with single rows."""
     try:
         return list(row_results(bound, rows))

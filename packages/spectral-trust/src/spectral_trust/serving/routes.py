@@ -17,7 +17,7 @@ from spectral_trust.serving.pages import api_page, paste_page
 from spectral_trust.serving.queueing import ScoringQueue
 from spectral_trust.tables.columns import Columns
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 # A larger body is parsed in a thread, since no request is answered while the event loop parses.
 _SMALL_BODY = 32_000
@@ -83,7 +83,7 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
     return app
 
 
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Returned]) -> Returned:
     """The result of ``work``, which is cancelled if the client leaves first."""
     working = asyncio.ensure_future(work)
     leaving = asyncio.ensure_future(request.receive())  # after the body, only a disconnect comes

@@ -45,8 +45,9 @@ function showVerdict(row, answer, context) {
   }
   find(".answer").append(cut(answer, done));
   find("article").hidden = false;
-  const first = find(".answer mark") ?? find(".sentence");
-  if (first) showEvidence(first.closest(".sentence"));
+  if (!row.sentences) return;
+  const chances = row.sentences.map((sentence) => sentence.probability);
+  showEvidence(find(".answer").children[chances.indexOf(Math.max(...chances))]);
 }
 
 // Wrapped like this, a pasted text is taken as it stands, even if it looks like a list or a chat.
