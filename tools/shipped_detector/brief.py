@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from spectral_trust.checking.cues import read_terms
+from spectral_trust.checking.cues import content_stems
 from spectral_trust.checking.sentences import sentence_ranges
 from tools.shipped_detector.corpora import read_lines
 from tools.shipped_detector.planting import NAME, planted
@@ -60,18 +60,14 @@ def brief(path: Path) -> list[dict]:
     return made
 
 
-def _stems(text: str) -> set[str]:
-    return {term.stem for term in read_terms(text) if term.content}
-
-
 def _sentences(row: dict, statements: Sequence[str], rng: random.Random) -> Iterator[dict]:
     """Each sentence with the statements that hold its words. Courtesies are no claims."""
-    held, everywhere = list(map(_stems, statements)), _stems(row["context"])
+    held, everywhere = list(map(content_stems, statements)), content_stems(row["context"])
     for start, end in sentence_ranges(row["response"]):
         text = row["response"][start:end]
         if not statements or not CLAIM.fullmatch(text):
             continue
-        wanted, chosen = _stems(text) & everywhere, {rng.randrange(len(statements))}
+        wanted, chosen = content_stems(text) & everywhere, {rng.randrange(len(statements))}
         for _ in range(2):
             best = max(range(len(held)), key=lambda index: len(wanted & held[index]))
             chosen.add(best)

@@ -55,6 +55,11 @@ def read_terms(text: str) -> list[Term]:
     return terms
 
 
+def content_stems(text: str) -> set[str]:
+    """The stems of the words and numbers of ``text``, without function words and denials."""
+    return {term.stem for term in read_terms(text) if term.content}
+
+
 class Vocabulary:
     """Where each stem of a context occurs. ``passages`` supply the keys of fields that are null."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.capture.tokens import require_unicode
-from spectral_trust.checking.cues import read_terms
+from spectral_trust.checking.cues import content_stems
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger, Excerpt, Reply
 from spectral_trust.checking.responses import ReadResponse
@@ -109,10 +109,7 @@ class _Candidates:
 
     def __init__(self, answer: Reply) -> None:
         self.answer = answer
-        self.stems = [
-            {term.stem for term in read_terms(answer.text[start:end]) if term.content}
-            for start, end in answer.sentences
-        ]
+        self.stems = [content_stems(answer.text[start:end]) for start, end in answer.sentences]
         self.scores = torch.zeros(len(self.stems), 0)
         self.indices = torch.zeros(len(self.stems), 0, dtype=torch.long)
 
