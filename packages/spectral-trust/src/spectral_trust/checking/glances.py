@@ -86,7 +86,7 @@ class Glancer:
         """Pairs of an answer token and a context token that differ at most in case and spaces."""
         for token in set(example.ids).difference(self._classes):
             spelling = self.tokenizer.decode([token]).strip().lower()
-            self._classes[token] = self._spellings.setdefault(spelling, len(self._spellings))
+            self._classes[token] = self._spellings.setdefault(spelling, token)
         classes = torch.tensor([self._classes[token] for token in example.ids])
         return (classes[example.rows[1] :, None] == classes[example.context]).nonzero().T
 
