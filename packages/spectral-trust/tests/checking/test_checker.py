@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from spectral_trust import Checker, Detector, InputError, WordDetector, read_exchange
+from spectral_trust.checking.claims import Claims
 from spectral_trust.checking.glances import Glancer
 from spectral_trust.checking.layout import Arranger
 from spectral_trust.checking.statements import read_statements
@@ -87,6 +88,20 @@ def test_the_end_of_a_response_longer_than_the_window_is_checked(checker):
     checked = checker.check(context=CONTEXT, response=response)
     assert len(checked.sentences) == 91
     assert [response[mark.start : mark.end] for mark in checked.unsupported] == ["87"]
+
+
+def test_citations_and_emphasis_change_only_where_the_marks_lie(checker):
+    plain = checker.check(context=CONTEXT, response="Graz is old. It has 87 parks.")
+    cited = checker.check(
+        context=CONTEXT, response="Graz is old [1, 2]. It has **87** parks.[doc3]"
+    )
+    assert cited.probability == plain.probability
+    assert str(cited) == "Graz is old [1, 2]. It has **[[87]]** parks.[doc3]"
+
+
+@pytest.mark.parametrize("response", ["The list is [1, 2].", "[3]", "2**3 = 8", "In [1932]."])
+def test_values_that_look_like_markup_are_read(response):
+    assert Claims(response).text == response
 
 
 def test_a_bad_row_gets_its_cause_and_harms_no_other(checker):

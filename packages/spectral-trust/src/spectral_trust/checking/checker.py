@@ -87,8 +87,10 @@ class Checker:
         order = sorted(exchanges, key=lambda index: list(exchanges[index].passages))
         for chunk in (order[start : start + _CHUNK] for start in range(0, len(order), _CHUNK)):
             for index, read in zip(chunk, self._reader([exchanges[i] for i in chunk]), strict=True):
-                is_read = isinstance(read, ReadResponse)
-                results[index] = self._verdict(exchanges[index], read) if is_read else read
+                if isinstance(read, ReadResponse):
+                    results[index] = self._verdict(exchanges[index], read)
+                else:
+                    results[index] = read
         return [results[index] for index in sorted(results)]
 
     def columns(self, exchanges: Sequence[Exchange]) -> list[dict[str, Any] | SpectralTrustError]:

@@ -71,10 +71,8 @@ class WordDetector:
         flagged = bool(self.calibration.flagged(probability))
         marked = marks(read, expit(tokens), self.head.word_threshold) if flagged else []
         marked = [replace(mark, probability=min(mark.probability, probability)) for mark in marked]
-        chances, starts = (
-            np.minimum(expit(sentences.astype(float)), probability),
-            [s for s, _ in read.sentences],
-        )
+        chances = np.minimum(expit(sentences.astype(float)), probability)
+        starts = [start for start, _ in read.sentences]
         for mark in marked:
             sentence = bisect(starts, mark.start) - 1
             chances[sentence] = max(chances[sentence], mark.probability)

@@ -45,7 +45,6 @@ class WordFigures:
 
     ``span_f1`` counts the characters of all rows whose spans are known, as RAGTruth does.
     ``task_auroc`` is the mean of each ``task``'s own AUROC, or ``auroc`` without that column.
-    The interval counts the rows judged, but not the luck of fitting.
     """
 
     auroc: float
@@ -137,7 +136,7 @@ def evaluate_words(
         judged[kind] += judge_rows(fit_rows(model, taught, kind, max_false_alarms, seed)[0], held)
     judged["length"] = [_all_marked(one.row) for one in judged["hybrid"]]
     labels = [one.row.label for one in judged["hybrid"]]
-    results = {name: word_figures(some, seed) for name, some in judged.items()}
+    results = {name: word_figures(some, seed, not test) for name, some in judged.items()}
     return WordEvaluation(model.name, len(labels), sum(labels), protocol, results)
 
 
@@ -157,13 +156,15 @@ def judge_rows(detector: WordDetector, rows: Iterable[LabelledResponse]) -> list
     return [Judged(row, *detector.judge(row.read())[:3]) for row in rows]
 
 
-def word_figures(judged: Sequence[Judged], seed: int = 0) -> WordFigures:
+def word_figures(
+    judged: Sequence[Judged], seed: int = 0, cross_validated: bool = True
+) -> WordFigures:
     """The figures of a detector's verdicts on rows of both labels."""
     labels, groups, tasks = (
         np.array([getattr(one.row, name) for one in judged]) for name in ("label", "group", "task")
     )
     chances, flags = np.array([x.probability for x in judged]), [x.flagged for x in judged]
-    found = Uncertainty(labels, chances, groups, seed)
+    found = Uncertainty(labels, chances, groups, seed, cross_validated=cross_validated)
     mixed = [tasks == task for task in set(tasks) if len(set(labels[tasks == task])) == 2]
     precision, recall, f1, _ = precision_recall_fscore_support(
         labels, flags, average="binary", zero_division=0

@@ -49,7 +49,7 @@ def fit_word_detector(
     model, rows = load_labelled(features)
     detector, odds = fit_rows(model, rows, family, max_false_alarms, seed, progress)
     labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
-    found = Uncertainty(labels, odds, groups, seed)
+    found = Uncertainty(labels, odds, groups, seed, cross_validated=True)
     low, high = found.interval
     if low <= 0.5 and not force:
         raise InputError(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.capture.tokens import require_unicode
+from spectral_trust.checking.claims import Claims
 from spectral_trust.checking.cues import content_stems
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger, Excerpt, Reply
@@ -17,7 +18,6 @@ from spectral_trust.checking.statements import Statement, read_statements
 from spectral_trust.checking.token_features import Votes, token_features
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
-from spectral_trust.reasoning import without_reasoning
 
 MOST_CONTEXT_CHARACTERS, MOST_RESPONSE_CHARACTERS = 4_000_000, 200_000
 # The share of the window that the best statements of a long context may fill: 1,500 tokens.
@@ -46,12 +46,14 @@ class ResponseReader:
         results: dict[int, ReadResponse | SpectralTrustError] = {}
         excerpts: dict[tuple[str, ...], Excerpt] = {}
         rows: dict[int, list[_Piece]] = {}
+        claims: dict[int, Claims] = {}
         for row, exchange in enumerate(exchanges):
             try:
                 _check(exchange)
                 if (passages := tuple(exchange.passages)) not in excerpts:
                     excerpts[passages] = self._whole(passages)
-                answers = self._arranger.answers(exchange.question, *_said(exchange.response))
+                claims[row] = Claims(exchange.response)
+                answers = self._arranger.answers(exchange.question, claims[row].text)
                 rows[row] = [_Piece(answer, excerpts[passages]) for answer in answers]
             except InputError as error:
                 results[row] = error
@@ -67,7 +69,7 @@ class ResponseReader:
                 piece.result = token_features(piece.excerpt, piece.answer, glances)
             else:
                 piece.result = glances
-        results |= {row: _joined(exchanges[row].response, own) for row, own in rows.items()}
+        results |= {row: _joined(claims[row], own) for row, own in rows.items()}
         return [results[row] for row in range(len(exchanges))]
 
     def _whole(self, passages: Sequence[str]) -> Excerpt:
@@ -142,14 +144,6 @@ class _Candidates:
         return sorted(chosen)
 
 
-def _said(response: str) -> tuple[str, int]:
-    """The response without its reasoning, which claims nothing, and where the rest begins."""
-    said = without_reasoning(response, cautious=True)
-    if not said.strip():
-        raise InputError("the response is empty" + ", but for its reasoning" * (said != response))
-    return (response, 0) if said == response else (said.strip(), len(said) - len(said.lstrip()))
-
-
 def _check(exchange: Exchange) -> None:
     sizes = {
         "context": (sum(map(len, exchange.passages)), MOST_CONTEXT_CHARACTERS),
@@ -161,17 +155,18 @@ def _check(exchange: Exchange) -> None:
     require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
 
 
-def _joined(text: str, pieces: Sequence[_Piece]) -> ReadResponse | SpectralTrustError:
+def _joined(claims: Claims, pieces: Sequence[_Piece]) -> ReadResponse | SpectralTrustError:
     read = [piece.result for piece in pieces if not isinstance(piece.result, str)]
     if len(read) < len(pieces):
         return InputError(next(p.result for p in pieces if isinstance(p.result, str)))
     answers = [piece.answer for piece in pieces]
     earlier = accumulate((len(answer.sentences) for answer in answers), initial=0)
-    return ReadResponse(
-        text,
+    whole = ReadResponse(
+        claims.text,
         {name: torch.cat([features[name] for features, _ in read]) for name in read[0][0]},
         torch.cat([answer.offsets + answer.start for answer in answers]),
         torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
         [(a.start + start, a.start + end) for a in answers for start, end in a.sentences],
         [statement for _, evidence in read for statement in evidence],
     )
+    return claims.restored(whole)

@@ -63,16 +63,28 @@ class Uncertainty:
         seed: Decides the resamples. Two methods need the same one to be compared.
         shuffled: The AUROC that the method reached when it was refitted on each of several
             shuffles of the labels. Leave it out if no judged row was ever fitted on.
+        cross_validated: For a method that is too slow to refit on shuffles. Any two rows of
+            different folds then count twice, once as fitted and once as judged, so the variance
+            of a score that knows nothing is taken to double.
     """
 
     def __init__(
-        self, labels: Array, scores: Array, groups: Array, seed: int, shuffled: Array | None = None
+        self,
+        labels: Array,
+        scores: Array,
+        groups: Array,
+        seed: int,
+        shuffled: Array | None = None,
+        *,
+        cross_validated: bool = False,
     ) -> None:
         self.auroc = float(auroc(labels, scores))
         self._resampled = resampled_auroc(labels, scores, groups, seed)
         # The variance of the angle for a fixed score that knows nothing (Mann and Whitney).
         fixed = (len(labels) + 1) / (3 * labels.sum() * (1 - labels).sum())
-        refitted = fixed if shuffled is None else max(fixed, np.mean(_angle(shuffled) ** 2))
+        refitted = fixed * (1 + cross_validated)
+        if shuffled is not None:
+            refitted = max(fixed, np.mean(_angle(shuffled) ** 2))
         self._inflation = refitted / fixed
         self._variance = max(_angle(self._resampled).var(), fixed) + refitted - fixed
         freedom = min(len(set(groups)) - 1, np.inf if shuffled is None else len(shuffled))
