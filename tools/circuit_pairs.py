@@ -73,9 +73,6 @@ TUNING = [
         ("cat river {} stone lamp cat river", "apple", "chair", " apple| chair"),
         ("Dr. Helen {} spoke first. We all thanked Dr. Helen", "Baker", "Stone", " Baker| Stone"),
     ),
-]
-
-HELD_OUT = [
     *_cases(
         "indirect objects",
         ("When Alice and Bob got to the station, {} passed a ticket to", "Bob", "Alice",
@@ -126,6 +123,53 @@ HELD_OUT = [
         ("Mr. Oliver {} came in late. Nobody greeted Mr. Oliver", "Grant", "Wood", " Grant| Wood"),
         ("fresh milk {} door milk {} door milk", "train|train", "glass|glass", " train| glass"),
         ("She visited Lake {} in May. He also liked Lake", "Martin", "Louis", " Martin| Louis"),
+    ),
+]
+
+HELD_OUT = [
+    *_cases(
+        "indirect objects",
+        ("When Laura and Kevin reached the library, {} lent a pen to", "Kevin", "Laura",
+         " Laura| Kevin"),
+        ("While Mark and Julia were cooking dinner, {} handed a knife to", "Mark", "Julia",
+         " Julia| Mark"),
+        ("Then, Henry and Claire walked to the market. {} sold an apple to", "Claire", "George",
+         " Henry| Claire"),
+        ("After {} and {} came to the restaurant, {} gave a menu to", "Sam|Jane|Sam",
+         "Jack|Rose|Tim", " Jane| Sam"),
+    ),
+    _years("voyage", 15, 38),
+    _years("conflict", 16, 62),
+    _years("plague", 13, 47),
+    _years("reign", 18, 29),
+    *_cases(
+        "agreement",
+        ("The {} on the table", "books", "book", " are| is"),
+        ("The {} beside the farmers", "horse", "horses", " was| were"),
+        ("The {} that the critic praised", "films", "film", " have| has"),
+        ("The {} in front of the shops", "girl", "girls", " is| are"),
+    ),
+    *_cases(
+        "facts",
+        ("The capital of {} is the city of", "Russia", "Greece", " Moscow| Athens"),
+        ("Most people in {} speak", "Germany", "Poland", " German| Polish"),
+        ("The city of {} is in the country of", "Tokyo", "Cairo", " Japan| Egypt"),
+        ("The colour of {} is", "grass", "blood", " green| red"),
+    ),
+    *_cases(
+        "sequences",
+        ("{}, {}, {},", "April|May|June", "August|September|October", " July| November"),
+        ("{}, {}, {},", "three|four|five", "seven|eight|nine", " six| ten"),
+        ("The day after {} is", "Tuesday", "Saturday", " Wednesday| Sunday"),
+        ("Chapter {}, chapter {}, chapter", "one|two", "six|seven", " three| eight"),
+    ),
+    *_cases(
+        "induction",
+        ("green table {} winter spoon green table", "doctor", "forest", " doctor| forest"),
+        ("Her code word was silver {}. Remember it: silver", "fox", "bell", " fox| bell"),
+        ("Professor Alan {} wrote it. Ask Professor Alan", "Hill", "Young", " Hill| Young"),
+        ("They stayed at Hotel {} last year. We chose Hotel", "Victoria", "Columbia",
+         " Victoria| Columbia"),
     ),
 ]
 # fmt: on

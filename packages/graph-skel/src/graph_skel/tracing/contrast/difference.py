@@ -45,7 +45,7 @@ def trace_difference(transformer: Transformer, request: Request, progress: Progr
     gradients = mean_gradients(pair)
     progress(1, 3)
     sites, effects, strengths = strongest_sites(pair, gradients, CANDIDATES)
-    ranked = rank_sites(pair, sites, strengths, size, size + RUNNERS_UP)
+    ranked = rank_sites(pair, sites, effects, strengths, size, size + RUNNERS_UP)
     chosen = sites[ranked[:size]]
     progress(2, 3)
 
@@ -116,8 +116,7 @@ def _site_nodes(
     connections: Connections,
 ) -> list[Fields]:
     outgoing = connections.parts[:, : len(sites)]
-    direct, sent = outgoing[-1].sum(-1), outgoing.abs().sum(0)
-    steering = sent[:, :-1].sum(1) / sent.sum(1)
+    direct, steering = outgoing[-1].sum(-1), outgoing[..., :-1].sum((0, 2))
     is_neuron = sites[:, 0] % 2 == 1
     neurons = torch.cat([sites[is_neuron, :1] // 2, sites[is_neuron, 1:]], dim=1)
     written, both = connections.written[is_neuron], torch.stack([direct, effects], 1)[is_neuron]

@@ -10,8 +10,8 @@ from graph_skel.tracing.request import Request
 
 #: A head with less attention than this off the start token is at rest.
 MIN_AWAY = 0.1
-#: A head steers attention if this share of what it sends goes to other heads' queries and keys.
-STEERING_SHARE = 0.5
+#: A head steers attention if this share of its effect runs through other heads' queries and keys.
+STEERING_SHARE = 0.3
 
 
 def head_role(effect: float, direct: float, steering: float) -> str:
@@ -20,13 +20,13 @@ def head_role(effect: float, direct: float, steering: float) -> str:
     Args:
         effect: The head's effect on the score along all paths.
         direct: The part that goes straight to the logit.
-        steering: The share of its outgoing links that ends in queries and keys.
+        steering: The part that goes to the queries and keys of other heads.
     """
+    if effect > 0 and steering >= STEERING_SHARE * max(effect, abs(direct)):
+        return "steer"
     if abs(direct) >= DIRECT_SHARE * abs(effect):
         return "say" if direct > 0 else "suppress"
-    if effect < 0:
-        return "suppress"
-    return "steer" if steering >= STEERING_SHARE else "on"
+    return "suppress" if effect < 0 else "on"
 
 
 def describe_head(
