@@ -109,6 +109,14 @@ def test_without_a_target_the_tokens_that_differ_most_are_explained(tracer, hook
     assert (*record.targets[0].tokens, *record.targets[0].against) == (gain.argmax(), gain.argmin())
 
 
+def test_the_heads_sample_opens_as_version_2_with_its_choice(cli, tmp_path):
+    assert (
+        "moves “Mary” to the end" in cli("run", "--sample_heads", "--output_dir", tmp_path).stdout
+    )
+    graph = read_graph(tmp_path / "mary_and_john_skeleton.json")
+    assert (read_record(graph).version, graph.is_feature[list(graph.pins)].sum()) == (2, 40)
+
+
 @pytest.mark.slow
 def test_gpt2s_indirect_object_circuit_has_its_published_classes_apart():
     prompt = "When Mary and John went to the store, {} gave a drink to"

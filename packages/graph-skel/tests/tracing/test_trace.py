@@ -155,7 +155,7 @@ def test_a_model_that_departs_from_its_layout_is_refused(tracer):
 
 
 def test_too_many_links_are_refused(tracer, monkeypatch):
-    monkeypatch.setattr(pruning, "MAX_LINKS", 10)
+    monkeypatch.setattr(pruning, "MAX_TRACED_LINKS", 10)
     with pytest.raises(GraphSkelError, match="lower --edge_threshold"):
         traced(tracer)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 from graph_skel.converting import SkeletonLike, as_skeleton
 from graph_skel.errors import OptionError
@@ -60,7 +61,7 @@ class Intervention:
 
 def as_interventions(given: object) -> list[Intervention]:
     """One intervention or several, as a list."""
-    listed = list(given) if isinstance(given, list | tuple) else [given]
+    listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not listed or not all(isinstance(each, Intervention) for each in listed):
         raise OptionError("expected an Intervention, or a list of them")
     return listed

@@ -1,5 +1,6 @@
 """A built-in trace's prompt, run again on its model, with its nodes as sites to patch."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -110,7 +111,7 @@ class Replay:
 @contextmanager
 def replaying(
     graph: AttributionGraph,
-    model: Tracer | str | None,
+    model: Tracer | str | os.PathLike[str] | None,
     device: str | None,
     device_map: str | None,
     more: int = 0,

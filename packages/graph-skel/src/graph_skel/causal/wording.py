@@ -81,6 +81,7 @@ def _lines(result: "Verification") -> Iterator[str]:
     yield (
         f"{result.error_share:.0%} of the influence starts at error nodes, with the first MLP "
         "counted as error."
+        + ("" if result.alone is None else " Alone lets that MLP run, so both can be high.")
     )
 
 

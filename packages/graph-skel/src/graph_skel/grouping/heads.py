@@ -9,6 +9,7 @@ from graph_skel.formats.traced import has_baseline, read_measured, read_record
 from graph_skel.graph import MAX_PINS, AttributionGraph, Indices
 from graph_skel.grouping.method import Group
 from graph_skel.scoring.roles import token_name
+from graph_skel.text import quoted
 
 #: Heads that do one thing are a group of their own if their effects come to this share of the gap.
 MIN_GROUP_SHARE = 0.08
@@ -66,9 +67,15 @@ def _role_label(graph: AttributionGraph, node: int, role: str) -> str:
     if graph.is_head[node]:
         aim = {"suppress": ", against the target", "say": ", for the target"}.get(role, "")
         return f"other heads at {'the end' if at_end else token_name(graph, node)}{aim}"
-    if role == "suppress" or (at_end and graph.effects[node] < 0):
-        return f"suppress {token_name(graph, graph.top_logit)}"
-    if role == "say":
-        return f"say {token_name(graph, graph.top_logit)}"
+    if role in ("say", "suppress") or (at_end and graph.effects[node] < 0):
+        return _output_label(graph, raises=graph.effects[node] > 0)
     against = ", against the target" if graph.effects[node] < 0 else ""
     return f"neurons {'at the end' if at_end else f'on {token_name(graph, node)}'}{against}"
+
+
+def _output_label(graph: AttributionGraph, raises: bool) -> str:
+    target, is_difference, against = graph.outputs[graph.top_logit].partition(" vs ")
+    if not is_difference:
+        return f"{'say' if raises else 'suppress'} {quoted(target)}"
+    first, second = (target, against) if raises else (against, target)
+    return f"say {quoted(first)} over {quoted(second)}"

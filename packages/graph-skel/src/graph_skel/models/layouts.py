@@ -43,7 +43,7 @@ def require_layout(config: PreTrainedConfig) -> None:
 
 def wants_float32(model: PreTrainedModel) -> bool:
     """Whether ``model`` is on the CPU, and small enough to be held there in float32."""
-    return model.device.type == "cpu" and model.num_parameters() <= MAX_FLOAT32_PARAMETERS
+    return bool(model.device.type == "cpu" and model.num_parameters() <= MAX_FLOAT32_PARAMETERS)
 
 
 def read_transformer(model: PreTrainedModel, length: int) -> Transformer:
@@ -55,6 +55,7 @@ def read_transformer(model: PreTrainedModel, length: int) -> Transformer:
             "--device_map, or else use --device cpu"
         )
     config = model.config.get_text_config()
+    length = min(length, config.max_position_embeddings)
     body: Any = getattr(model.base_model, "language_model", model.base_model)
     table = model.get_input_embeddings()
     reader = _Reader(config, table.get_parameter("weight").device, wants_float32(model))

@@ -28,7 +28,7 @@ class _CastProduct(torch.autograd.Function):
 def _product(x: Tensor, matrix: Tensor) -> Tensor:
     if (matrix.dtype, matrix.device) == (x.dtype, x.device):
         return x @ matrix
-    product: Tensor = _CastProduct.apply(x, matrix)  # type: ignore[no-untyped-call]
+    product: Tensor = _CastProduct.apply(x, matrix)
     return product
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from graph_skel.errors import OptionError
 from graph_skel.formats.traced_json import Fields, rounded
 
-MAX_LINKS = 5_000_000
+MAX_TRACED_LINKS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ def prune_links(
     linked.scatter_(1, flow.argmax(1, keepdim=True), True)
     linked[:, :count].scatter_(0, flow[:, :count].argmax(0, keepdim=True), True)
     linked &= weights != 0
-    if (links := int(linked.count_nonzero())) > MAX_LINKS:
+    if (links := int(linked.count_nonzero())) > MAX_TRACED_LINKS:
         raise OptionError(
-            f"the graph would have {links:,} links, and the limit is {MAX_LINKS:,}; "
+            f"the graph would have {links:,} links, and the limit is {MAX_TRACED_LINKS:,}; "
             "lower --edge_threshold or --node_threshold"
         )
     targets, sources = linked.nonzero().unbind(1)

@@ -43,7 +43,7 @@ class Pair:
         self.probabilities = transformer.next_logits(self.run).softmax(-1)
         self.target = choose_target(self.probabilities)
         self.readout = Readout(transformer, self.target)
-        self.score, self.baseline_score = self.readout(self.run).tolist()
+        self.score, self.baseline_score = map(float, self.readout(self.run))
         self.gap = self.score - self.baseline_score
         if abs(self.gap) < MIN_GAP:
             raise OptionError(

@@ -58,7 +58,7 @@ class FrozenAttention:
         """The gradient at the heads' outputs, ``(targets, positions, *head_shape)``."""
         if self.post_gain is not None:
             gradient = gradient * self.post_gain[: gradient.shape[1]]
-        return self.out.back(gradient).unflatten(-1, self.head_shape)
+        return torch.unflatten(self.out.back(gradient), -1, self.head_shape)
 
     def back_from_heads(self, at_heads: Tensor) -> Tensor:
         count = at_heads.shape[1]

@@ -67,9 +67,13 @@ def trace_neurons(transformer: Transformer, request: Request, progress: Progress
         transformer, run, request, chosen, linear.outputs(chosen), effects, targets[0].label
     )
     nodes = [
-        neuron_node(*neuron, profile) | {"activation": rounded(value), "effect": rounded(total)}
-        for neuron, profile, value, total in zip(
-            *(chosen.tolist(), profiles, attribution.values[:count].tolist(), totals.tolist()),
+        neuron_node(layer, position, index, profile)
+        | {"activation": rounded(value), "effect": rounded(total)}
+        for (layer, position, index), profile, value, total in zip(
+            chosen.tolist(),
+            profiles,
+            attribution.values[:count].tolist(),
+            totals.tolist(),
             strict=True,
         )
     ]
