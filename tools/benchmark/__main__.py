@@ -12,6 +12,7 @@ import torch
 
 from tools.benchmark import (
     answering,
+    circuits,
     commands,
     diagnostics,
     eigensolvers,
@@ -51,6 +52,8 @@ ON_THE_CPU = [
     long_texts.long_texts,
     large_features.large_features,
     large_features.large_evaluation,
+    circuits.many_prompts,
+    circuits.one_pair,
     skeletons.skeletons,
     skeletons.large_graph,
     many_graphs.graph_folder,

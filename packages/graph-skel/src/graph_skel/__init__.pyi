@@ -32,6 +32,7 @@ from .pipelines import LLMGroupingPipeline as LLMGroupingPipeline
 from .pipelines import MapperPipeline as MapperPipeline
 from .pipelines import Pipeline as Pipeline
 from .pipelines import other_sizes as other_sizes
+from .samples import HEADS_SAMPLE as HEADS_SAMPLE
 from .samples import SAMPLE as SAMPLE
 from .scoring.agreement import agreement as agreement
 from .scoring.impact import TopImpactScorer as TopImpactScorer
