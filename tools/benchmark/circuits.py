@@ -16,7 +16,8 @@ from tools.circuit_pairs import HELD_OUT
 from tools.measure_verification import PROMPTS
 from tools.plain_patching import PlainPair
 
-#: A folder of packages, put first on the path, with auto-circuit and the libraries that it needs.
+#: Names a folder to put first on the path, which holds auto-circuit 1.0.1, transformer-lens 2.15.4,
+#: transformers 4.57 and what they need. Without it, the rows for that rival are left out.
 AUTO_CIRCUIT_VARIABLE = "AUTO_CIRCUIT_PATH"
 SAMPLED_PROMPTS, COUNTED_PROMPTS = 12, 100
 

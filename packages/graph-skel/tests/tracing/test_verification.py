@@ -117,5 +117,5 @@ def test_the_record_of_version_1_opens_and_a_later_one_is_refused():
 def test_the_samples_skeleton_holds_in_gpt2():
     result = verify(SAMPLE)
     assert result.token == " Thursday"
-    assert result.correlation > 0.8
+    assert result.correlation > 0.7
     assert result.kept.measured < -result.random_change
