@@ -2,11 +2,14 @@
 
 import os
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from spectral_trust.config import GSPConfig
+
+if TYPE_CHECKING:
+    from spectral_trust.protocols import AnyDetector
 
 ModelName = Annotated[
     str, typer.Option("--model", help="A Hugging Face name, a folder, or a name from list-models.")
@@ -54,6 +57,21 @@ def model_config(
         trust_remote_code=trust_remote_code,
         **settings,
     )
+
+
+def detector_config(
+    detector: "AnyDetector",
+    model: str | None,
+    device: str,
+    dtype: str | None,
+    offline: bool,
+    trust_remote_code: bool,
+    **settings: Any,
+) -> GSPConfig:
+    """``model_config`` for a detector's model; ``model`` and ``dtype`` default to its own."""
+    usual = detector.model_settings(model)
+    dtype = dtype or usual.dtype
+    return model_config(usual.name, device, dtype, offline, trust_remote_code, **settings)
 
 
 def note(message: str) -> None:

@@ -16,7 +16,7 @@ from spectral_trust.cli.options import (
     DeviceMap,
     Offline,
     TrustRemoteCode,
-    model_config,
+    detector_config,
     note,
 )
 from spectral_trust.cli.table_flags import (
@@ -101,11 +101,9 @@ def score(
         table = answers
     from spectral_trust.detector.opening import open_detector
 
-    usual = open_detector(detector).model_settings(model)
+    fitted = open_detector(detector)
     limits = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
-    config = model_config(
-        usual.name, device, dtype or usual.dtype, offline, trust_remote_code, **limits
-    )
+    config = detector_config(fitted, model, device, dtype, offline, trust_remote_code, **limits)
     names = {"context": context_column, "question": question_column, "response": response_column}
     columns = table_columns(
         prompt_column, prompt_template, tools=tools_column, raw_prompt=raw_prompt, **names
@@ -115,10 +113,10 @@ def score(
 
     with TemporaryDirectory() as scratch:
         scores = out or Path(scratch, "scores.jsonl")
-        check_output(scores, *context_file or ())
+        check_output(scores, detector, *context_file or ())
         with progress_bar("score") if answers else nullcontext() as progress:
             summary = score_answers(
-                table, detector, scores, config, columns=columns, progress=progress
+                table, fitted, scores, config, columns=columns, progress=progress
             )
         # Not opened as a table, since --out may have any suffix.
         lines = scores.read_bytes().splitlines() if report or answers is None else []
@@ -194,11 +192,8 @@ def calibrate(
     fitted = open_detector(detector)
     check_output(out, answers, detector)
     check_detector_output(out)
-    usual = fitted.model_settings(model)
     limits = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
-    config = model_config(
-        usual.name, device, dtype or usual.dtype, offline, trust_remote_code, **limits
-    )
+    config = detector_config(fitted, model, device, dtype, offline, trust_remote_code, **limits)
     names = {"context": context_column, "question": question_column, "response": response_column}
     labels = {"label": label_column, "hallucinated": hallucinated, "faithful": faithful}
     columns = table_columns(

@@ -12,7 +12,7 @@ from spectral_trust.cli.options import (
     DeviceMap,
     Offline,
     TrustRemoteCode,
-    model_config,
+    detector_config,
     note,
 )
 from spectral_trust.cli.score import DetectorFile, ItsDtype, ItsModel
@@ -81,11 +81,8 @@ def serve(
         from spectral_trust.detector.opening import open_detector
 
         fitted = open_detector(detector)
-        usual = fitted.model_settings(model)
         sizes = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
-        config = model_config(
-            usual.name, device, dtype or usual.dtype, offline, trust_remote_code, **sizes
-        )
+        config = detector_config(fitted, model, device, dtype, offline, trust_remote_code, **sizes)
         from spectral_trust.detector.scoring import bind
         from spectral_trust.serving.queueing import ScoringQueue
         from spectral_trust.serving.routes import build_app
