@@ -1,16 +1,12 @@
 """The anchored graph: the answer's tokens, and two nodes that stand for the prompt."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.reading import Reading
 from spectral_trust.families.subgraphs import eigenvalues_of
 from spectral_trust.metrics.definitions import PER_HEAD_METRIC_NAMES
 from spectral_trust.metrics.formulas import Array, head_values
-
-if TYPE_CHECKING:
-    pass
 
 
 def anchored(readings: Sequence[Reading]) -> list[Array]:

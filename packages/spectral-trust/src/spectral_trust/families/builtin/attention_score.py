@@ -1,13 +1,8 @@
 """The attention score (LLM-Check, 2024): how far the answer's tokens attend to themselves."""
 
-from typing import TYPE_CHECKING
-
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled, averaged
 from spectral_trust.families.reading import Reading
-
-if TYPE_CHECKING:
-    pass
 
 # Keeps the logarithm finite where attention underflows.
 _FLOOR = 1e-30

@@ -1,16 +1,12 @@
 """Copying: whether the answer's words come from the prompt, or rest on the attention sink."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled, averaged
 from spectral_trust.families.reading import Reading
-
-if TYPE_CHECKING:
-    pass
 
 
 def copying(reading: Reading) -> Pooled:

@@ -1,7 +1,6 @@
 """The attention-only layer metrics of spectral-trust: the control for per-head resolution."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,6 @@ from spectral_trust.families.family import Family
 from spectral_trust.families.reading import Reading
 from spectral_trust.families.subgraphs import answer_graph, eigenvalues_of
 from spectral_trust.metrics.formulas import Array, spectrum_metrics
-
-if TYPE_CHECKING:
-    pass
 
 
 def head_averaged(readings: Sequence[Reading]) -> list[Array]:

@@ -1,7 +1,6 @@
 """The hybrid layer metrics of spectral-trust: hidden states as a signal on the answer's graph."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from spectral_trust.families.reading import Reading
 from spectral_trust.families.subgraphs import answer_graph
 from spectral_trust.metrics.formulas import Array, signal_metrics
 from spectral_trust.settings import GraphSettings
-
-if TYPE_CHECKING:
-    pass
 
 
 def hybrid(readings: Sequence[Reading]) -> list[Array]:

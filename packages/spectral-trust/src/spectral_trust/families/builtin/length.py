@@ -1,15 +1,10 @@
 """The baseline that shows whether a data set gives its labels away: length alone."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.reading import Answer
 from spectral_trust.metrics.formulas import Array
-
-if TYPE_CHECKING:
-    pass
 
 
 def lengths(answer: Answer) -> Array:

@@ -1,15 +1,10 @@
 """A baseline without attention: the model's own confidence in the answer."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.reading import Answer
 from spectral_trust.metrics.formulas import Array
-
-if TYPE_CHECKING:
-    pass
 
 
 def confidence(answer: Answer) -> Array:

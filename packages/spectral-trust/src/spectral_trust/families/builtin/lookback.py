@@ -1,13 +1,8 @@
 """The lookback ratio (Lookback Lens, Chuang et al. 2024): attention to the prompt or the answer."""
 
-from typing import TYPE_CHECKING
-
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled, averaged
 from spectral_trust.families.reading import Reading
-
-if TYPE_CHECKING:
-    pass
 
 # Keeps the ratio finite where attention underflows.
 _FLOOR = 1e-30

@@ -1,14 +1,10 @@
 """Relevance: whether new words come from the part of the source that the question is about."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled, largest
 from spectral_trust.families.reading import Reading
-
-if TYPE_CHECKING:
-    pass
 
 
 def relevance(reading: Reading) -> Pooled:

@@ -1,7 +1,6 @@
 """The per-head spectral metrics of the answer's subgraph, as published in spectral-trust."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from spectral_trust.families.reading import Reading
 from spectral_trust.families.subgraphs import answer_graph, eigenvalues_of
 from spectral_trust.metrics.definitions import PER_HEAD_METRIC_NAMES
 from spectral_trust.metrics.formulas import Array, head_values
-
-if TYPE_CHECKING:
-    pass
 
 
 def per_head(readings: Sequence[Reading]) -> list[Array]:
