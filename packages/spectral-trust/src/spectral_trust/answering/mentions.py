@@ -19,6 +19,8 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 # A number with a fraction, or with a minus sign that is no hyphen and no dash of a range.
 _NUMBER = re.compile(r"((?<![\w-])(?<!\d )-\d+(?:\.\d+)*|(?<!\d)\d+(?:\.\d+)+)")
 _CONTRACTED_NOT = re.compile(r"n['\u2019]t\b|(?<=\bcan)not\b")
+# The commas of a denied list end no clause: "not Rome, Lyon or Paris".
+_DENIED_LIST = re.compile(r"\b(?:not|never|neither)(?:(?: \w+){1,3},){1,8}(?: \w+){0,3} n?or\b")
 
 # These deny what follows in their clause.
 _NOT = _set("not never neither nor")
@@ -88,6 +90,7 @@ def find_mention(response: str, answer: str, question: str = "") -> Mention:
 def _words(text: str) -> list[str]:
     text = _UNSPACED.sub(r" \1 ", _THOUSANDS.sub("", unicodedata.normalize("NFKC", text)))
     text = _CONTRACTED_NOT.sub(" not", text.casefold().replace("\u2212", "-"))
+    text = _DENIED_LIST.sub(lambda listed: listed[0].replace(",", ""), text)
     words: list[str] = []
     for position, piece in enumerate(_NUMBER.split(text)):
         number = piece.rstrip("0").removesuffix(".") if piece.count(".") == 1 else piece
@@ -110,8 +113,10 @@ def _yes_or_no(said: Sequence[str], wanted: str) -> Mention:
 
 
 def _is_denied_after(after: Sequence[str]) -> bool:
-    """As in "Paris is not the capital" and "Paris is wrong"."""
-    verb, second, third = [*after, "", "", ""][:3]
+    """As in "Paris is not the capital", "Paris is wrong" and "Paris? No, Lyon"."""
+    verb, second, third = [*after, _BREAK, _BREAK, _BREAK][:3]
+    if (verb, second, third) == (_BREAK, "no", _BREAK):
+        return True
     is_negated = second in _NOT and third not in _STILL_AFFIRMS
     is_auxiliary = verb in _BE or verb in ("did", "does", "do", "can", "ca", "could")
     return is_auxiliary and (is_negated or second in _WRONG)
