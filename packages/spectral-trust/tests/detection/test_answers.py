@@ -69,6 +69,23 @@ def test_an_interrupted_run_writes_nothing_and_a_rerun_does_only_the_rest(
     assert list(tmp_path.iterdir()) == [out]
 
 
+def test_a_slow_models_answers_are_saved_before_a_chunk_is_full(
+    answers_file, tiny_config, tmp_path, monkeypatch
+):
+    asked, reported = [], []
+
+    def slow(model, tokenizer, prompts, *_):
+        for key, prompt in prompts.items():
+            asked.append(key)
+            yield key, prompt[6:10]
+
+    monkeypatch.setattr("spectral_trust.jobs.resuming.monotonic", lambda: 4 * len(asked))
+    monkeypatch.setattr(generation, "continue_prompts", slow)
+    out = tmp_path / "a.jsonl"
+    generate_answers(answers_file, tiny_config, out, progress=lambda done, _: reported.append(done))
+    assert reported == [*range(0, 40, 3), 40]
+
+
 def test_the_input_is_never_the_output(answers_file, tiny_config):
     with pytest.raises(InputError, match="is an input"):
         generate_answers(answers_file, tiny_config, answers_file)

@@ -22,8 +22,9 @@ from spectral_trust.jobs.resuming import (
     Progress,
     Summary,
     check_output,
+    in_instalments,
     plan_chunks,
-    write_as_finished,
+    write_resumably,
 )
 from spectral_trust.reasoning import open_tag, without_reasoning
 from spectral_trust.tables.columns import Columns, by_key
@@ -78,7 +79,11 @@ def generate_answers(
     model, tokenizer = load_model(config)
     answerer = _Answerer(model, tokenizer, columns, max_new_tokens, prefill, Batcher(batch_size))
     settings = identify(model, tokenizer), columns, max_new_tokens, prefill
-    return write_as_finished(Path(out), "answers", rows, answerer.finish, settings, progress)
+
+    def finish(waiting: list[Row]) -> Iterator[dict[int, dict[str, Any]]]:
+        return in_instalments(answerer.finish(waiting))
+
+    return write_resumably(Path(out), "answers", rows, finish, settings, progress)
 
 
 @dataclass(frozen=True)

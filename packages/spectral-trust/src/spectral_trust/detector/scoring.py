@@ -1,13 +1,19 @@
 """Scoring a whole table with a detector of any kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from spectral_trust.config import GSPConfig
 from spectral_trust.detector.opening import open_detector
 from spectral_trust.errors import InputError, SpectralTrustError
-from spectral_trust.jobs.resuming import Progress, Summary, check_output, write_resumably
+from spectral_trust.jobs.resuming import (
+    Cells,
+    Progress,
+    Summary,
+    check_output,
+    plan_chunks,
+    write_resumably,
+)
 from spectral_trust.protocols import AnyDetector, BoundDetector
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike
@@ -41,16 +47,19 @@ def score_answers(
     fitted, rows = open_detector(detector), read_rows(answers, columns, labels=False)
     bound = bind(fitted, config)
 
-    def scored(chunk: list[Row]) -> list[dict[str, Any]]:
-        return [
-            {"probability": None, "flagged": None, "error": str(result)}
-            if isinstance(result, SpectralTrustError)
-            else result
-            for result in row_results(bound, chunk)
-        ]
+    def scored(waiting: list[Row]) -> Iterator[dict[int, Cells]]:
+        for positions in plan_chunks(waiting):
+            results = row_results(bound, [waiting[position] for position in positions])
+            yield dict(zip(positions, map(_cells, results), strict=True))
 
     settings = [fitted.fingerprint, config and (config.torch_dtype, config.max_length)]
-    return write_resumably(Path(out), rows, scored, settings, progress)
+    return write_resumably(Path(out), "scores", rows, scored, settings, progress)
+
+
+def _cells(result: Cells | SpectralTrustError) -> Cells:
+    if isinstance(result, SpectralTrustError):
+        return {"probability": None, "flagged": None, "error": str(result)}
+    return result
 
 
 def bind(detector: AnyDetector, config: GSPConfig | None) -> BoundDetector:
@@ -66,9 +75,7 @@ def bind(detector: AnyDetector, config: GSPConfig | None) -> BoundDetector:
     )
 
 
-def row_results(
-    bound: BoundDetector, rows: Sequence[Row]
-) -> list[dict[str, Any] | SpectralTrustError]:
+def row_results(bound: BoundDetector, rows: Sequence[Row]) -> list[Cells | SpectralTrustError]:
     """Each row's new columns, or why it has none, which may be that it could not be read."""
     done = iter(bound.columns([row for row in rows if not row.error]))
     return [InputError(row.error) if row.error else next(done) for row in rows]

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
@@ -22,8 +22,11 @@ from spectral_trust.tables.rows import Row
 
 # Called with the rows done and the rows in all.
 Progress: TypeAlias = Callable[[int, int], None]
+# What a row gains: its new columns, by name.
+Cells: TypeAlias = dict[str, Any]
 # The most work that a killed run loses.
 CHUNK_ROWS = 64
+_LONGEST_WAIT = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -86,27 +89,24 @@ def check_output(out: Path, *inputs: object) -> None:
         raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
 
 
+def in_instalments(finished: Iterable[tuple[int, Cells]]) -> Iterator[dict[int, Cells]]:
+    """Rows that finish one by one, in chunks. A slow model's are smaller, so none waits long."""
+    chunk: dict[int, Cells] = {}
+    due = monotonic() + _LONGEST_WAIT
+    for position, cells in finished:
+        chunk[position] = cells
+        if len(chunk) >= CHUNK_ROWS or monotonic() >= due:
+            yield chunk
+            chunk, due = {}, monotonic() + _LONGEST_WAIT
+    if chunk:
+        yield chunk
+
+
 def write_resumably(
-    out: Path,
-    rows: Sequence[Row],
-    compute: Callable[[list[Row]], list[dict[str, Any]]],
-    settings: object,
-    progress: Progress | None,
-) -> Summary:
-    """``write_as_finished`` for scores, where ``compute`` gives the cells of one chunk of rows."""
-
-    def finish(waiting: list[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
-        for positions in plan_chunks(waiting):
-            yield from zip(positions, compute([waiting[i] for i in positions]), strict=True)
-
-    return write_as_finished(out, "scores", rows, finish, settings, progress)
-
-
-def write_as_finished(
     out: Path,
     kind: str,
     rows: Sequence[Row],
-    finish: Callable[[list[Row]], Iterable[tuple[int, dict[str, Any]]]],
+    finish: Callable[[list[Row]], Iterable[dict[int, Cells]]],
     settings: object,
     progress: Progress | None,
 ) -> Summary:
@@ -116,8 +116,8 @@ def write_as_finished(
         out: The file to write. Until then, results wait beside it in a hidden folder for a rerun.
         kind: What the file is, for ``files.output_path``.
         rows: The table's rows.
-        finish: Takes the rows that have no result yet. It yields each one's position among them
-            and its new cells, in any order. A cell ``error`` marks the row as skipped.
+        finish: Takes the rows that have no result yet. It yields chunks that map positions
+            among them to new cells, in any order. A cell ``error`` marks the row as skipped.
         settings: Whatever else the results depend on.
         progress: Called after each chunk.
     """
@@ -126,13 +126,13 @@ def write_as_finished(
     run = digest(settings)
     keys = [digest([run, vars(row)]) for row in rows]
     with exclusive(folder, out):
-        saved: dict[str, dict[str, Any]] = {}
+        saved: dict[str, Cells] = {}
         for path in folder.glob("rows-*.json"):
             saved |= json.loads(path.read_bytes())
         waiting = [position for position, key in enumerate(keys) if key not in saved]
         report(done := len(rows) - len(waiting), len(rows))
-        finished = iter(finish([rows[position] for position in waiting]))
-        while chunk := {keys[waiting[i]]: new for i, new in islice(finished, CHUNK_ROWS)}:
+        for finished in finish([rows[position] for position in waiting]):
+            chunk = {keys[waiting[i]]: cells for i, cells in finished.items()}
             write_file(folder / f"rows-{digest(list(chunk))}.json", json.dumps(chunk, default=str))
             saved |= chunk
             report(done := done + len(chunk), len(rows))
