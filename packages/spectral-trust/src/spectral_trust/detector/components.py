@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from spectral_trust.detector.probes import CLIP, Probe
+from spectral_trust.detector.threads import one_thread
 from spectral_trust.statistics.measures import Array
 
 _COMPONENTS = 512
@@ -83,6 +84,7 @@ def _orthonormal(columns: Array) -> Array:
     return np.asarray(columns @ (vectors / np.sqrt(variances)).astype(columns.dtype))
 
 
+@one_thread()
 def _leading(gram: Array) -> tuple[Array, Array]:
     """The largest eigenvalues of a Gram matrix that are not rounding noise, and their vectors."""
     if not len(gram):

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from spectral_trust.detector.components import Components
+from spectral_trust.detector.threads import one_thread
 from spectral_trust.statistics.measures import Array
 
 # Times the variance of all features together: from nearly least squares to nearly the
@@ -30,6 +31,7 @@ class Trial:
 class Ridge:
     """Fits ``label_sets`` on any choice of ``folds``, which are masks that divide the rows."""
 
+    @one_thread()
     def __init__(self, components: Components, label_sets: Array, folds: Sequence[Array]) -> None:
         self._labels, self._folds = label_sets, folds
         self._scores = [components.scores[held] for held in folds]
@@ -41,12 +43,14 @@ class Ridge:
         ]
         self._solved: dict[frozenset[int], tuple[Array, Array]] = {}
 
+    @one_thread()
     def fit(self) -> tuple[Array, Array]:
         """The weights from all rows, ``(components, label sets)``, and the held-out scores."""
         best, held_out = self._tuned(frozenset())
         weights, _ = self._solve(frozenset())
         return weights[:, best, np.arange(len(best))], held_out
 
+    @one_thread()
     def trial(self, fold: int) -> Trial:
         """A round in which no label of ``fold`` is used, not even to choose the penalty."""
         left_out = frozenset({fold})
