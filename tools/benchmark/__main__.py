@@ -27,7 +27,7 @@ from tools.benchmark import (
     skeletons,
     word_checks,
 )
-from tools.benchmark.measuring import Row, Setup
+from tools.benchmark.measuring import Row, Setup, duration
 from tools.published_env import published_python
 
 ON_ANY_DEVICE = [
@@ -64,10 +64,6 @@ ON_THE_CPU = [
 ]
 PARTS = {part.__name__: part for part in ON_ANY_DEVICE + ON_THE_CPU}
 NEED_PUBLISHED = {"per_head", "analyze_text", "start_up"}
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if abs(seconds) >= 0.9995 else f"{1000 * seconds:.3g} ms"
 
 
 def line(row: Row) -> str:

@@ -1,4 +1,4 @@
-"""``generate_answers`` on XQuAD, beside the last release."""
+"""``generate_answers`` on XQuAD, beside the first release."""
 
 import random
 import sys

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
-from tools.benchmark.released import run_code
+from tools.benchmark.released import RELEASE, run_code
 from tools.circuit_pairs import HELD_OUT
 from tools.measure_verification import PROMPTS
 from tools.plain_patching import PlainPair
@@ -52,7 +52,7 @@ def many_prompts(setup: Setup) -> Iterator[Row]:
     require_agreement("the neurons' effects", max(differences), 0.01)
     ours, theirs = load + COUNTED_PROMPTS * ours, COUNTED_PROMPTS * theirs
     case, note = f"{COUNTED_PROMPTS} prompts, gpt2", f"scaled from {SAMPLED_PROMPTS} prompts"
-    yield Row("One Tracer", case, ours, "the release's write_trace", theirs, 3, note)
+    yield Row("One Tracer", case, ours, f"{RELEASE}'s write_trace", theirs, 3, note)
 
 
 def one_pair(setup: Setup) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Fitting and evaluating on the features of an 8B model, beside the last release.
+"""Fitting and evaluating on the features of an 8B model, beside the first release.
 
 The features are made up, in the shape of 32 layers of 32 heads, and stored in format version 1,
 which both releases read.
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tools.benchmark.measuring import Row, Setup, require_agreement
-from tools.benchmark.released import run_code
+from tools.benchmark.released import RELEASE, run_code
 
 ROWS, LAYERS, HEADS, WIDTH, PART_ROWS = 5000, 32, 32, 4096, 64
 PER_HEAD = {
@@ -30,16 +30,16 @@ FACTORS = 200
 MODEL = dict.fromkeys(["signs", "as_bfloat16", "as_float16", "tokenizer", "chat_template"], "0")
 MODEL |= {"name": "made-up", "dtype": "float32"}
 
-# Prints the seconds, the peak memory in GB, and the AUROC of the default detector.
+# Prints the seconds, the peak memory in GB, the default detector's AUROC, and the processor time.
 MEASURE = """
 import json, sys, time
 from sklearn.metrics import roc_auc_score
 from spectral_trust import evaluate, fit_detector, load_features
 
 work, folder, test = sys.argv[1:]
-start = time.process_time()
+start = time.perf_counter(), time.process_time()
 result = fit_detector(folder) if work == "fit" else evaluate(folder)
-seconds = time.process_time() - start
+seconds, busy = time.perf_counter() - start[0], time.process_time() - start[1]
 with open("/proc/self/status") as status:
     peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1e6
 if work == "fit":
@@ -47,7 +47,7 @@ if work == "fit":
     auroc = roc_auc_score(rows.labels, result.predict(rows))
 else:
     auroc = result.results["default"].auroc
-print(json.dumps([seconds, peak, auroc]))
+print(json.dumps([seconds, peak, auroc, busy]))
 """
 
 
@@ -84,7 +84,7 @@ def write_folder(folder: Path, rows: int, seed: int) -> Path:
 
 
 def large_features(setup: Setup, rows: int = ROWS, works: tuple = ("fit",)) -> Iterator[Row]:
-    """``fit``, in seconds of processor time. The release takes over a minute."""
+    """``fit``, by the clock and in processor time. The release takes about a minute."""
     with tempfile.TemporaryDirectory(dir=setup.scratch) as scratch:
         folder = write_folder(Path(scratch, "rows"), rows, seed=1)
         test = write_folder(Path(scratch, "test"), 1000, seed=2)
@@ -96,8 +96,9 @@ def large_features(setup: Setup, rows: int = ROWS, works: tuple = ("fit",)) -> I
             require_agreement(f"{work}'s AUROC", abs(ours[2] - theirs[2]), 0.01)
             note = f"{ours[1]:.1f} GB beside {theirs[1]:.1f}; "
             note += f"AUROC {ours[2]:.3f} beside {theirs[2]:.3f}"
-            case = f"{rows:,} rows of {LAYERS} x {HEADS} heads, {size:.1f} GB; processor time"
-            yield Row(f"`{work}`", case, ours[0], "the last release", theirs[0], 4, note)
+            case = f"{rows:,} rows of {LAYERS} x {HEADS} heads, {size:.1f} GB"
+            yield Row(f"`{work}`", case, ours[0], RELEASE, theirs[0], 4, note)
+            yield Row(f"`{work}`", "the same, in processor time", ours[3], RELEASE, theirs[3], 4)
 
 
 def large_evaluation(setup: Setup) -> Iterator[Row]:

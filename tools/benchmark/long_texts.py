@@ -1,4 +1,4 @@
-"""Per-head metrics of long texts, beside torch's float32 solver and the last release."""
+"""Per-head metrics of long texts, beside torch's float32 solver and the first release."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from spectral_trust import per_head_metrics
 from tools.benchmark.attention import TEXT
 from tools.benchmark.diagnostics import CHAT_MODEL
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
-from tools.benchmark.released import run_code
+from tools.benchmark.released import RELEASE, run_code
 
 # Tokens, and heads for each thread.
 CASES = {1024: 4, 2048: 2, 4096: 1}
@@ -65,4 +65,4 @@ def long_texts(setup: Setup) -> Iterator[Row]:
             rounds=3 if n < 4096 else 1,
         )
         yield Row("per_head_metrics", case, ours, "torch, float32", theirs, 5, f"{error:.0e}")
-        yield Row("per_head_metrics", case, ours, "the last release", before, 1)
+        yield Row("per_head_metrics", case, ours, RELEASE, before, 1)

@@ -12,11 +12,9 @@ from pathlib import Path
 
 from tools.benchmark.commands import run
 from tools.benchmark.measuring import Row, Setup
-from tools.benchmark.released import ROOT, released_root
+from tools.benchmark.released import RELEASE, ROOT, released_root
 
-# A sample of the 1,000 that the goal is for. Starting the workers weighs more in a smaller one.
-FOLDER_GRAPHS = int(os.environ.get("FOLDER_GRAPHS", "120"))
-COMPARED_GRAPHS = 20
+FOLDER_GRAPHS, COMPARED_GRAPHS = 1000, 20
 
 
 def graph_folder(setup: Setup) -> Iterator[Row]:
@@ -36,10 +34,10 @@ def graph_folder(setup: Setup) -> Iterator[Row]:
         shutil.rmtree(out)
     if digests["all"] != digests["one"]:
         raise SystemExit("graph_folder: workers write other files than one process; not timed")
-    work, case = "graph-skel run --graph_dir", f"{FOLDER_GRAPHS} graphs, with pages"
+    work, case = "graph-skel run --graph_dir", f"{FOLDER_GRAPHS:,} graphs, with pages"
     yield Row(work, case, seconds["all"], "--workers 1", seconds["one"], 1.7, "the same bytes")
     note = "whose default skeletons and pages hold less"
-    yield Row(work, case, seconds["all"], "the last release", seconds["released"], 1, note)
+    yield Row(work, case, seconds["all"], RELEASE, seconds["released"], 1, note)
 
 
 def compare_graphs(setup: Setup) -> Iterator[Row]:

@@ -52,6 +52,10 @@ def race(*contenders: Callable[[], object], rounds: int = FEWEST_ROUNDS) -> list
     return [statistics.median(times) for times in samples]
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if abs(seconds) >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
 def require_agreement(what: str, error: float, limit: float) -> float:
     if not error <= limit:
         raise SystemExit(f"{what}: the values differ by {error:.1e}, over {limit:.0e}; not timed")

@@ -1,4 +1,4 @@
-"""Running one piece of code with today's packages and with those of the last release."""
+"""Running one piece of code with today's packages and with those of the first release."""
 
 import atexit
 import json

@@ -1,4 +1,4 @@
-"""Analysing a text and writing its report, beside the last release, whose page drew no graphs."""
+"""Analysing a text and writing its report, beside the first release, whose page drew no graphs."""
 
 from collections.abc import Iterator
 

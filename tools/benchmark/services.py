@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from unittest import mock
 
 from tools.benchmark.measuring import Row, Setup
-from tools.benchmark.released import ROOT, run_code
+from tools.benchmark.released import RELEASE, ROOT, run_code
 
 # What the stand-in for a language model waits before each reply.
 REPLY_SECONDS = 0.1
@@ -63,7 +63,7 @@ def publishing(setup: Setup) -> Iterator[Row]:
         raise SystemExit("publishing: the two saved different supernodes; not timed")
     for case, what in (("first", "upload and save"), ("again", "already there")):
         size = f"{path.stat().st_size / 1e6:.2f} MB, {what}"
-        yield Row("publish, to a stand-in", size, ours[case], "the last release", theirs[case], 1)
+        yield Row("publish, to a stand-in", size, ours[case], RELEASE, theirs[case], 1)
 
 
 def llm_roles(setup: Setup) -> Iterator[Row]:
@@ -84,7 +84,7 @@ def llm_roles(setup: Setup) -> Iterator[Row]:
         raise SystemExit("llm_roles: the two kept different nodes; not timed")
     for case, seconds in ours.items():
         work, note = "30 neurons, by a stand-in model", f"{REPLY_SECONDS} s a reply"
-        yield Row(work, case, seconds, "the last release", theirs[case], 1, note)
+        yield Row(work, case, seconds, RELEASE, theirs[case], 1, note)
 
 
 def _stand_ins() -> dict:

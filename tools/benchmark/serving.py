@@ -31,10 +31,10 @@ def made_up_rows(count: int) -> list[dict]:
 
 
 @contextmanager
-def served(device: str) -> Iterator[str]:
-    """The address of a server that runs the shipped detector."""
+def served(device: str, *flags: str) -> Iterator[str]:
+    """The address of a server that runs the shipped detector, unless ``flags`` name another."""
     command = [sys.executable, "-c", "from spectral_trust.cli import main; main()", "serve"]
-    command += ["--port", "0", "--device", device]
+    command += ["--port", "0", "--device", device, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield (
@@ -44,10 +44,12 @@ def served(device: str) -> Iterator[str]:
             process.terminate()
 
 
-def post(address: str, row: dict) -> dict:
+def post(address: str, rows: dict | list[dict]) -> dict | list[dict]:
     with closing(HTTPConnection(address, timeout=600)) as connection:
-        connection.request("POST", "/score", json.dumps(row), {"Content-Type": "application/json"})
-        return json.load(connection.getresponse())
+        connection.request("POST", "/score", json.dumps(rows), {"Content-Type": "application/json"})
+        if (response := connection.getresponse()).status != 200:
+            raise SystemExit(f"the server answered {response.status}; not timed")
+        return json.load(response)
 
 
 def serving(setup: Setup) -> Iterator[Row]:

@@ -81,7 +81,7 @@ def _features(setup: Setup, case: str, rows: list[dict], column: str, goal: floa
 
 def shared_passages(setup: Setup) -> Iterator[Row]:
     if ANSWERS.is_dir() and not setup.random_weights:
-        rows = _typical("xquad_smollm2.jsonl", lambda row: row["prompt"].rsplit("\n\n", 1)[0], 6)
+        rows = _typical("xquad_smollm2.jsonl", lambda row: row["prompt"].rsplit("\n\n", 1)[0], 16)
         yield _features(setup, "XQuAD", rows, "prompt", 2)
 
 
@@ -90,7 +90,7 @@ def shared_articles(setup: Setup) -> Iterator[Row]:
         return row["context"] if row["task"].lower().startswith("summ") else None
 
     if ANSWERS.is_dir() and not setup.random_weights:
-        rows = _typical("ragtruth.jsonl", article, 1)
+        rows = _typical("ragtruth.jsonl", article, 4)
         yield _features(setup, "RAGTruth summaries", rows, "context", 2.5)
 
 
