@@ -82,6 +82,24 @@ def test_a_call_is_wrong_if_its_name_or_an_argument_is_not_accepted(name, argume
     assert label_response(f"Sure {{ok}}:\n```json\n{call}\n```", ACCEPTED) == label
 
 
+@pytest.mark.parametrize(
+    ("value", "accepted", "label"),
+    [
+        ("new_york NY", "New York, NY", 0),
+        ("3*x^2", "3x**2", 0),
+        ("2024/04/01", "2024-04-01", 0),
+        ("April 1,2024", "April 1, 2024", 0),
+        ("1.5 kg", "15 kg", 1),
+        ("-5 C", "5 C", 1),
+        ("1-12", "11-2", 1),
+        ("x + 1", "x - 1", 1),
+    ],
+)
+def test_a_string_may_differ_in_separators_that_change_no_number(value, accepted, label):
+    call = json.dumps({"name": "f", "arguments": {"x": value}})
+    assert label_response(call, [{"f": {"x": [accepted]}}]) == label
+
+
 def test_several_calls_match_in_any_order_and_each_once():
     one, two = ({"name": "f", "arguments": {"x": [x]}} for x in (1, 2))
     assert label_response(json.dumps([two, one]), [one, two]) == 0

@@ -1,5 +1,6 @@
 """Whether a response agrees with gold answers or accepted tool calls."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -11,6 +12,10 @@ from spectral_trust.calls.recognition import Call, find_calls
 from spectral_trust.exchange import Exchange
 from spectral_trust.messages import message_text
 from spectral_trust.reasoning import without_reasoning
+
+# BFCL's accepted values count on its checker ignoring these characters. It would also take 1.5 for
+# 15, so here a number keeps its sign, its decimal point and its distance from the next number.
+_SEPARATORS = re.compile(r"(?P<number>(?:(?<!\w)-)?\d+(?:\.\d+)*)|[\s,./_*^-]")
 
 
 @dataclass(frozen=True)
@@ -77,5 +82,11 @@ def _matches(value: Any, expected: Any) -> bool:
         same_length = isinstance(value, list) and len(value) == len(expected)
         return same_length and all(map(_matches, value, expected))
     if isinstance(expected, str) and isinstance(value, str):
-        return value.casefold().split() == expected.casefold().split()
+        return _plain(value) == _plain(expected)
     return bool(value == expected) and isinstance(value, bool) == isinstance(expected, bool)
+
+
+def _plain(text: str) -> str:
+    """``text`` without case, separators or the difference between kinds of quote."""
+    bare = _SEPARATORS.sub(lambda found: f"<{found[0]}>" if found["number"] else "", text)
+    return bare.casefold().replace("'", '"')
