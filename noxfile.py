@@ -58,16 +58,17 @@ def alone(session: nox.Session, package: str) -> None:
 
 @nox.session(python=PYTHONS[-1], tags=["all"], default=False)
 def together(session: nox.Session) -> None:
-    """All three, with the newest versions of what they depend on."""
-    session.install(*_wheels(session, PACKAGES))
+    """All three and the server, with the newest versions of what they depend on."""
+    core, trust, skel = _wheels(session, PACKAGES)
+    session.install(core, f"{trust}[serve]", skel)
     _test(session, PACKAGES)
 
 
 @nox.session(python=PYTHONS[0], tags=["all"], default=False)
 def lowest(session: nox.Session) -> None:
-    """All three, with the lowest versions that they declare."""
+    """All three and the server, with the lowest versions that they declare."""
     sources = [f"--requirement=packages/{package}/pyproject.toml" for package in PACKAGES]
-    session.install("--resolution=lowest-direct", *sources)
+    session.install("--resolution=lowest-direct", "--extra=serve", *sources)
     session.install("--no-deps", "--reinstall", *_wheels(session, PACKAGES))
     _test(session, PACKAGES)
 

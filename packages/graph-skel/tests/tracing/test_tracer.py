@@ -91,7 +91,7 @@ def test_a_missing_quantisation_library_gets_one_line(cli, save_model, tmp_path)
     quantised = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}
     path.write_text(json.dumps(json.loads(path.read_text()) | quantised))
     result = cli("trace", "--prompt", "w1", "--model", path.parent, "--output_dir", tmp_path)
-    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
+    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1), result.stderr
     assert "bitsandbytes" in result.stderr
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from spectral_trust.capture import Example, SharedPrefixes, capture
+from spectral_trust.capture.anatomy import Anatomy
 from spectral_trust.capture.prefixes import group_by_prefix, shared_segments
 from spectral_trust.capture.sharing import SHARING_TYPES
 
@@ -64,7 +65,10 @@ def test_each_listed_architecture_computes_every_distinct_token_once(kind, build
     if "moe" in kind:
         particular |= EXPERTS | {"num_experts_per_tok": 2, "shared_expert_intermediate_size": 16}
     model = build_model(OWN_TESTS.get(kind, kind), **particular)
-    assert assert_same_as_alone(model, tree(), 3, hidden=True) == 9 + 20 + 11 + 57
+    computed = assert_same_as_alone(model, tree(), 3, hidden=True)
+    if kind == "gptj" and not Anatomy.of(model).pluggable:
+        pytest.skip("in this transformers, GPT-J has attention code of its own")
+    assert computed == 9 + 20 + 11 + 57
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_oss"])

@@ -48,7 +48,9 @@ def traced(prompt: str, folder: Path, settings: TraceSettings) -> Path:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    if not console.is_terminal:  # a disabled bar still prints a blank line in rich 13
+        return write_trace(prompt, folder, settings)
+    with Progress(console=console, transient=True) as bar:
         task = bar.add_task("Tracing", total=None)
         return write_trace(
             prompt,
