@@ -62,12 +62,12 @@ def features_dir(answers_file, tiny_config, tmp_path_factory):
 def made_up_features():
     """``made_up_features(labels, groups, relevance=...)``: noise but for the families given."""
     from spectral_trust.capture.identity import ModelIdentity
-    from spectral_trust.families.catalogue import FAMILIES
+    from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.store import Features
 
     def make(labels, groups, seed=0, **given):
         random = np.random.default_rng(seed)
-        noise = {name: random.normal(size=(len(labels), 6)) for name in FAMILIES}
+        noise = {family.name: random.normal(size=(len(labels), 6)) for family in DEFAULT_FAMILIES}
         return Features(
             folder=Path("made-up"),
             model=ModelIdentity("none", "float32", "s", "b", "h", "t", "c"),

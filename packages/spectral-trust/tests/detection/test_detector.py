@@ -13,7 +13,7 @@ from spectral_trust.detector.fitting import fit_detector
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Probe
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import FAMILIES
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES, FAMILIES
 from spectral_trust.features.store import load_features
 
 # Written once by the first release. Never regenerate these: add a folder for a new version.
@@ -83,7 +83,7 @@ def test_a_detector_refuses_another_model(
 def test_evaluate_prints_json_alone_and_writes_the_report(features_dir, gsp_cli, tmp_path):
     result = gsp_cli("evaluate", features_dir, "--json", "--report", tmp_path / "a.html")
     summary = json.loads(result.stdout)
-    assert list(summary["results"]) == ["default", "hybrid", *FAMILIES]
+    assert list(summary["results"]) == ["default", "hybrid", *(f.name for f in DEFAULT_FAMILIES)]
     assert np.shape(summary["head_auroc"]) == (3, 4)
     page = (tmp_path / "a.html").read_text("utf-8")
     assert f"{summary['results']['default']['auroc']:.3f}" in page

@@ -111,6 +111,7 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
     choice = torch.distributions.Categorical(logits=output.logits[0, start - 1 : -1])
     log, spread = choice.log_prob(ids[start:]), choice.entropy()
     expected["log_probability"] = [log.mean(), log.min(), log[0], spread.mean(), spread.max()]
+    expected["argument_probability"] = [log.sum(), log.sum()]  # with no call, it is one value
     counts = [start, len(ids) - start]
     expected["length"] = [counts, np.log(counts)]
 
@@ -118,6 +119,21 @@ def test_every_family_follows_its_formula_in_a_padded_batch(
     for name, values in expected.items():
         found = extracted[index].features[name]
         np.testing.assert_allclose(found, np.ravel(values), 2e-4, 2e-5, err_msg=name)
+
+
+def test_a_calls_probability_counts_its_values_alone(tiny_model, tiny_tokenizer):
+    call = '<tool_call>{"name": "go", "arguments": {"to": "Bern", "days": 7}}</tool_call>'
+    row = Row(1, "a", prompt="Oslo, 7 days", response=call, tools=[{"name": "go"}])
+    example = encode(tiny_tokenizer, row)
+    ids, start = torch.tensor(example.ids), example.rows[0]
+    values = [[start + at for at in value] for value in example.values]
+    assert [tiny_tokenizer.decode(ids[value]) for value in values] == ['"Bern"', "7"]
+    with torch.no_grad():
+        logits = tiny_model(ids[None]).logits[0]
+    log = torch.distributions.Categorical(logits=logits.roll(1, 0)).log_prob(ids)
+    each = [float(log[value].sum()) for value in values]
+    [found] = Extractor(tiny_model, tiny_tokenizer, ["argument_probability"])([row])
+    assert found.features["argument_probability"] == pytest.approx([sum(each), min(each)], 1e-4)
 
 
 def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():

@@ -89,6 +89,31 @@ def test_a_verdict_names_the_uncopied_argument_and_states_schema_faults(
     assert [fault.kind for fault in judged("sum", a=12)[1].schema_faults] == ["unknown_tool"]
 
 
+def test_a_table_with_tools_gives_a_hybrid_detector_the_arguments_probability(
+    tiny_model, tiny_tokenizer, tiny_model_dir, gsp_cli, write_jsonl, tmp_path
+):
+    def call(a, b):
+        return json.dumps({"name": "add", "arguments": {"a": a, "b": b}})
+
+    # Every digit is about as unlikely to a random model, so a long value is the unlikeliest.
+    rows = [
+        {"prompt": f"Add {n}.", "tools": TOOLS, "response": call(n % 7, 987654 if n % 2 else 3)}
+        | {"label": n % 2, "group": n // 2}
+        for n in range(40)
+    ]
+    table, folder = write_jsonl(tmp_path / "calls.jsonl", rows), tmp_path / "calls"
+    gsp_cli("features", table, "--model", tiny_model_dir, "--out", folder)
+    assert "--family hybrid" in gsp_cli("fit", folder, "--out", tmp_path / "a.safetensors").stderr
+    assert "argument_probability" not in fit_detector(folder).probes
+    assert "argument_probability" in fit_detector(folder, family="hybrid").probes
+
+    scorer = Scorer(fit_detector(folder, family="argument_probability"), tiny_model, tiny_tokenizer)
+    for wrong, response in {"a": call(123456, 3), "b": call(3, 123456)}.items():
+        verdict = scorer.score("Add 3.", response, tools=TOOLS)
+        assert (verdict.flagged, verdict.suspect_argument) == (True, wrong)
+        assert verdict.whole_answer == pytest.approx(0, abs=1e-3)
+
+
 def test_calibrating_follows_the_new_labels_and_changes_no_weight(
     detector, exchanges, features_dir, tiny_model, tiny_tokenizer, gsp_cli, write_jsonl, tmp_path
 ):

@@ -26,10 +26,12 @@ class Encoded(Example):
     Attributes:
         offsets: For each wanted row, its token's ``(start, stop)`` in the response's characters.
         question: The positions of the question's tokens, or ``None`` if they are not known.
+        values: For each argument of each tool call, the wanted rows of its value, counted from 0.
     """
 
     offsets: Sequence[Span]
     question: range | None
+    values: Sequence[range] = ()
 
 
 def encode_text(tokenizer: Tokenizer, text: str) -> Example:
@@ -71,12 +73,14 @@ def encode(tokenizer: Tokenizer, exchange: Exchange) -> Encoded:
     )
     encoded = _encode(tokenizer, exchange if is_spelled else replace(exchange, response_ids=None))
     calls = find_calls(response) if exchange.tools else []
-    if not calls or has_prose(response, calls) or any(response[c.start] != "{" for c in calls):
-        return encoded
-    kept = _overlapping(encoded.offsets, calls[0].start, calls[-1].stop)
-    rows = encoded.rows[kept.start : kept.stop]
-    offsets = encoded.offsets[kept.start : kept.stop]
-    return replace(encoded, ids=encoded.ids[: rows[-1] + 1], rows=rows, offsets=offsets)
+    if calls and not has_prose(response, calls) and all(response[c.start] == "{" for c in calls):
+        kept = _overlapping(encoded.offsets, calls[0].start, calls[-1].stop)
+        rows = encoded.rows[kept.start : kept.stop]
+        offsets = encoded.offsets[kept.start : kept.stop]
+        encoded = replace(encoded, ids=encoded.ids[: rows[-1] + 1], rows=rows, offsets=offsets)
+    spans = (span for call in calls for span in call.argument_spans.values())
+    values = (_overlapping(encoded.offsets, *span) for span in spans)
+    return replace(encoded, values=list(filter(None, values)))
 
 
 def encode_exchange(

@@ -56,6 +56,7 @@ def fit(
         _fit_words(features, out, family or "hybrid", max_false_alarms, force, seed)
         return
     from spectral_trust.detector.fitting import fit_detector
+    from spectral_trust.features.manifest import read_manifest
 
     rate = _USUAL_FALSE_ALARMS if max_false_alarms is None else max_false_alarms
     detector = fit_detector(
@@ -76,6 +77,8 @@ def fit(
         note("warning: no family predicts these labels, so every row gets the same probability")
     elif low <= 0.5:
         note(_LIKE_CHANCE)
+    if family is None and "argument_probability" in read_manifest(features[0]).families:
+        note("for tool calls, try --family hybrid: it also reads each value's probability")
 
 
 def _fit_words(

@@ -73,7 +73,7 @@ def features(
     tools_column: ToolsColumn = None,
     family: Annotated[
         list[str] | None,
-        typer.Option(help="A family to compute; may be repeated. [default: the 14 usual ones]"),
+        typer.Option(help="A family to compute; may be repeated. [default: the usual ones]"),
     ] = None,
     engine: Annotated[str, typer.Option(help="local, or ray for Ray Data.")] = "local",
     workers: Annotated[
@@ -121,7 +121,6 @@ def features(
             summary = extract_word_features(answers, config, out, progress=progress, **options)
         _report(summary, "--spans-column")
         return
-    from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.run import extract_features
 
     with progress_bar("features") as progress:
@@ -129,7 +128,7 @@ def features(
             answers,
             config,
             out,
-            families=family or DEFAULT_FAMILIES,
+            families=family or None,
             columns=columns,
             engine=engine,
             workers=workers,

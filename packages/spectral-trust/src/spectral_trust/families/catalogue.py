@@ -23,7 +23,9 @@ _DEFINITIONS = {
 _NEWEST = {name: _DEFINITIONS[name, version] for name, version in sorted(_DEFINITIONS)}
 
 DEFAULT_FAMILIES = tuple(_NEWEST[name] for name in _DEFAULT_NAMES)
-FAMILIES = {family.name: family for family in DEFAULT_FAMILIES} | _NEWEST
+# What it computes for a table with tools.
+USUAL_FAMILIES = (*DEFAULT_FAMILIES, _NEWEST["argument_probability"])
+FAMILIES = {family.name: family for family in USUAL_FAMILIES} | _NEWEST
 
 
 def find_family(name: str, version: int | None = None) -> Family:

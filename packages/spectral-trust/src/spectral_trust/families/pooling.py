@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Pooled:
-    """``values`` of each token and its ``shares``, which sum to 1; both ``(L, H, k, R)``."""
+    """``values`` of each token and its ``shares``, which sum to 1; both ``(L, H, k, R)``.
+
+    For a family of the whole answer they are ``(k, R)``.
+    """
 
     values: "Tensor"
     shares: "Tensor"

@@ -51,5 +51,6 @@ class Answer:
 
     prompt_ids: Sequence[int]
     ids: Sequence[int]
+    values: Sequence[range] = ()  # where in ids each argument of a tool call has its value
     log_probability: Array | None = None  # (R,): of each token of the answer
     entropy: Array | None = None  # (R,): of the distribution that it was chosen from, in nats

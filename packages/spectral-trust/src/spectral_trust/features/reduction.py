@@ -98,10 +98,10 @@ class Reduction:
                 runs[family.name].append(result.total() if pooled and not self.by_token else result)
 
     def _answers(self, final: Tensor | None) -> list[Answer]:
-        split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :]) for e in self.examples]
+        split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :], e.values) for e in self.examples]
         if final is None or not any("logits" in family.needs for family in self.families):
             return [Answer(*parts) for parts in split]
-        confidence = token_confidence(self.model, final, [ids for _, ids in split])
+        confidence = token_confidence(self.model, final, [ids for _, ids, _ in split])
         self._require_finite(list(map(torch.from_numpy, confidence)))
         return [Answer(*parts, *both) for parts, both in zip(split, confidence, strict=True)]
 

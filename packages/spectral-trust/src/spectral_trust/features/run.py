@@ -14,7 +14,7 @@ from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.capture.loading import ModelSource, as_settings
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import DEFAULT_FAMILIES, as_families
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES, USUAL_FAMILIES, as_families
 from spectral_trust.families.family import Family
 from spectral_trust.features.updating import FolderUpdate
 from spectral_trust.features.worker import Job, Worker
@@ -39,7 +39,7 @@ def extract_features(
     out: str | Path,
     *,
     tokenizer: Tokenizer = None,
-    families: Iterable[str | Family] = DEFAULT_FAMILIES,
+    families: Iterable[str | Family] | None = None,
     columns: Columns | None = None,
     batch_size: int | None = None,
     max_length: int | None = None,
@@ -58,7 +58,8 @@ def extract_features(
         config: The model: a name, a folder, ``ModelSettings``, a ``GSPConfig``, or a loaded model.
         out: The folder, which ``load_features`` opens.
         tokenizer: A loaded model's tokenizer; by default it is loaded by the model's name.
-        families: Names of built-in families, and ``Family`` objects.
+        families: Names of built-in families, and ``Family`` objects. By default
+            ``DEFAULT_FAMILIES`` and, if a row has tools, ``argument_probability``.
         columns: The table's column names, where they are not the usual ones.
         batch_size: The most rows in one pass; by default the config's, or 8.
         max_length: Skip rows of more tokens; by default the config's, or the model's limit.
@@ -73,12 +74,14 @@ def extract_features(
     given = {"batch_size": batch_size, "max_length": max_length}
     limits = config if isinstance(config, GSPConfig) else GSPConfig()
     limits = replace(limits, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-    job = Job(as_families(families), limits.batch_size, limits.max_length)
-    if not job.families:
-        raise InputError("families is empty; leave it out for the default ones")
     _check_engine(engine, config, workers, ray_address)
     folder = Path(out)
     rows = [replace(row, cells={}, answers=None) for row in read_rows(answers, columns)]
+    if families is None:
+        families = USUAL_FAMILIES if any(row.tools for row in rows) else DEFAULT_FAMILIES
+    job = Job(as_families(families), limits.batch_size, limits.max_length)
+    if not job.families:
+        raise InputError("families is empty; leave it out for the default ones")
     checked(Summary(folder, len(rows), [(row.number, row.error) for row in rows if row.error]))
     with FolderUpdate(folder, rows, job.families, [job.max_length]) as update:
         start: AbstractContextManager[Engine]

@@ -20,6 +20,7 @@ _NOTES = {
     "hybrid_spectral": "How smoothly the hidden states vary over the answer's attention graph.",
     "hidden_probe": "The answer's mean hidden state, with no attention.",
     "log_probability": "How sure the model was of the answer's tokens.",
+    "argument_probability": "How sure the model was of a call's values.",
     "length": "The numbers of tokens alone. If this does well, length gives the labels away.",
 }
 
