@@ -152,7 +152,7 @@ def circuits() -> Iterator[Job]:
         files.append(file := next(out.glob("*_skeleton.json")))
         command = ["graph-skel", "verify", file]
         yield Job("`verify`", size, command, partial(skel.verify, file, tracer))
-        group = skel.as_skeleton(file).groups[0].label
+        group, _ = max(skel.as_skeleton(file).groups, key=lambda group: len(group[1]))
         python = partial(skel.steer, file, skel.Intervention(group, scale=0), tracer)
         yield Job("`steer`", size, ["graph-skel", "steer", file, "--ablate", group], python)
         command = ["graph-skel", "run", "--graph", file, "--like", files[0], "--output_dir", "like"]
