@@ -99,6 +99,13 @@ def test_reading_stored_features_loads_no_torch():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
+def test_scoring_loads_no_library_that_only_fitting_needs():
+    code = "import sys, spectral_trust.detector.scoring, spectral_trust.checking.checker\n"
+    code += "sys.exit(' '.join({'sklearn', 'scipy.stats'} & set(sys.modules)) or 0)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def user(text):
     return {"role": "user", "content": text}
 

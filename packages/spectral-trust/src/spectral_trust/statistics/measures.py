@@ -1,11 +1,13 @@
-"""How good probabilities are: their ranking and their calibration."""
+"""How good probabilities are: their ranking and their calibration.
+
+Scoring loads this module too, so scikit-learn and SciPy's statistics, which take a second to
+import, wait until they are needed.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
-from sklearn.metrics import roc_curve
 
 Array = NDArray[Any]
 
@@ -22,6 +24,8 @@ def auroc(labels: Array, scores: Array) -> Array:
     >>> float(auroc(np.array([0, 0, 1, 1]), np.array([0.1, 0.5, 0.5, 0.9])))
     0.875
     """
+    from scipy.stats import rankdata
+
     positives, negatives = labels.sum(0), (1 - labels).sum(0)
     rank_sum = (labels.T * rankdata(scores, axis=0).T).sum(-1)
     return np.asarray((rank_sum - positives * (positives + 1) / 2) / (positives * negatives))
@@ -29,6 +33,8 @@ def auroc(labels: Array, scores: Array) -> Array:
 
 def roc(labels: Array, scores: Array) -> tuple[Array, Array]:
     """False and true positive rates at every threshold."""
+    from sklearn.metrics import roc_curve
+
     false_rates, true_rates, _ = roc_curve(labels, scores, drop_intermediate=False)
     return false_rates, true_rates
 
