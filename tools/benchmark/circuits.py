@@ -19,7 +19,7 @@ from tools.plain_patching import PlainPair
 #: Names a folder to put first on the path, which holds auto-circuit 1.0.1, transformer-lens 2.15.4,
 #: transformers 4.57 and what they need. Without it, the rows for that rival are left out.
 AUTO_CIRCUIT_VARIABLE = "AUTO_CIRCUIT_PATH"
-SAMPLED_PROMPTS, COUNTED_PROMPTS = 12, 100
+SAMPLED_PROMPTS, COUNTED_PROMPTS = 24, 100
 
 _MANY_PROMPTS = """
 import json, sys, time
