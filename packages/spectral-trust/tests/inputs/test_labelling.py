@@ -92,6 +92,7 @@ def test_a_call_is_wrong_if_its_name_or_an_argument_is_not_accepted(name, argume
         ("1.5 kg", "15 kg", 1),
         ("-5 C", "5 C", 1),
         ("1-12", "11-2", 1),
+        ("*", "/", 1),
         ("x + 1", "x - 1", 1),
     ],
 )

@@ -89,4 +89,4 @@ def _matches(value: Any, expected: Any) -> bool:
 def _plain(text: str) -> str:
     """``text`` without case, separators or the difference between kinds of quote."""
     bare = _SEPARATORS.sub(lambda found: f"<{found[0]}>" if found["number"] else "", text)
-    return bare.casefold().replace("'", '"')
+    return bare.casefold().replace("'", '"') or text.strip()  # "*" alone is no separator
