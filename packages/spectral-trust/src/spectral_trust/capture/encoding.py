@@ -74,12 +74,12 @@ def encode(tokenizer: Tokenizer, exchange: Exchange) -> Encoded:
     encoded = _encode(tokenizer, exchange if is_spelled else replace(exchange, response_ids=None))
     calls = find_calls(response) if exchange.tools else []
     if calls and not has_prose(response, calls) and all(response[c.start] == "{" for c in calls):
-        kept = _overlapping(encoded.offsets, calls[0].start, calls[-1].stop)
+        kept = overlapping(encoded.offsets, calls[0].start, calls[-1].stop)
         rows = encoded.rows[kept.start : kept.stop]
         offsets = encoded.offsets[kept.start : kept.stop]
         encoded = replace(encoded, ids=encoded.ids[: rows[-1] + 1], rows=rows, offsets=offsets)
     spans = (span for call in calls for span in call.argument_spans.values())
-    values = (_overlapping(encoded.offsets, *span) for span in spans)
+    values = (overlapping(encoded.offsets, *span) for span in spans)
     return replace(encoded, values=list(filter(None, values)))
 
 
@@ -117,7 +117,7 @@ def _encode(tokenizer: Tokenizer, exchange: Exchange) -> Encoded:
         before, ids, offsets = _as_one_text(tokenizer, shown, response)
     question, asked = exchange.question.strip(), None
     if question and (start := shown.text.rfind(question)) >= 0:
-        asked = _overlapping(shown.offsets[: len(before)], start, start + len(question)) or None
+        asked = overlapping(shown.offsets[: len(before)], start, start + len(question)) or None
     rows = range(len(before), len(before) + len(ids))
     return Encoded([*before, *ids], rows, offsets=offsets, question=asked)
 
@@ -140,7 +140,7 @@ def _as_one_text(
     return ids[:start], ids[start:stop], shifted
 
 
-def _overlapping(offsets: Sequence[Span], start: int, stop: int) -> range:
+def overlapping(offsets: Sequence[Span], start: int, stop: int) -> range:
     """The positions of the tokens that hold any of the characters from ``start`` to ``stop``."""
     inside = [position for position, (a, b) in enumerate(offsets) if a < stop and b > start]
     return range(inside[0], inside[-1] + 1) if inside else range(0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from spectral_trust.calls.recognition import Call
 from spectral_trust.calls.schemas import CallFault
+from spectral_trust.capture.encoding import overlapping
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,10 @@ def argument_scores(
     calls: Sequence[Call], offsets: Sequence[tuple[int, int]], token_scores: Sequence[float]
 ) -> list[ArgumentScore]:
     """Give each argument the mean score of its value's tokens, which ``offsets`` places."""
-    starts, ends = np.reshape(offsets, (-1, 2)).T
     scores = []
     for call in calls:
         for name, (start, end) in call.argument_spans.items():
-            own = np.asarray(token_scores)[(starts < end) & (ends > start)]
+            own = np.asarray(token_scores)[overlapping(offsets, start, end)]
             scores.append(
                 ArgumentScore(call.name, name, start, end, float(own.sum() / max(len(own), 1)))
             )
