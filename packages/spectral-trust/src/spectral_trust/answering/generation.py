@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from spectral_trust.answering.continuing import continue_prompts, token_budget
 from spectral_trust.answering.gold import gold_answers, join_gold
@@ -19,6 +18,7 @@ from spectral_trust.capture.tokens import Tokenizer, response_text
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import (
+    Cells,
     Progress,
     Summary,
     check_output,
@@ -79,11 +79,7 @@ def generate_answers(
     model, tokenizer = load_model(config)
     answerer = _Answerer(model, tokenizer, columns, max_new_tokens, prefill, Batcher(batch_size))
     settings = identify(model, tokenizer), columns, max_new_tokens, prefill
-
-    def finish(waiting: list[Row]) -> Iterator[dict[int, dict[str, Any]]]:
-        return in_instalments(answerer.finish(waiting))
-
-    return write_resumably(Path(out), "answers", rows, finish, settings, progress)
+    return write_resumably(Path(out), "answers", rows, answerer.finish, settings, progress)
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,11 @@ class _Answerer:
     prefill: str
     batcher: Batcher
 
-    def finish(self, rows: list[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def finish(self, rows: list[Row]) -> Iterator[dict[int, Cells]]:
+        """The rows' new cells by position, a few at a time."""
+        return in_instalments(self._one_by_one(rows))
+
+    def _one_by_one(self, rows: list[Row]) -> Iterator[tuple[int, Cells]]:
         """Each row's position and its new cells, as its answer is finished."""
         order = list(chain.from_iterable(plan_chunks(rows)))
         for first in range(0, len(order), _ROWS_HELD):
@@ -129,7 +129,7 @@ class _Answerer:
             text = text.replace(_TOOL, row.tool_names[0])
         return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
 
-    def _cells(self, row: Row, prompt: list[int], new: list[int]) -> dict[str, Any]:
+    def _cells(self, row: Row, prompt: list[int], new: list[int]) -> Cells:
         prefill = self._prefill_ids(row)
         response = response_text(self.tokenizer, prefill + new)
         ending = prompt[: len(prompt) - len(prefill)][-_TAG_TOKENS:]
@@ -151,19 +151,19 @@ class _Answerer:
         return cells
 
 
-def _skipped(cause: str) -> dict[str, Any]:
+def _skipped(cause: str) -> Cells:
     return {"response": None, "label": None, "error": cause}
 
 
-def _asked_cells(row: Row, columns: Columns) -> dict[str, Any]:
+def _asked_cells(row: Row, columns: Columns) -> Cells:
     """The cells by which other commands, with no column flags, read the row as it was asked."""
     written, asked = by_key(row.cells), row.prompt
     names = {"id": row.id, "group": row.group or None}
-    cells: dict[str, Any] = {k: v for k, v in names.items() if not v or str(written.get(k)) != v}
+    cells: Cells = {k: v for k, v in names.items() if not v or str(written.get(k)) != v}
     if isinstance(asked, str) and written.get("messages"):
         asked = [{"role": "user", "content": asked}]  # or the old messages would be read first
     cells["prompt" if isinstance(asked, str) else "messages"] = asked
-    own: dict[str, Any] = {"tools": row.tools, "raw_prompt": row.raw_prompt}
+    own: Cells = {"tools": row.tools, "raw_prompt": row.raw_prompt}
     own["context"] = columns.context and columns.cell(written, "context")
     cells |= {name: value for name, value in own.items() if value}
     again = read_exchange({**written, **cells, "raw_prompt": False}, responses=False)

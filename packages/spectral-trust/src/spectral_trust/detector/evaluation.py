@@ -13,7 +13,7 @@ from spectral_trust.detector.outcome import DEFAULT, Evaluation, OperatingPoint,
 from spectral_trust.detector.rounds import Round, run_rounds
 from spectral_trust.detector.stacking import STACKS, members
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import USUAL_FAMILIES
+from spectral_trust.families.catalogue import FAMILIES_WITH_TOOLS
 from spectral_trust.families.family import Family
 from spectral_trust.features.store import Features, FeatureSource, open_features
 from spectral_trust.statistics import measures, thresholds
@@ -116,7 +116,7 @@ def _methods(
         if name in judged.families
         and train.definitions[name].version == judged.definitions[name].version
     ]
-    usual = [family.name for family in USUAL_FAMILIES if family.name in shared]
+    usual = [family.name for family in FAMILIES_WITH_TOOLS if family.name in shared]
     own = [name for name in shared if name not in usual]
     if chosen is not None:
         names = [family if isinstance(family, str) else family.name for family in chosen]

@@ -7,14 +7,14 @@ from scipy.special import expit, logit
 
 from spectral_trust.detector.ridge import Trial
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import USUAL_FAMILIES
+from spectral_trust.families.catalogue import FAMILIES_WITH_TOOLS
 from spectral_trust.features.store import Features
 from spectral_trust.statistics.measures import Array
 
 # Length is in neither: it would let a detector pass by the look of a data set alone.
 STACKS = {
-    "attention": [family.name for family in USUAL_FAMILIES if family.kind == "attention"],
-    "hybrid": [family.name for family in USUAL_FAMILIES if family.name != "length"],
+    "attention": [family.name for family in FAMILIES_WITH_TOOLS if family.kind == "attention"],
+    "hybrid": [family.name for family in FAMILIES_WITH_TOOLS if family.name != "length"],
 }
 # Keeps the weights finite where a family separates the classes.
 _PENALTY = 1.0

@@ -24,8 +24,8 @@ _NEWEST = {name: _DEFINITIONS[name, version] for name, version in sorted(_DEFINI
 
 DEFAULT_FAMILIES = tuple(_NEWEST[name] for name in _DEFAULT_NAMES)
 # What it computes for a table with tools.
-USUAL_FAMILIES = (*DEFAULT_FAMILIES, _NEWEST["argument_probability"])
-FAMILIES = {family.name: family for family in USUAL_FAMILIES} | _NEWEST
+FAMILIES_WITH_TOOLS = (*DEFAULT_FAMILIES, _NEWEST["argument_probability"])
+FAMILIES = {family.name: family for family in FAMILIES_WITH_TOOLS} | _NEWEST
 
 
 def find_family(name: str, version: int | None = None) -> Family:

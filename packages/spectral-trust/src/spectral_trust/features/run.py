@@ -14,7 +14,7 @@ from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.capture.loading import ModelSource, as_settings
 from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
-from spectral_trust.families.catalogue import DEFAULT_FAMILIES, USUAL_FAMILIES, as_families
+from spectral_trust.families.catalogue import DEFAULT_FAMILIES, FAMILIES_WITH_TOOLS, as_families
 from spectral_trust.families.family import Family
 from spectral_trust.features.updating import FolderUpdate
 from spectral_trust.features.worker import Job, Worker
@@ -78,7 +78,7 @@ def extract_features(
     folder = Path(out)
     rows = [replace(row, cells={}, answers=None) for row in read_rows(answers, columns)]
     if families is None:
-        families = USUAL_FAMILIES if any(row.tools for row in rows) else DEFAULT_FAMILIES
+        families = FAMILIES_WITH_TOOLS if any(row.tools for row in rows) else DEFAULT_FAMILIES
     job = Job(as_families(families), limits.batch_size, limits.max_length)
     if not job.families:
         raise InputError("families is empty; leave it out for the default ones")
