@@ -48,10 +48,10 @@ class Job(NamedTuple):
     server: Callable[[], object] | None = None
 
 
-def _table(count: int, change: Callable[[dict], dict] = dict, name: str = "rows") -> tuple:
-    """The last ``count`` rows of HaluEval's QA set, and a file that holds them."""
-    lines = (ANSWERS / "halueval_qa.jsonl").read_bytes().splitlines()[-count:]
-    rows, path = [change(json.loads(line)) for line in lines], Path(f"{name}-{count}.jsonl")
+def _table(count: int, change: Callable[[dict], dict] = dict, step: int = 1) -> tuple:
+    """``count`` rows from the end of HaluEval's QA set, ``step`` apart, and a file of them."""
+    lines = (ANSWERS / "halueval_qa.jsonl").read_bytes().splitlines()[-count * step :: step]
+    rows, path = [change(json.loads(line)) for line in lines], Path(f"rows-{count}.jsonl")
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return rows, path
 
@@ -119,8 +119,7 @@ def detectors() -> Iterator[Job]:
 
 def texts() -> Iterator[Job]:
     for count in (1, SMALL):
-        rows, path = _table(2 * count, lambda row: {"prompt": row["prompt"]})
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows[::2]))
+        _, path = _table(count, lambda row: {"prompt": row["prompt"]}, step=2)  # two rows a prompt
         command = ["gsp-cli", "answer", path, "--model", MODEL, "--max-new-tokens", 40]
         python = partial(trust.generate_answers, path, MODEL, "b.jsonl", max_new_tokens=40)
         size = f"{count} question{'s' * (count > 1)}"
