@@ -6,7 +6,7 @@ import random
 from itertools import groupby
 from pathlib import Path
 
-from spectral_trust.checking.sentences import sentence_ranges
+from spectral_trust.text.sentences import sentence_ranges
 from tools.shipped_detector.planting import NAME, NUMBER, changed_number, planted, refusal
 
 BEGIN_SOURCES = 400

@@ -15,9 +15,9 @@ from spectral_trust.checking import word_folder
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger
 from spectral_trust.checking.responses import LabelledResponse, ReadResponse
-from spectral_trust.checking.statements import read_statements
 from spectral_trust.checking.token_features import token_features
 from spectral_trust.tables.forms import read_exchange
+from spectral_trust.text.statements import read_statements
 
 TASKS = ("qa", "summary", "data2txt")
 # The share of epochs that draw each kind of extra row, and a planted error's weight.

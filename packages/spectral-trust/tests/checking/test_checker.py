@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from spectral_trust import Checker, Detector, InputError, WordDetector, read_exchange
-from spectral_trust.checking.claims import Claims
 from spectral_trust.checking.glances import Glancer
 from spectral_trust.checking.layout import Arranger
-from spectral_trust.checking.statements import read_statements
 from spectral_trust.checking.word_reader import ResponseReader
+from spectral_trust.text.claims import Claims
+from spectral_trust.text.statements import read_statements
 
 CONTEXT = "Graz is old. It has 31 parks."
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spectral_trust.checking.sentences import sentence_ranges, word_ranges
-from spectral_trust.checking.statements import read_statements
+from spectral_trust.text.sentences import sentence_ranges, word_ranges
+from spectral_trust.text.statements import read_statements
 
 
 @pytest.mark.parametrize(

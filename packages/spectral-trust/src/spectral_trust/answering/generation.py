@@ -26,11 +26,11 @@ from spectral_trust.jobs.resuming import (
     plan_chunks,
     write_resumably,
 )
-from spectral_trust.reasoning import open_tag, without_reasoning
 from spectral_trust.tables.columns import Columns, by_key
 from spectral_trust.tables.forms import read_exchange
 from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import Row, read_rows
+from spectral_trust.text.reasoning import open_tag, without_reasoning
 
 # Rows whose tokens are held at once. The batch runs empty only at the end of so many.
 _ROWS_HELD = 2048

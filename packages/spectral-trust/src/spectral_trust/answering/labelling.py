@@ -11,7 +11,7 @@ from spectral_trust.answering.mentions import Mention, find_mention
 from spectral_trust.calls.recognition import Call, find_calls
 from spectral_trust.exchange import Exchange
 from spectral_trust.messages import message_text
-from spectral_trust.reasoning import without_reasoning
+from spectral_trust.text.reasoning import without_reasoning
 
 # BFCL's accepted values count on its checker ignoring these characters. It would also take 1.5 for
 # 15, so here a number keeps its sign, its decimal point and its distance from the next number.

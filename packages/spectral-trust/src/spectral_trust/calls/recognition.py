@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from spectral_trust.calls.signatures import find_signature
 from spectral_trust.exchange import Tools
-from spectral_trust.reasoning import REASONING_TAG, without_reasoning
+from spectral_trust.text.reasoning import REASONING_TAG, without_reasoning
 
 Span: TypeAlias = tuple[int, int]
 

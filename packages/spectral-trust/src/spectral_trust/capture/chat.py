@@ -12,7 +12,7 @@ from spectral_trust.capture.tokens import Tokenizer
 from spectral_trust.errors import InputError, first_line
 from spectral_trust.exchange import Message, Tools, function_of
 from spectral_trust.messages import text_with_calls
-from spectral_trust.reasoning import REASONING_TAG, begins_reasoning, closing_tag, open_tag
+from spectral_trust.text.reasoning import REASONING_TAG, begins_reasoning, closing_tag, open_tag
 
 _TOOLS_MESSAGE = (
     "You can call the tools below. To call one, reply with nothing but JSON in the form "

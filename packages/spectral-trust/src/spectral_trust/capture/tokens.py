@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from spectral_trust.calls.recognition import Span
 from spectral_trust.errors import InputError
-from spectral_trust.reasoning import REASONING_TAG
+from spectral_trust.text.reasoning import REASONING_TAG
 
 # A transformers tokenizer.
 Tokenizer: TypeAlias = Any

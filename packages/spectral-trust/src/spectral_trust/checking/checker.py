@@ -10,7 +10,6 @@ from typing import Any
 from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.capture.identity import identify
 from spectral_trust.checking.responses import ReadResponse
-from spectral_trust.checking.statements import Statement
 from spectral_trust.checking.verdicts import Checked, Evidence, Sentence
 from spectral_trust.checking.word_detector import SHIPPED, WordDetector
 from spectral_trust.checking.word_reader import ResponseReader
@@ -22,6 +21,7 @@ from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.forms import CELLS, read_exchange
 from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import read_exchanges
+from spectral_trust.text.statements import Statement
 
 _CHUNK = 64  # rows whose features are in memory at once
 _LOADING = threading.Lock()

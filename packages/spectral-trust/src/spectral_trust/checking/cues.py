@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_trust.checking.sentences import Range
-from spectral_trust.checking.statements import Statement
+from spectral_trust.text.sentences import Range
+from spectral_trust.text.statements import Statement
 
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[\u2e80-\u9fff]|[^\W\d_]+(?:['\u2019]t)?")
 _ENDING = re.compile(r"(?<=...)(?:ations?|ing|ed|es|ly|e|s|y|ie[sd])$")

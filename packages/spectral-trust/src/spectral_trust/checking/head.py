@@ -11,9 +11,9 @@ from torch import Tensor
 from spectral_trust.checking.network import Tokens, WordNetwork, log_sum_exp
 from spectral_trust.checking.projections import Projection
 from spectral_trust.checking.responses import ReadResponse
-from spectral_trust.checking.sentences import word_ranges
 from spectral_trust.checking.verdicts import Unsupported
 from spectral_trust.statistics.measures import Array
+from spectral_trust.text.sentences import word_ranges
 
 # The mean over a short response is noisy, so it is drawn towards zero as by this many more tokens.
 _PRIOR_TOKENS = 40

@@ -12,8 +12,8 @@ from spectral_trust.capture import Example, Model, Tokenizer, context_limit
 from spectral_trust.capture.chat import around_user_turn
 from spectral_trust.capture.tokens import tokenize, tokenize_literally
 from spectral_trust.checking.cues import Vocabulary
-from spectral_trust.checking.sentences import Range, sentence_ranges
-from spectral_trust.checking.statements import Statement
+from spectral_trust.text.sentences import Range, sentence_ranges
+from spectral_trust.text.statements import Statement
 
 # The most tokens read at once. The first two lie just above the longest in RAGTruth.
 CONTEXT_TOKENS, ANSWER_TOKENS, QUESTION_TOKENS = 2304, 768, 256

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spectral_trust.checking.sentences import Range
-from spectral_trust.checking.statements import Statement
+from spectral_trust.text.sentences import Range
+from spectral_trust.text.statements import Statement
 
 if TYPE_CHECKING:  # telling what kind a folder is loads no torch
     from torch import Tensor

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from spectral_trust.checking.cues import word_cues
 from spectral_trust.checking.glances import EXPECTED, SAME, STRONGEST, Glances
 from spectral_trust.checking.layout import Excerpt, Reply
-from spectral_trust.checking.statements import Statement
+from spectral_trust.text.statements import Statement
 
 _TINY = 1e-6
 # A head that matches a token's own occurrences points to its source less often than one that

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from spectral_trust.capture import Model, Tokenizer
 from spectral_trust.capture.tokens import require_unicode
-from spectral_trust.checking.claims import Claims
 from spectral_trust.checking.cues import content_stems
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger, Excerpt, Reply
 from spectral_trust.checking.responses import ReadResponse
-from spectral_trust.checking.statements import Statement, read_statements
 from spectral_trust.checking.token_features import Votes, token_features
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
+from spectral_trust.text.claims import Claims
+from spectral_trust.text.statements import Statement, read_statements
 
 MOST_CONTEXT_CHARACTERS, MOST_RESPONSE_CHARACTERS = 4_000_000, 200_000
 # The share of the window that the best statements of a long context may fill: 1,500 tokens.
@@ -161,12 +161,13 @@ def _joined(claims: Claims, pieces: Sequence[_Piece]) -> ReadResponse | Spectral
         return InputError(next(p.result for p in pieces if isinstance(p.result, str)))
     answers = [piece.answer for piece in pieces]
     earlier = accumulate((len(answer.sentences) for answer in answers), initial=0)
-    whole = ReadResponse(
-        claims.text,
+    offsets = torch.cat([answer.offsets + answer.start for answer in answers])
+    sentences = [(a.start + start, a.start + end) for a in answers for start, end in a.sentences]
+    return ReadResponse(
+        claims.response,
         {name: torch.cat([features[name] for features, _ in read]) for name in read[0][0]},
-        torch.cat([answer.offsets + answer.start for answer in answers]),
+        torch.tensor([claims.in_response(*token) for token in offsets.tolist()]),
         torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
-        [(a.start + start, a.start + end) for a in answers for start, end in a.sentences],
+        [claims.in_response(*sentence) for sentence in sentences],
         [statement for _, evidence in read for statement in evidence],
     )
-    return claims.restored(whole)

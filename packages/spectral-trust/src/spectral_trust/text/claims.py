@@ -1,13 +1,10 @@
 """The part of a response that claims something: not its reasoning, citations or emphasis."""
 
 import re
-from dataclasses import replace
 
-import torch
-
-from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.errors import InputError
-from spectral_trust.reasoning import without_reasoning
+from spectral_trust.text.reasoning import without_reasoning
+from spectral_trust.text.sentences import Range
 
 _NUMBER = r"(?:\^|(?i:doc|document|source|passage) ?)?\d{1,3}"
 # "[2]", "[1, 3]", "[doc2]", OpenAI's marker in lenticular brackets, and Markdown's "**".
@@ -47,10 +44,7 @@ class Claims:
         if not self.text.strip():
             raise InputError("the response is empty, but for its citations")
 
-    def restored(self, read: ReadResponse) -> ReadResponse:
-        """``read``, which is of ``text``, with its characters counted in the whole response."""
-        places = torch.tensor([*self._places, len(self.response)])
-        starts, ends = places[read.offsets[:, 0]], places[read.offsets[:, 1] - 1] + 1
-        sentences = [(self._places[a], self._places[b - 1] + 1) for a, b in read.sentences]
-        offsets = torch.stack([starts, ends.where(read.offsets[:, 1] > 0, starts)], 1)
-        return replace(read, text=self.response, offsets=offsets, sentences=sentences)
+    def in_response(self, start: int, end: int) -> Range:
+        """Where the characters ``start`` to ``end`` of ``text`` lie in the whole response."""
+        first = self._places[start] if start < len(self._places) else len(self.response)
+        return first, self._places[end - 1] + 1 if end > start else first

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from spectral_trust.checking.sentences import Range, sentence_ranges
+from spectral_trust.text.sentences import Range, sentence_ranges
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FIELD = re.compile(rf"(?:({_STRING})\s*:\s*)?({_STRING}|[\[{{]|[^\s,\]}}]+)|([\]}}])")
