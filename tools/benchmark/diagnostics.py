@@ -60,8 +60,8 @@ def _exchanges(tokenizer, asked: int, answered: int) -> list[tuple[str, str]]:
 
 def _beside_forward(name: str, device: str) -> Iterator[Row]:
     from spectral_trust import GSPConfig, GSPDiagnosticsFramework
-    from spectral_trust.capture import encode_exchange
     from spectral_trust.features.worker import Worker
+    from spectral_trust.models import encode_exchange
     from spectral_trust.tables import rows
 
     config = GSPConfig(model_name=name, device=device)

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import spectral_trust as trust
-from spectral_trust.capture import encode_prompt
-from spectral_trust.capture.identity import identify
 from spectral_trust.detector.probes import Probe
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.extraction import Extractor
+from spectral_trust.models import encode_prompt
+from spectral_trust.models.identity import identify
 from tools.benchmark.attention import TEXT
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
 from tools.benchmark.released import RELEASE, ROOT, run_code

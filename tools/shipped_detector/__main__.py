@@ -10,13 +10,13 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from spectral_trust.capture import load_model
-from spectral_trust.capture.identity import identify
 from spectral_trust.checking.checker import Checker
 from spectral_trust.checking.word_detector import SHIPPED, WordDetector
 from spectral_trust.checking.word_evaluation import judge_rows, split_by_group
 from spectral_trust.checking.word_fitting import fit_rows
-from spectral_trust.model_settings import ModelSettings
+from spectral_trust.models import load_model
+from spectral_trust.models.identity import identify
+from spectral_trust.models.settings import ModelSettings
 from tools.shipped_detector import brief, corpora, material, quality
 
 READER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from spectral_trust.capture.identity import ModelIdentity
-from spectral_trust.capture.prefixes import common_length
 from spectral_trust.checking import word_folder
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger
 from spectral_trust.checking.responses import LabelledResponse, ReadResponse
 from spectral_trust.checking.token_features import token_features
+from spectral_trust.models.identity import ModelIdentity
+from spectral_trust.models.prefixes import common_length
 from spectral_trust.tables.forms import read_exchange
 from spectral_trust.text.statements import read_statements
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.checker import Checker
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.word_evaluation import Judged, judge_rows, split_by_group, word_figures
 from spectral_trust.checking.word_fitting import fit_rows
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.text.sentences import sentence_ranges
 from tools.shipped_detector.material import TASKS
 from tools.shipped_detector.planting import KINDS, NUMBER

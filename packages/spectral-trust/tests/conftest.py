@@ -152,8 +152,8 @@ def tiny_model_dir(tiny_model, tiny_tokenizer, tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_model():
     """``real_model(name)`` gives a downloaded model and its tokenizer, loaded once."""
-    from spectral_trust.capture import load_model
-    from spectral_trust.config import GSPConfig
+    from spectral_trust.models import load_model
+    from spectral_trust.published.config import GSPConfig
 
     return functools.cache(lambda name: load_model(GSPConfig(model_name=name, device="cpu")))
 

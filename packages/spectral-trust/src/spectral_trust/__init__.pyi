@@ -1,8 +1,7 @@
 from .analysis.stored import load_analysis as load_analysis
 from .analysis.stored import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
-from .capture.loading import load_model as load_model
-from .capture.passes import record_attention as record_attention
+from .attention.passes import record_attention as record_attention
 from .checking.checker import Checker as Checker
 from .checking.checker import check as check
 from .checking.verdicts import Checked as Checked
@@ -10,7 +9,6 @@ from .checking.word_detector import WordDetector as WordDetector
 from .checking.word_evaluation import evaluate_words as evaluate_words
 from .checking.word_extraction import extract_word_features as extract_word_features
 from .checking.word_fitting import fit_word_detector as fit_word_detector
-from .config import GSPConfig as GSPConfig
 from .detector.calibrating import calibrate as calibrate
 from .detector.evaluation import evaluate as evaluate
 from .detector.fitting import fit_detector as fit_detector
@@ -32,8 +30,6 @@ from .features.run import extract_features as extract_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
 from .features.transformer import FeatureTransformer as FeatureTransformer
-from .framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
-from .instrumenter import LLMInstrumenter as LLMInstrumenter
 from .metrics.definitions import METRIC_FAMILIES as METRIC_FAMILIES
 from .metrics.definitions import PER_HEAD_METRIC_FAMILY as PER_HEAD_METRIC_FAMILY
 from .metrics.definitions import PER_HEAD_METRIC_NAMES as PER_HEAD_METRIC_NAMES
@@ -43,19 +39,23 @@ from .metrics.layers import SpectralDiagnostics as SpectralDiagnostics
 from .metrics.velocity import (
     calculate_spectral_velocity as calculate_spectral_velocity,
 )
-from .model_settings import ModelSettings as ModelSettings
+from .models.loading import load_model as load_model
+from .models.settings import ModelSettings as ModelSettings
+from .published.analyzer import SpectralAnalyzer as SpectralAnalyzer
+from .published.config import GSPConfig as GSPConfig
+from .published.constructor import GraphConstructor as GraphConstructor
+from .published.framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
+from .published.instrumenter import LLMInstrumenter as LLMInstrumenter
+from .published.per_head import layer_delta_features as layer_delta_features
+from .published.per_head import per_head_metrics as per_head_metrics
+from .published.per_head import (
+    per_head_metrics_all_layers as per_head_metrics_all_layers,
+)
+from .published.per_head import stack_feature_vector as stack_feature_vector
+from .published.topologist import DirectedTopologist as DirectedTopologist
 from .report.answers_page import write_answers_report as write_answers_report
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose
-from .steps.analyzer import SpectralAnalyzer as SpectralAnalyzer
-from .steps.constructor import GraphConstructor as GraphConstructor
-from .steps.per_head import layer_delta_features as layer_delta_features
-from .steps.per_head import per_head_metrics as per_head_metrics
-from .steps.per_head import (
-    per_head_metrics_all_layers as per_head_metrics_all_layers,
-)
-from .steps.per_head import stack_feature_vector as stack_feature_vector
-from .steps.topologist import DirectedTopologist as DirectedTopologist
 from .tables.columns import Columns as Columns
 from .tables.forms import read_exchange as read_exchange
 

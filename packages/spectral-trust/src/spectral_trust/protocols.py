@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
-from spectral_trust.model_settings import ModelSettings
+from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.thresholds import Calibration
 
 

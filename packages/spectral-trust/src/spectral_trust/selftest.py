@@ -7,16 +7,10 @@ import torch
 from spectral_core import kernel_name, laplacian_eigvalsh
 from spectral_trust.analysis.measure import measure
 from spectral_trust.analysis.results import versions
-from spectral_trust.capture import (
-    Example,
-    LayerCapture,
-    capture,
-    context_limit,
-    encode_text,
-    load_model,
-)
-from spectral_trust.capture.loading import resolve_device
-from spectral_trust.config import GSPConfig
+from spectral_trust.attention import LayerCapture, capture
+from spectral_trust.models import Example, context_limit, encode_text, load_model
+from spectral_trust.models.loading import resolve_device
+from spectral_trust.published.config import GSPConfig
 from spectral_trust.settings import AnalysisSettings
 
 _TOLERANCE = 1e-5

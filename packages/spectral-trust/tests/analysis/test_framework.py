@@ -92,7 +92,7 @@ def test_padded_batches_solved_layer_by_layer_match_float64(
     per_head, framework, check, monkeypatch
 ):
     monkeypatch.setattr("spectral_trust.metrics.heads._CPU_BATCH_BYTES", 1)
-    monkeypatch.setattr("spectral_trust.capture.scores._CPU_CHUNK", 1)
+    monkeypatch.setattr("spectral_trust.attention.scores._CPU_CHUNK", 1)
     built, texts = framework(per_head=per_head), [TEXT, "Hi", TEXT + " Or not.", "Hello"]
     results = built.analyze_batch(texts)
     assert [result["text"] for result in results] == texts

@@ -5,9 +5,9 @@ import json
 import pytest
 from tokenizers.processors import TemplateProcessing
 
-from spectral_trust.capture.encoding import encode, encode_prompt, encode_text
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
+from spectral_trust.models.encoding import encode, encode_prompt, encode_text
 from spectral_trust.tables.forms import read_exchange
 
 

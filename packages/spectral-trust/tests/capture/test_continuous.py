@@ -7,8 +7,8 @@ import torch
 
 from spectral_trust.answering import continuing
 from spectral_trust.answering.continuing import continue_prompts
-from spectral_trust.capture.continuous import can_generate_continuously, generate_continuously
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models.continuous import can_generate_continuously, generate_continuously
 
 ENDS = list(range(40))  # so that random answers end at different lengths
 
@@ -45,7 +45,7 @@ def answers_of(model, tokenizer, prompts, budget=6):
 
 
 def test_each_answer_is_the_greedy_one(architecture, build_model, tiny_tokenizer, monkeypatch):
-    monkeypatch.setattr("spectral_trust.capture.slots._SPARE_COLUMNS", 3)
+    monkeypatch.setattr("spectral_trust.models.slots._SPARE_COLUMNS", 3)
     model, prompts = build_model(architecture, "eager"), shuffled_prompts()
     require_greedy(model, prompts, answers_of(model, tiny_tokenizer, prompts), 6)
     if architecture in ("gpt2", "llama", "mistral", "gemma3", "gpt_oss", "qwen3_5", "lfm2"):

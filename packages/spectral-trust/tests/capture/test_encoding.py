@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from spectral_trust.capture import encode_exchange, encode_prompt, generate
-from spectral_trust.capture.tokens import token_texts, tokenize_literally
 from spectral_trust.errors import InputError
+from spectral_trust.models import encode_exchange, encode_prompt, generate
+from spectral_trust.models.tokens import token_texts, tokenize_literally
 
 TOOL = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {}}}}
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"

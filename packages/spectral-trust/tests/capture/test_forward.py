@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from spectral_trust.capture import Example, ablated, capture, output_logits, plan_batches, unpad
+from spectral_trust.attention import capture, plan_batches
 from spectral_trust.errors import InputError, ModelError
+from spectral_trust.models import Example, ablated, output_logits, unpad
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
@@ -35,7 +36,7 @@ def attentions_of(output):
 def test_a_ragged_batch_matches_eager_attention(
     architecture, column_sums, build_model, monkeypatch
 ):
-    monkeypatch.setattr("spectral_trust.capture.scores._CPU_CHUNK", 1)  # several chunks
+    monkeypatch.setattr("spectral_trust.attention.scores._CPU_CHUNK", 1)  # several chunks
     model, reference = build_model(architecture), build_model(architecture, "eager")
     examples = [Example(tokens(21), range(12, 21)), Example(tokens(37, 1), [3, 30, 8])]
     layers, final = captured(model, examples, column_sums=column_sums, hidden=True)

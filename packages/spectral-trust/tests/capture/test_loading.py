@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from spectral_trust import GSPConfig, InputError, ModelError, ModelSettings
-from spectral_trust.capture import Example, capture, load_model, output_logits
+from spectral_trust.attention import capture
+from spectral_trust.models import Example, load_model, output_logits
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from spectral_trust.capture import Example, ablated, capture, record_attention
+from spectral_trust.attention import capture, record_attention
+from spectral_trust.models import Example, ablated
 
 IDS = torch.randint(2, 250, (2, 9), generator=torch.Generator().manual_seed(0))
 MASK = torch.tensor([[1] * 9, [0] * 3 + [1] * 6])

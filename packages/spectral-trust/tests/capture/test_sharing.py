@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from spectral_trust.capture import Example, SharedPrefixes, capture
-from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.capture.prefixes import group_by_prefix, shared_segments
-from spectral_trust.capture.sharing import SHARING_TYPES
+from spectral_trust.attention import SharedPrefixes, capture
+from spectral_trust.attention.sharing import SHARING_TYPES
+from spectral_trust.models import Example
+from spectral_trust.models.anatomy import Anatomy
+from spectral_trust.models.prefixes import group_by_prefix, shared_segments
 
 CLOSE = {"atol": 3e-5, "rtol": 1e-4}
 SMALL = {"num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 2}
@@ -85,7 +86,7 @@ def test_each_listed_architecture_computes_every_distinct_token_once(kind, build
 def test_every_option_holds_within_and_across_batches(
     name, batch_size, options, build_model, monkeypatch
 ):
-    monkeypatch.setattr("spectral_trust.capture.scores._CPU_CHUNK", 1)  # several chunks
+    monkeypatch.setattr("spectral_trust.attention.scores._CPU_CHUNK", 1)  # several chunks
     assert assert_same_as_alone(build_model(name), tree(), batch_size, **options) == 97
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def run_example(tmp_path, monkeypatch, capsys, real_model):
     monkeypatch.chdir(tmp_path)
-    loaded = "spectral_trust.instrumenter.load_model"
+    loaded = "spectral_trust.published.instrumenter.load_model"
     monkeypatch.setattr(loaded, lambda settings: real_model(settings.name))
 
     def run(name):

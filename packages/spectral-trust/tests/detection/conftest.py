@@ -45,7 +45,7 @@ def answers_file(exchanges, write_jsonl, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_config(tiny_model_dir):
-    from spectral_trust.config import GSPConfig
+    from spectral_trust.published.config import GSPConfig
 
     return GSPConfig(model_name=str(tiny_model_dir), device="cpu")
 
@@ -61,9 +61,9 @@ def features_dir(answers_file, tiny_config, tmp_path_factory):
 @pytest.fixture(scope="session")
 def made_up_features():
     """``made_up_features(labels, groups, relevance=...)``: noise but for the families given."""
-    from spectral_trust.capture.identity import ModelIdentity
     from spectral_trust.families.catalogue import DEFAULT_FAMILIES
     from spectral_trust.features.store import Features
+    from spectral_trust.models.identity import ModelIdentity
 
     def make(labels, groups, seed=0, **given):
         random = np.random.default_rng(seed)

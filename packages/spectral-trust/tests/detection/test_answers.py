@@ -7,8 +7,8 @@ import torch
 
 from spectral_trust.answering import generation
 from spectral_trust.answering.generation import generate_answers
-from spectral_trust.capture import encode_prompt
 from spectral_trust.errors import InputError
+from spectral_trust.models import encode_prompt
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.rows import read_rows
 

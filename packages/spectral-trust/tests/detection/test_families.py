@@ -7,7 +7,6 @@ import pytest
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from spectral_trust.capture.encoding import encode
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
@@ -15,6 +14,7 @@ from spectral_trust.features import confidence, extraction, reduction
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.questions import WordReader
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models.encoding import encode
 from spectral_trust.tables.rows import Row
 
 ROWS = [

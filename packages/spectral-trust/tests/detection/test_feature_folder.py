@@ -13,10 +13,10 @@ from unittest.mock import ANY
 import pyarrow.parquet as pq
 import pytest
 
-from spectral_trust.capture.identity import identify
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
+from spectral_trust.models.identity import identify
 
 KILLED_RUN = """
 import os, signal, sys

@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from spectral_trust import Family, extract_features, fit_detector, load_features
-from spectral_trust.capture.identity import identify
 from spectral_trust.errors import InputError
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.parts import Part
 from spectral_trust.features.store import open_features
 from spectral_trust.files import write_output
+from spectral_trust.models.identity import identify
 
 VERSION_1 = Path(__file__).parent / "stored" / "version-1" / "features"
 

@@ -9,10 +9,10 @@ import torch
 from tokenizers.processors import TemplateProcessing
 from torch import nn
 
-from spectral_trust.capture import load_model
-from spectral_trust.capture.identity import ModelIdentity, identify, model_name
-from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
+from spectral_trust.models import load_model
+from spectral_trust.models.identity import ModelIdentity, identify, model_name
+from spectral_trust.published.config import GSPConfig
 
 PRECISIONS = torch.float64, torch.float32, torch.bfloat16, torch.float16
 CHANGES = {

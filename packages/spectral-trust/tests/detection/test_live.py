@@ -8,8 +8,6 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations import sdpa_attention
 
-from spectral_trust.capture import encode_prompt
-from spectral_trust.capture.identity import identify
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.probes import Probe
 from spectral_trust.detector.scorer import Scorer
@@ -17,6 +15,8 @@ from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.extraction import Extractor
+from spectral_trust.models import encode_prompt
+from spectral_trust.models.identity import identify
 
 PROMPTS = ["Oslo has 7 parks.\nWhich city?", "Who?\nLima has 12 very old parks.", "Rome?"]
 

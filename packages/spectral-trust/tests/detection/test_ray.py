@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spectral_trust.capture.loading import as_settings
 from spectral_trust.errors import SpectralTrustError
 from spectral_trust.families.catalogue import DEFAULT_FAMILIES
 from spectral_trust.features.cluster import _Actor, _attempt_counter, private_cluster
 from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
 from spectral_trust.features.worker import Job
+from spectral_trust.models.loading import as_settings
 
 pytestmark = [
     pytest.mark.slow,

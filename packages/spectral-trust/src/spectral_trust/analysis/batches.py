@@ -10,11 +10,11 @@ import numpy as np
 from spectral_trust.analysis.measure import Measurement
 from spectral_trust.analysis.results import Analysis
 from spectral_trust.analysis.texts import Study, Subject
-from spectral_trust.capture import Example
 from spectral_trust.errors import InputError
 from spectral_trust.graphs import TooFewTokensError
 from spectral_trust.metrics.definitions import PER_HEAD_METRIC_FAMILY, choose_layer_metrics
 from spectral_trust.metrics.heads import PerHeadDiagnostics
+from spectral_trust.models import Example
 
 if TYPE_CHECKING:
     import pandas

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from spectral_core import NonFiniteError
-from spectral_trust.capture import Example, LayerCapture, Model, capture, check_length, plan_batches
-from spectral_trust.capture.anatomy import Anatomy
+from spectral_trust.attention import LayerCapture, capture, plan_batches
 from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.graphs import as_index, layer_graph, rescaled, select_nodes
 from spectral_trust.metrics.finite import assert_finite_attention
@@ -21,6 +20,8 @@ from spectral_trust.metrics.heads import (
     head_spectra,
 )
 from spectral_trust.metrics.layers import SpectralDiagnostics, diagnose_layers
+from spectral_trust.models import Example, Model, check_length
+from spectral_trust.models.anatomy import Anatomy
 from spectral_trust.settings import AnalysisSettings
 
 # Called with the share of the work that is done, from 0 at the start to 1.

@@ -13,7 +13,7 @@ from spectral_trust.metrics.definitions import Metric, choose_layer_metrics
 from spectral_trust.metrics.formulas import Array
 from spectral_trust.metrics.heads import PerHeadDiagnostics
 from spectral_trust.metrics.layers import SpectralDiagnostics
-from spectral_trust.model_names import shown_name
+from spectral_trust.models.names import shown_name
 
 # An ``Analysis`` as ``analyze_text`` returns it; docs/spectral-trust/python.md lists the keys.
 ResultDict: TypeAlias = dict[str, Any]

@@ -12,7 +12,7 @@ from spectral_trust.errors import InputError, first_line
 from spectral_trust.files import read_text
 from spectral_trust.metrics.heads import PerHeadDiagnostics
 from spectral_trust.metrics.layers import SpectralDiagnostics
-from spectral_trust.model_names import shown_name
+from spectral_trust.models.names import shown_name
 
 FORMAT_VERSION = 2
 _ANALYSIS, _COMPARISON = "spectral-trust analysis", "spectral-trust comparison"

@@ -8,7 +8,11 @@ import numpy as np
 
 from spectral_trust.analysis.measure import Measurement, OnProgress, measure
 from spectral_trust.analysis.results import Analysis
-from spectral_trust.capture import (
+from spectral_trust.errors import InputError, ModelError
+from spectral_trust.exchange import Prompt
+from spectral_trust.graphs import select_nodes
+from spectral_trust.metrics.velocity import velocity_metrics
+from spectral_trust.models import (
     Example,
     Model,
     Tokenizer,
@@ -19,12 +23,8 @@ from spectral_trust.capture import (
     encode_text,
     generate,
 )
-from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.capture.tokens import token_ids, token_texts
-from spectral_trust.errors import InputError, ModelError
-from spectral_trust.exchange import Prompt
-from spectral_trust.graphs import select_nodes
-from spectral_trust.metrics.velocity import velocity_metrics
+from spectral_trust.models.anatomy import Anatomy
+from spectral_trust.models.tokens import token_ids, token_texts
 from spectral_trust.settings import AnalysisSettings, GraphSettings, RunSettings
 
 # Spaces the seeds of two settings' runs apart, so that seed 1 does not repeat runs of seed 0.

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from spectral_trust.capture.anatomy import Model, context_limit
-from spectral_trust.capture.batching import plan_batches
-from spectral_trust.capture.continuous import (
+from spectral_trust.attention.batching import plan_batches
+from spectral_trust.errors import is_out_of_memory
+from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models.anatomy import Model, context_limit
+from spectral_trust.models.continuous import (
     GENERATING_TOKENS,
     can_generate_continuously,
     generate_continuously,
 )
-from spectral_trust.capture.sampling import end_tokens, generate
-from spectral_trust.capture.tokens import Tokenizer
-from spectral_trust.errors import is_out_of_memory
-from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models.sampling import end_tokens, generate
+from spectral_trust.models.tokens import Tokenizer
 
 
 def token_budget(model: Model, prompt: Sequence[int], max_new_tokens: int) -> int:

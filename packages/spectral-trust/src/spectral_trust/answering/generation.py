@@ -10,11 +10,6 @@ from spectral_trust.answering.gold import gold_answers, join_gold
 from spectral_trust.answering.labelling import judge_response
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
-from spectral_trust.capture import Model, check_length, load_model
-from spectral_trust.capture.identity import identify
-from spectral_trust.capture.loading import ModelSource
-from spectral_trust.capture.prompting import show_prompt
-from spectral_trust.capture.tokens import Tokenizer, response_text
 from spectral_trust.errors import InputError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import (
@@ -26,6 +21,11 @@ from spectral_trust.jobs.resuming import (
     plan_chunks,
     write_resumably,
 )
+from spectral_trust.models import Model, check_length, load_model
+from spectral_trust.models.identity import identify
+from spectral_trust.models.loading import ModelSource
+from spectral_trust.models.prompting import show_prompt
+from spectral_trust.models.tokens import Tokenizer, response_text
 from spectral_trust.tables.columns import Columns, by_key
 from spectral_trust.tables.forms import read_exchange
 from spectral_trust.tables.records import TableLike

@@ -7,15 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.capture import Model, Tokenizer
-from spectral_trust.capture.identity import identify
 from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.verdicts import Checked, Evidence, Sentence
 from spectral_trust.checking.word_detector import SHIPPED, WordDetector
 from spectral_trust.checking.word_reader import ResponseReader
 from spectral_trust.errors import InputError, SpectralTrustError, require_known
 from spectral_trust.exchange import Exchange, Message
-from spectral_trust.model_settings import ModelSettings
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.identity import identify
+from spectral_trust.models.settings import ModelSettings
 from spectral_trust.protocols import require_loaded
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.forms import CELLS, read_exchange

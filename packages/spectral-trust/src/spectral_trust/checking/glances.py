@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
-from spectral_trust.capture import LayerCapture, Model, Tokenizer, capture
-from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.capture.sharing import SharedPrefixes
+from spectral_trust.attention import LayerCapture, capture
+from spectral_trust.attention.sharing import SharedPrefixes
 from spectral_trust.checking.layout import Laid
 from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.anatomy import Anatomy
 
 # What is kept of one head's attention from one token. SAME is its weight on that token's own
 # occurrences in the context, and EXPECTED the weight that the token before puts on them.

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_trust.capture import Example, Model, Tokenizer, context_limit
-from spectral_trust.capture.chat import around_user_turn
-from spectral_trust.capture.tokens import tokenize, tokenize_literally
 from spectral_trust.checking.cues import Vocabulary
+from spectral_trust.models import Example, Model, Tokenizer, context_limit
+from spectral_trust.models.chat import around_user_turn
+from spectral_trust.models.tokens import tokenize, tokenize_literally
 from spectral_trust.text.sentences import Range, sentence_ranges
 from spectral_trust.text.statements import Statement
 

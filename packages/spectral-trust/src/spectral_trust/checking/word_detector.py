@@ -16,7 +16,6 @@ from safetensors.torch import save
 from scipy.special import expit
 from torch import Tensor
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.head import Head, Scales, marks
 from spectral_trust.checking.network import WordNetwork
 from spectral_trust.checking.projections import Projection
@@ -24,7 +23,8 @@ from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.verdicts import Unsupported
 from spectral_trust.detector_files import OF_WORDS, write_detector
 from spectral_trust.errors import InputError
-from spectral_trust.model_settings import ModelSettings
+from spectral_trust.models.identity import ModelIdentity
+from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.thresholds import Calibration
 
 if TYPE_CHECKING:
@@ -93,8 +93,8 @@ class WordDetector:
 
         ``batch_size`` is the checker's. A ``max_length`` is refused, since no row is too long.
         """
-        from spectral_trust.capture import load_model
         from spectral_trust.checking.checker import Checker
+        from spectral_trust.models import load_model
 
         if max_length is not None:
             raise InputError("this detector reads rows of any length in parts; drop --max-length")

@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from spectral_trust.capture import Model, Tokenizer
-from spectral_trust.capture.identity import identify
-from spectral_trust.capture.loading import ModelSource
 from spectral_trust.checking import word_folder
 from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.word_reader import ResponseReader
@@ -16,6 +13,9 @@ from spectral_trust.features.run import loaded_model
 from spectral_trust.files import write_together
 from spectral_trust.fingerprints import digest
 from spectral_trust.jobs.resuming import Progress, Summary, checked, exclusive, plan_chunks
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.identity import identify
+from spectral_trust.models.loading import ModelSource
 from spectral_trust.tables.cells import as_text
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.responses import LabelledResponse
 from spectral_trust.checking.training import fit_head
 from spectral_trust.checking.word_detector import WordDetector
@@ -13,6 +12,7 @@ from spectral_trust.checking.word_folder import load_labelled
 from spectral_trust.errors import InputError
 from spectral_trust.features.manifest import Folders
 from spectral_trust.jobs.resuming import Progress
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.statistics.intervals import Uncertainty
 from spectral_trust.statistics.measures import Array
 from spectral_trust.statistics.thresholds import (

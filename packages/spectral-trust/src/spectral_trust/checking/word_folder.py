@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.checking.responses import LabelledResponse, ReadResponse
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
@@ -20,6 +19,7 @@ from spectral_trust.features.manifest import WORD_INDEX, Folders
 from spectral_trust.features.passages import joined_by_passage, joined_by_prompt
 from spectral_trust.files import json_text, write_file
 from spectral_trust.fingerprints import digest
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.tables.cells import is_list_of
 
 FORMAT_VERSION = 1

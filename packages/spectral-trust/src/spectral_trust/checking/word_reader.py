@@ -7,8 +7,6 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from spectral_trust.capture import Model, Tokenizer
-from spectral_trust.capture.tokens import require_unicode
 from spectral_trust.checking.cues import content_stems
 from spectral_trust.checking.glances import Glancer, Glances
 from spectral_trust.checking.layout import Arranger, Excerpt, Reply
@@ -16,6 +14,8 @@ from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.token_features import Votes, token_features
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.tokens import require_unicode
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.statements import Statement, read_statements
 

@@ -11,9 +11,9 @@ from spectral_trust.cli import flags, lists, options
 from spectral_trust.cli.estimates import estimated_progress
 from spectral_trust.cli.options import note
 from spectral_trust.cli.table_flags import RawPrompt
-from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.files import read_text
+from spectral_trust.published.config import GSPConfig
 from spectral_trust.report.file_names import ANALYSIS_FILES
 
 # Twice what a context of a million tokens holds.
@@ -85,7 +85,7 @@ def analyze(
     from spectral_trust.analysis.results import Analysis
     from spectral_trust.analysis.stored import analysis_document
     from spectral_trust.cli.layer_tables import print_analysis
-    from spectral_trust.framework import GSPDiagnosticsFramework
+    from spectral_trust.published.framework import GSPDiagnosticsFramework
 
     framework = GSPDiagnosticsFramework(config)
     for head in heads:
@@ -136,7 +136,7 @@ def compare(
     from spectral_trust.analysis.results import Analysis
     from spectral_trust.analysis.stored import comparison_document
     from spectral_trust.cli.layer_tables import print_comparison
-    from spectral_trust.framework import GSPDiagnosticsFramework
+    from spectral_trust.published.framework import GSPDiagnosticsFramework
 
     framework, results = GSPDiagnosticsFramework(config), []
     sides = {"A": (config.model_name, text1), "B": (model2 or config.model_name, text2 or text1)}

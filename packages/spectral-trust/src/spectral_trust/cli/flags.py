@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from spectral_trust.cli import lists, options
-from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.metrics.definitions import choose_layer_metrics
+from spectral_trust.published.config import GSPConfig
 
 
 def _shared_config(

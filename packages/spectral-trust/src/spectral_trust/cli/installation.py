@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spectral_trust.cli import options
-from spectral_trust.model_names import DEFAULT_MODEL, SHORT_NAMES
+from spectral_trust.models.names import DEFAULT_MODEL, SHORT_NAMES
 
 
 def register(app: typer.Typer) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spectral_trust.config import GSPConfig
+from spectral_trust.published.config import GSPConfig
 
 if TYPE_CHECKING:
     from spectral_trust.protocols import AnyDetector

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import logit
 
-from spectral_trust.config import GSPConfig
 from spectral_trust.detector.opening import open_detector
 from spectral_trust.detector.scoring import bind, row_results
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.jobs.resuming import Progress, plan_chunks
 from spectral_trust.protocols import AnyDetector
+from spectral_trust.published.config import GSPConfig
 from spectral_trust.statistics.folds import FOLDS
 from spectral_trust.statistics.intervals import Uncertainty
 from spectral_trust.statistics.measures import Array

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Self
 
-from spectral_trust.capture import encode_prompt
-from spectral_trust.capture.decoding import DecodingLog
-from spectral_trust.capture.tokens import response_text
+from spectral_trust.attention.decoding import DecodingLog
 from spectral_trust.detector.verdict import Verdict
 from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.extraction import Extracted, Extractor
+from spectral_trust.models import encode_prompt
+from spectral_trust.models.tokens import response_text
 from spectral_trust.tables.forms import read_exchange
 
 

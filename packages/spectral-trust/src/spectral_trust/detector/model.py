@@ -11,7 +11,6 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.detector.probes import Probe
 from spectral_trust.detector_files import OF_ANSWERS, OF_WORDS, detector_kind, write_detector
 from spectral_trust.errors import InputError
@@ -19,14 +18,15 @@ from spectral_trust.families.catalogue import find_family
 from spectral_trust.families.family import Family
 from spectral_trust.features.store import FeatureSource, open_features
 from spectral_trust.features.stored_families import family_from_json, family_to_json
-from spectral_trust.model_settings import ModelSettings
+from spectral_trust.models.identity import ModelIdentity
+from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.measures import Array
 from spectral_trust.statistics.thresholds import Calibration
 
 if TYPE_CHECKING:
-    from spectral_trust.capture import Model, Tokenizer
     from spectral_trust.detector.scorer import Scorer
     from spectral_trust.detector.verdict import Verdict
+    from spectral_trust.models import Model, Tokenizer
 
 FORMAT_VERSION = 2
 _ARRAYS = ("centre", "scale", "weights")
@@ -135,8 +135,8 @@ class Detector:
 
         ``batch_size`` and ``max_length`` are the scorer's.
         """
-        from spectral_trust.capture import load_model
         from spectral_trust.detector.scorer import Scorer
+        from spectral_trust.models import load_model
 
         return Scorer(self, *load_model(settings), batch_size=batch_size, max_length=max_length)
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from spectral_trust.capture.identity import ModelIdentity
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.statistics.measures import Array
 
 DEFAULT = "default"

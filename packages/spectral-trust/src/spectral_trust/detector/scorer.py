@@ -8,9 +8,6 @@ import numpy as np
 
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
-from spectral_trust.capture import Model, Tokenizer
-from spectral_trust.capture.identity import identify
-from spectral_trust.capture.tokens import token_texts
 from spectral_trust.detector.live import LiveScores
 from spectral_trust.detector.model import Detector
 from spectral_trust.detector.verdict import Verdict, argument_scores
@@ -27,6 +24,9 @@ from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.reduction import Extracted
 from spectral_trust.features.stored_families import lacks_function
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.identity import identify
+from spectral_trust.models.tokens import token_texts
 from spectral_trust.protocols import require_loaded
 from spectral_trust.statistics.measures import Array
 from spectral_trust.tables.columns import Columns

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from spectral_trust.config import GSPConfig
 from spectral_trust.detector.opening import open_detector
 from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.jobs.resuming import (
@@ -15,6 +14,7 @@ from spectral_trust.jobs.resuming import (
     write_resumably,
 )
 from spectral_trust.protocols import AnyDetector, BoundDetector
+from spectral_trust.published.config import GSPConfig
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import Row, read_rows
@@ -64,7 +64,7 @@ def _cells(result: Cells | SpectralTrustError) -> Cells:
 
 def bind(detector: AnyDetector, config: GSPConfig | None) -> BoundDetector:
     """``detector`` with its model loaded, as ``config`` says or else as when it was fitted."""
-    from spectral_trust.capture.loading import as_settings
+    from spectral_trust.models.loading import as_settings
 
     if config is None:
         return detector.bind(detector.model_settings())

@@ -8,7 +8,7 @@ import numpy as np
 
 from spectral_trust.calls.recognition import Call
 from spectral_trust.calls.schemas import CallFault
-from spectral_trust.capture.encoding import overlapping
+from spectral_trust.models.encoding import overlapping
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from spectral_trust.capture import Model, output_logits
 from spectral_trust.metrics.formulas import Array
+from spectral_trust.models import Model, output_logits
 
 # Logits are as wide as the vocabulary, so only this many rows of them exist at a time.
 _LOGIT_ROWS = 256

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from spectral_trust.capture import Example, Model, SharedPrefixes, Tokenizer, capture, check_length
-from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.capture.encoding import Encoded, encode
+from spectral_trust.attention import SharedPrefixes, capture
 from spectral_trust.errors import InputError, is_out_of_memory
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import as_families
@@ -16,6 +14,9 @@ from spectral_trust.features.questions import WordReader, guess_question
 from spectral_trust.features.reduction import Extracted as Extracted
 from spectral_trust.features.reduction import Reduction
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models import Example, Model, Tokenizer, check_length
+from spectral_trust.models.anatomy import Anatomy
+from spectral_trust.models.encoding import Encoded, encode
 
 # An answer's spectra cost its length cubed in every head.
 MAX_ANSWER_TOKENS = 4096

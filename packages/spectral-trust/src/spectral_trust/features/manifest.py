@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import InputError, first_line
 from spectral_trust.families.catalogue import find_family
 from spectral_trust.families.family import Family
 from spectral_trust.features.stored_families import family_from_json, family_to_json
 from spectral_trust.files import json_text, write_file
+from spectral_trust.models.identity import ModelIdentity
 
 Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.passages import sentence_codes
 from spectral_trust.fingerprints import digest
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.tables.rows import Row
 
 if TYPE_CHECKING:

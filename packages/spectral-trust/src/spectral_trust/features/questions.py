@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 
-from spectral_trust.capture import Example, Tokenizer, encode_prompt
-from spectral_trust.capture.prefixes import common_length
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.words import Words, read_words
 from spectral_trust.messages import message_text
+from spectral_trust.models import Example, Tokenizer, encode_prompt
+from spectral_trust.models.prefixes import common_length
 
 # Version 1 took the prompt's last line if that has this many tokens (the lower bound steps over
 # a chat template's closing lines), and otherwise its last _LAST_TOKENS.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from spectral_core import full_matmul
-from spectral_trust.capture import LayerCapture
+from spectral_trust.attention import LayerCapture
 from spectral_trust.families.reading import Reading
 from spectral_trust.families.words import Words
 

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_trust.capture import LayerCapture, Model
-from spectral_trust.capture.encoding import Encoded
+from spectral_trust.attention import LayerCapture
 from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled
@@ -19,6 +18,8 @@ from spectral_trust.families.words import Words
 from spectral_trust.features.confidence import token_confidence
 from spectral_trust.features.reader import Reader
 from spectral_trust.metrics.formulas import Array
+from spectral_trust.models import Model
+from spectral_trust.models.encoding import Encoded
 
 # Layers wait until this many numbers are held, so that short answers are solved in one call.
 # A GPU holds more, since its time goes to starting small operations.

@@ -8,17 +8,17 @@ from typing import Any, Protocol
 
 from torch import nn
 
-from spectral_trust.capture import Model, Tokenizer, load_model, load_tokenizer
-from spectral_trust.capture.anatomy import Anatomy
-from spectral_trust.capture.identity import ModelIdentity
-from spectral_trust.capture.loading import ModelSource, as_settings
-from spectral_trust.config import GSPConfig
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import DEFAULT_FAMILIES, FAMILIES_WITH_TOOLS, as_families
 from spectral_trust.families.family import Family
 from spectral_trust.features.updating import FolderUpdate
 from spectral_trust.features.worker import Job, Worker
 from spectral_trust.jobs.resuming import Progress, Summary, checked, plan_chunks
+from spectral_trust.models import Model, Tokenizer, load_model, load_tokenizer
+from spectral_trust.models.anatomy import Anatomy
+from spectral_trust.models.identity import ModelIdentity
+from spectral_trust.models.loading import ModelSource, as_settings
+from spectral_trust.published.config import GSPConfig
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike
 from spectral_trust.tables.rows import Row, read_rows

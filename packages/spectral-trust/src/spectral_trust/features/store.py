@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.family import Family
@@ -18,6 +17,7 @@ from spectral_trust.features.folder import FamiliesOnDisk, FeatureRows, open_par
 from spectral_trust.features.manifest import Folders, Manifest, read_manifest
 from spectral_trust.features.parts import Part, skipped_rows
 from spectral_trust.features.passages import Codes, joined_by_passage
+from spectral_trust.models.identity import ModelIdentity
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -13,7 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from spectral_trust.capture.identity import ModelIdentity
 from spectral_trust.errors import NO_MEMORY, InputError
 from spectral_trust.families.family import Family
 from spectral_trust.features.folder import foreign_part
@@ -39,6 +38,7 @@ from spectral_trust.features.placing import UNUSED, free_paths, place_rows, reus
 from spectral_trust.files import write_file, write_together
 from spectral_trust.fingerprints import digest
 from spectral_trust.jobs.resuming import Summary, checked, exclusive
+from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.tables.rows import Row
 
 # The columns of a part, and the stacks of families that `fit` and `evaluate` know by name.

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from spectral_trust.capture import Model, Tokenizer
-from spectral_trust.capture.identity import identify
 from spectral_trust.families.family import Family
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.parts import encode_part
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.identity import identify
 from spectral_trust.tables.rows import Row
 
 
