@@ -23,6 +23,35 @@ def test_a_number_that_the_context_lacks_is_marked_and_a_right_one_is_not(checke
     assert (right.flagged, right.unsupported) == (False, [])
 
 
+def test_the_callers_autocast_changes_no_verdict(checker):
+    cells = {"context": CONTEXT, "response": "Graz is old. It has 87 parks."}
+    with torch.autocast("cpu"):
+        verdict = checker.check(**cells)
+    assert verdict == checker.check(**cells)
+
+
+class OnAnotherDevice(torch.Tensor):
+    """Like a tensor on a second card, it must be moved before it is joined to others."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function in (torch.cat, torch.stack) and not all(type(x) is cls for x in args[0]):
+            raise RuntimeError("expected all tensors to be on the same device")
+        result = super().__torch_function__(function, types, args, kwargs)
+        return result.as_subclass(torch.Tensor) if function is torch.Tensor.to else result
+
+
+def test_the_readers_layers_may_lie_on_several_devices(build_model, tiny_tokenizer):
+    model = build_model("llama")
+    reader = ResponseReader(model, tiny_tokenizer)
+    exchanges = [read_exchange({"context": CONTEXT, "response": "It is old."})]
+    [expected] = reader(exchanges)
+    model.model.layers[0].register_forward_hook(lambda *call: call[2].as_subclass(OnAnotherDevice))
+    model.model.layers[1].register_forward_pre_hook(lambda _, x: (x[0].to("cpu"), *x[1:]))
+    [found] = reader(exchanges)
+    torch.testing.assert_close(found.features, expected.features)
+
+
 def test_glances_are_those_of_eager_attention(build_model, tiny_tokenizer):
     model = build_model("llama", attn_implementation="eager")
     arranger, glancer = Arranger(model, tiny_tokenizer), Glancer(model, tiny_tokenizer, 8)

@@ -129,6 +129,9 @@ class _Tally:
             kept.append(layer_norm(padded[part].float(), padded.shape[-1:]))
 
     def glances(self) -> Glances:
+        device = self.weights[0].device  # a device map spreads the layers over several
+        for layers in (self.weights, self.sources, self.hidden, self.context_hidden):
+            layers[:] = [layer.to(device) for layer in layers]
         weights, hidden = torch.cat(self.weights, 1).float(), torch.stack(self.hidden, 1)
         if not (weights.sum() + hidden.sum()).isfinite():
             raise NonFiniteAttentionError("the reader's attention is not finite; use float32")

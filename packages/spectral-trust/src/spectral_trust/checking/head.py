@@ -12,6 +12,7 @@ from spectral_trust.checking.network import Tokens, WordNetwork, log_sum_exp
 from spectral_trust.checking.projections import Projection
 from spectral_trust.checking.responses import ReadResponse
 from spectral_trust.checking.verdicts import Unsupported
+from spectral_trust.precision import without_autocast
 from spectral_trust.statistics.measures import Array
 from spectral_trust.text.sentences import word_ranges
 
@@ -70,6 +71,7 @@ class Head:
     scales: Scales
     word_threshold: float
 
+    @without_autocast()
     def odds(self, read: ReadResponse) -> tuple[Array, Array, float]:
         """The log-odds of each token, of each sentence and of the whole response."""
         return self.scales(raw_odds(self.networks, self.probe, self.projection(read)))

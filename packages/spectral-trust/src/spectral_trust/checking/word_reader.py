@@ -16,6 +16,7 @@ from spectral_trust.errors import InputError, SpectralTrustError
 from spectral_trust.exchange import Exchange
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.tokens import require_unicode
+from spectral_trust.precision import without_autocast
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.statements import Statement, read_statements
 
@@ -41,6 +42,7 @@ class ResponseReader:
         self._arranger = Arranger(model, tokenizer)
         self._glancer = Glancer(model, tokenizer, batch_size)
 
+    @without_autocast()
     def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadResponse | SpectralTrustError]:
         """Each response as it was read, or why it cannot be. A shared context is read once."""
         results: dict[int, ReadResponse | SpectralTrustError] = {}
