@@ -28,3 +28,6 @@ class Findings:
     """What the marks mean."""
     marks: Mapping[str, Mark]
     """By the group's label."""
+    removed: float | None = None
+    alone: float | None = None
+    """Of the whole skeleton, if it was verified against a baseline."""

@@ -33,16 +33,22 @@ def grouped(tracer):
 
 
 @pytest.mark.parametrize(
-    ("flags", "scale", "source", "shift"),
+    ("flags", "scale", "source", "shift", "done"),
     [
-        (["--scale", 'say "early"=-2'], -2, PROMPT, 0),
-        (["--ablate", "EARLY"], 0, PROMPT, 0),
-        (["--swap", "early"], 1, BASELINE, 0),
-        (["--swap", "early", "--from", "w1 w7 w8 w3 w4"], 1, "w1 w7 w8 w3 w4", 1),
+        (["--scale", 'say "early"=-2'], -2, PROMPT, 0, "multiplied by -2"),
+        (["--ablate", "EARLY"], 0, PROMPT, 0, "ablated: set to zero"),
+        (["--swap", "early"], 1, BASELINE, 0, "swapped for its values on the baseline"),
+        (
+            ["--swap", "early", "--from", "w1 w7 w8 w3 w4"],
+            1,
+            "w1 w7 w8 w3 w4",
+            1,
+            "swapped for its values on “w1 w7 w8 w3 w4”",
+        ),
     ],
 )
 def test_steering_is_the_same_change_made_with_hooks(
-    cli, tracer, grouped, hooked, places, tmp_path, flags, scale, source, shift
+    cli, tracer, grouped, hooked, places, tmp_path, flags, scale, source, shift, done
 ):
     path = grouped.save(tmp_path / "tiny_skeleton.json")
     printed = json.loads(cli("steer", path, "--json", "--new_tokens", 3, *flags).stdout)
@@ -61,7 +67,17 @@ def test_steering_is_the_same_change_made_with_hooks(
         assert [p for _, p in printed[name]["top_tokens"]] == pytest.approx(first, rel=1e-3)
         assert printed[name]["continuation"].strip() == tracer.tokenizer.decode(ids[-3:])
     assert printed["steered"] == ["say “early”"]
-    assert "set to" in (tmp_path / "tiny_steering.html").read_text()
+    assert printed["actions"] == [{"group": "say “early”", "done": done}]
+    assert f"say “early” was {done}." in (tmp_path / "tiny_steering.html").read_text()
+
+
+def test_a_steered_group_is_marked_with_what_was_done_to_it(tracer, grouped):
+    late = grouped.supernodes[1].members
+    found = steer(grouped, [Intervention("early", 0), Intervention(late[:1], 3)], tracer).findings()
+    assert [mark.text for mark in found.marks.values()] == [
+        "ablated: set to zero",
+        f"multiplied by 3 (1 of its {len(late)} nodes)",
+    ]
 
 
 def test_activity_is_one_where_nothing_changed_and_zero_at_the_baseline(tracer, grouped):

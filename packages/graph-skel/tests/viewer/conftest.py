@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+WINDOW = {"width": 1200, "height": 800}
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -13,8 +14,8 @@ QUIET = [
 ]
 
 
-# For one module at a time: while Playwright runs, it holds the thread's event loop.
-@pytest.fixture(scope="module")
+# For this folder alone: while Playwright runs, it holds the thread's event loop.
+@pytest.fixture(scope="package")
 def tab():
     """A page of Chromium, and the list of its script errors, complaints and requests."""
     playwright = pytest.importorskip("playwright.sync_api")
@@ -22,12 +23,12 @@ def tab():
         pytest.skip("chromium is not on PATH")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        page, faults = browser.new_page(viewport={"width": 1200, "height": 800}), []
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
-        yield page, faults
+        context, faults = browser.new_context(viewport=WINDOW), []
+        context.on("dialog", lambda dialog: dialog.accept())
+        context.on("weberror", lambda error: faults.append(error.error.stack))
+        context.on("console", lambda message: faults.append(message.text))
+        context.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+        yield context.new_page(), faults
         browser.close()
 
 
@@ -45,7 +46,11 @@ def show(tab, tmp_path):
         return page
 
     yield show
-    page.evaluate("localStorage.clear()")
+    for other in page.context.pages[1:]:
+        other.close()
+    page.evaluate("localStorage.clear(), sessionStorage.clear()")
+    if page.viewport_size != WINDOW:
+        page.set_viewport_size(WINDOW)
     assert faults == []
 
 

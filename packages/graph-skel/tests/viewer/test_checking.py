@@ -238,3 +238,16 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     assert "Dallas 70%" in page.locator(".attention").first.text_content()
     press(page, "Unpin say Austin")
     assert page.text_content("#figure-flow") == "Not measured"
+
+    texas["qParams"] = {"supernodes": [["edited", "F0", "F2"]]}
+    page = show(render_page(texas, findings=Findings("It explains.", (), "", {}, 0.62, 0.41)))
+    assert page.text_content("#figure-flow") == "62% removed, 41% alone"
+
+
+@pytest.mark.parametrize("render", [render_page, lambda one: render_comparison(compare(one, one))])
+def test_tab_and_escape_leave_a_card(show, texas, render):
+    page = show(render(texas))
+    card = page.locator(".supernode").first
+    for key in ("Tab", "Shift+Tab", "Escape"):
+        card.press(key)
+        assert card.evaluate("card => card !== document.activeElement"), key

@@ -1,7 +1,11 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from graph_skel import SAMPLE, CircuitPipeline, other_sizes
+from graph_skel.findings import Findings
 from graph_skel.viewer import editor_data, render_page
 
 
@@ -35,7 +39,7 @@ def test_merging_sums_the_edges_and_can_be_undone(page, saved_groups, overlaps):
     select(page, "Texas")
     select(page, "doubt", modifiers=["Shift"])
     press(page, "Merge")
-    assert saved_groups(page) == {"Dallas": ["F0", "F1"], "Texas": ["F2", "F3"]}
+    assert saved_groups(page) == {"Dallas": ["F0", "F1"], "Texas + doubt": ["F2", "F3"]}
     assert page.locator(".edge", has_text="(p=0.900): +3.00").count() == 1
     assert page.text_content("#figure-size") == "4 features in 2 groups"
     assert overlaps(page) == []
@@ -51,7 +55,11 @@ def test_merge_from_the_menu_then_split_and_ungroup(page, saved_groups):
     assert page.get_by_role("button", name="Split off").is_disabled()
     page.get_by_label("Tick Fort Worth").check()
     press(page, "Split off ticked")
-    assert saved_groups(page) == {"Texas": ["F0", "F2"], "Fort Worth": ["F1"], "doubt": ["F3"]}
+    assert saved_groups(page) == {
+        "Texas + Dallas": ["F0", "F2"],
+        "Fort Worth": ["F1"],
+        "doubt": ["F3"],
+    }
     select(page, "Texas")
     press(page, "Ungroup")
     assert sorted(saved_groups(page).values()) == [["F0"], ["F1"], ["F2"], ["F3"]]
@@ -135,23 +143,165 @@ def test_edits_come_back_from_the_draft_even_after_a_download(page, saved_groups
     assert page.is_hidden("#restored")
 
 
-def test_edits_survive_a_change_of_size(show, texas, skeleton_of, saved_groups):
-    skeleton = skeleton_of(texas)
+@pytest.fixture
+def sized(show, texas, skeleton_of):
+    """The page of a skeleton that is not its file's own, with a smaller and a larger size."""
     larger = [["a", "F0", "F1", "F2"], ["b", "F3", "F4"]]
-    others = [{"supernodes": groups} for groups in ([["c", "F4"]], larger)]
-    page = show(render_page(skeleton, sizes=[texas | {"qParams": each} for each in others]))
-    rename(page, "doubt", "kept")
-    select(page, "Dallas")
-    press(page, "Unpin Fort Worth")
-    edited = {"Dallas": ["F0"], "Texas": ["F2"], "kept": ["F3"]}
-    for key, groups in [
-        ("Home", {"c": ["F4"], "kept": ["F3"]}),
-        ("End", {"a": ["F0", "F2"], "kept": ["F3", "F4"]}),
-        ("ArrowLeft", edited),
+    others = [texas | {"qParams": {"supernodes": groups}} for groups in ([["c", "F4"]], larger)]
+    skeleton = skeleton_of(texas)
+    return show(render_page(replace(skeleton, graph=skeleton.graph.with_pins(())), sizes=others))
+
+
+def test_edits_survive_a_change_of_size(sized, saved_groups):
+    rename(sized, "doubt", "kept")
+    select(sized, "Dallas")
+    press(sized, "Unpin Fort Worth")
+    edited = {"Dallas": ["F0"], "kept": ["F3"]}
+    for key, others in [
+        ("Home", {"c": ["F4"]}),
+        ("End", {"a": ["F2"], "b": ["F4"]}),
+        ("ArrowLeft", {"Texas": ["F2"]}),
     ]:
+        sized.locator("#size").press(key)
+        assert saved_groups(sized) == edited | others
+        assert sized.text_content("#size-count") == str(len(edited | others))
+
+
+def test_a_rename_at_a_larger_size_changes_no_other_group(sized, saved_groups):
+    rename(sized, "doubt", "kept")
+    sized.locator("#size").press("End")
+    rename(sized, "3 features", "mine")
+    rename(sized, "kept", "still kept")
+    sized.locator("#size").press("ArrowLeft")
+    assert saved_groups(sized) == {"mine": ["F0", "F1", "F2"], "still kept": ["F3"]}
+
+
+def test_a_reload_keeps_the_sliders(sized):
+    sized.locator("#size").press("End")
+    sized.locator("#edges").press("End")
+    before = sized.inner_html("#diagram")
+    sized.reload()
+    assert (sized.input_value("#size"), sized.inner_html("#diagram")) == ("2", before)
+
+
+@pytest.mark.parametrize("button", ["Download JSON", "Download qParams"])
+def test_a_reopened_download_keeps_its_edits_at_every_size(
+    show, cli, download, tmp_path, monkeypatch, button
+):
+    if button == "Download qParams":
+        monkeypatch.setattr(editor_data, "MAX_EMBEDDED_BYTES", 100)
+    cli("run", "--sample", "--output_dir", tmp_path)
+    (source,) = tmp_path.glob("*_skeleton.json")
+    page = show(source.with_suffix(".html").read_text(encoding="utf-8"))
+
+    def groups():
+        params = json.loads(download(page, button)[1])
+        return {label: set(ids) for label, *ids in params.get("qParams", params)["supernodes"]}
+
+    given = groups()
+    first, second = [label for label, ids in given.items() if len(ids) > 1][:2]
+    page.locator(".groups").get_by_role("button", name=first, exact=True).click()
+    page.fill("form input", typed := "my <b>own</b>  name")
+    press(page, "← Back")
+    page.locator(".groups").get_by_role("button", name=second, exact=True).click()
+    page.locator(".members").get_by_role("button", name="Unpin").first.click()
+    edited = groups()
+    (unpinned,) = given[second] - edited[second]
+    name, content = download(page, button)
+    (saved := tmp_path / name).write_bytes(content)
+    if button == "Download qParams":
+        saved = cli("apply", source, saved).stdout.strip()
+
+    show(Path(cli("view", saved).stdout.strip()).read_text(encoding="utf-8"))
+    assert groups() == edited
+    sizes = set()
+    for key in ("ArrowLeft", "End", "Home"):
         page.locator("#size").press(key)
-        assert saved_groups(page) == groups
-        assert page.text_content("#size-count") == str(sum(map(len, groups.values())))
+        found = groups()
+        assert (found[typed], found[second]) == (given[first], edited[second])
+        assert unpinned not in set().union(*found.values())
+        sizes.add(page.text_content("#size-count"))
+    assert len(sizes) > 1
+
+
+def test_the_groups_of_an_unedited_file_give_way_to_a_smaller_size(show, tmp_path):
+    saved = CircuitPipeline().skeletonize(SAMPLE).save(tmp_path / "sample.json")
+    page = show(render_page(saved, sizes=other_sizes(saved, sizes=[5])))
+    page.locator("#size").press("Home")
+    assert page.text_content("#size-count") == "5"
+
+
+def test_after_a_reload_undo_takes_back_one_edit_and_redo_brings_it_back(page, saved_groups):
+    rename(page, "doubt", "first")
+    rename(page, "Texas", "second")
+    page.reload()
+    press(page, "Undo")
+    assert set(saved_groups(page)) == {"Dallas", "Texas", "first"}
+    press(page, "Undo")
+    page.reload()
+    press(page, "Redo")
+    press(page, "Redo")
+    page.reload()
+    press(page, "Discard them")
+    press(page, "Undo")
+    assert set(saved_groups(page)) == {"Dallas", "second", "first"}
+
+
+def test_two_tabs_keep_each_others_edits(page, saved_groups):
+    other = page.context.new_page()
+    other.goto(page.url)
+    rename(page, "doubt", "here")
+    other.locator(".supernode", has_text="here").wait_for()
+    assert other.is_visible("#restored")
+    rename(other, "Texas", "there")
+    page.locator(".supernode", has_text="there").wait_for()
+    page.reload()
+    assert set(saved_groups(page)) == {"Dallas", "here", "there"}
+
+
+def test_the_pages_of_verify_and_steer_have_drafts_of_their_own(show, texas, saved_groups):
+    scales = "Ablated.", "Steered."
+    pages = [render_page(texas, findings=Findings("", (), scale, {})) for scale in scales]
+    for html, scale in zip(pages, scales, strict=True):
+        rename(show(html), "doubt", scale)
+    for html, scale in zip(pages, scales, strict=True):
+        assert saved_groups(show(html))[scale] == ["F3"]
+
+
+def test_a_browser_that_keeps_no_draft_says_so(page):
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full') } }")
+    assert page.is_hidden("#unstored")
+    rename(page, "doubt", "mine")
+    assert page.is_visible("#unstored")
+
+
+def test_merging_keeps_every_typed_name(sized, saved_groups):
+    rename(sized, "doubt", "mine")
+    sized.fill("#search", "F4")
+    press(sized, "Pin F4")
+    for first, partner in [("F4", "mine"), ("Texas", "mine")]:
+        select(sized, first)
+        sized.select_option("select", label=partner)
+        press(sized, "Merge")
+    assert saved_groups(sized) == {"Dallas": ["F0", "F1"], "mine": ["F2", "F3", "F4"]}
+    rename(sized, "Dallas", "city")
+    sized.select_option("select", label="mine")
+    press(sized, "Merge")
+    assert list(saved_groups(sized)) == ["city + mine"]
+
+
+def test_a_typed_name_of_logits_outlasts_a_member(show, graph_json):
+    document = graph_json([("E0", f"L{i}", 1) for i in range(3)])
+    page = show(render_page(document | {"qParams": {"supernodes": [["mine", "L0", "L1", "L2"]]}}))
+    page.locator(".logit").click()
+    page.locator(".members").get_by_role("button", name="Unpin").first.click()
+    assert page.text_content(".logit .label") == "mine"
+
+
+def test_a_double_click_on_unpin_removes_one_member(page, saved_groups):
+    select(page, "Dallas")
+    page.locator(".members").get_by_role("button", name="Unpin").first.dblclick()
+    assert len(saved_groups(page)["Dallas"]) == 1
 
 
 def test_an_effect_stays_only_with_the_members_it_was_measured_on(

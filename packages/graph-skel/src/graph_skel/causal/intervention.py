@@ -44,6 +44,23 @@ class Intervention:
         is_skeleton = self.source is not None and not isinstance(self.source, str)
         return as_skeleton(self.source) if is_skeleton else None  # type: ignore[arg-type]
 
+    @property
+    def action(self) -> str:
+        """What is done to the group, in words.
+
+        >>> Intervention("a", 0).action, Intervention("a", -2, source="Rome is in").action
+        ('ablated: set to zero', 'swapped for its values on “Rome is in”, multiplied by -2')
+        """
+        if not self.scale:
+            return "ablated: set to zero"
+        scaled = f"multiplied by {self.scale:g}"
+        if self.source is None and not self.from_baseline:
+            return scaled
+        other = self.other_skeleton()
+        prompt = "".join(other.graph.tokens) if other else self.source
+        swapped = "swapped for its values on " + (f"“{prompt}”" if prompt else "the baseline")
+        return swapped if self.scale == 1 else f"{swapped}, {scaled}"
+
     def nodes(self, skeleton: Skeleton, other: Skeleton | None) -> tuple[list[int], list[int]]:
         """The group's features in ``skeleton``, and in the `other_skeleton`."""
         if not isinstance(self.group, str):

@@ -41,6 +41,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Action:
+    """What one intervention did to one group."""
+
+    group: str
+    """Its label, which may be that of a group in the other skeleton."""
+    done: str
+    """As `Intervention.action`, and to how many of its nodes if not to all."""
+
+
+@dataclass(frozen=True)
 class Steering:
     """The result of `steer`."""
 
@@ -52,6 +62,8 @@ class Steering:
     steered: tuple[str, ...]
     """The labels of the groups that have a node that was set."""
     has_baseline: bool
+    actions: tuple[Action, ...]
+    """What was done, in the order given."""
 
     def findings(self) -> Findings:
         """The result in words, for `render_page`."""
@@ -62,7 +74,8 @@ class Steering:
             )
         else:
             verdict = f"The top token goes from {listed_tokens([old])} to {listed_tokens([new])}."
-        lines = tuple(
+        lines = tuple(f"{each.group} was {each.done}." for each in self.actions)
+        lines += tuple(
             f"{name}: {listed_tokens(outcome.top_tokens)}. Continues “{outcome.continuation}”"
             for name, outcome in (("Before", self.before), ("After", self.after))
         )
@@ -70,15 +83,16 @@ class Steering:
         scale = (
             f"Each group shows its activity after steering: 100% is as before, and 0% is {zero}."
         )
-        marks = {
-            label: Mark(
-                f"{'set to' if label in self.steered else 'now'} {round(100 * activity)}%",
-                max(-1, min(1, activity - 1)),
-                label in self.steered or abs(activity - 1) >= CHANGED,
-            )
-            for label, activity in self.activity.items()
-        }
-        return Findings(verdict, lines, scale, marks)
+        return Findings(
+            verdict, lines, scale, {label: self._mark(label) for label in self.activity}
+        )
+
+    def _mark(self, label: str) -> Mark:
+        activity = self.activity[label]
+        now, bar = f"now {round(100 * activity)}%", max(-1, min(1, activity - 1))
+        if done := [each.done for each in self.actions if each.group == label]:
+            return Mark("; then ".join(done), bar, True, (f"Its activity is {now}.",))
+        return Mark(now, bar, abs(activity - 1) >= CHANGED)
 
     def to_dict(self) -> dict[str, Any]:
         """All fields, as JSON takes them."""
@@ -131,7 +145,24 @@ def steer(
             },
             steered=tuple(label for label, members in chosen.groups if set_nodes & set(members)),
             has_baseline=bool(record.baseline_ids),
+            actions=tuple(
+                action
+                for each, other, (own, theirs) in zip(listed, others, nodes, strict=True)
+                for action in _actions(each, chosen, own) or _actions(each, other or chosen, theirs)
+            ),
         )
+
+
+def _actions(intervention: Intervention, skeleton: Skeleton, nodes: list[int]) -> list[Action]:
+    """One for each group of ``skeleton`` that holds any of ``nodes``, or such a node in none."""
+    actions, done = [], intervention.action
+    for label, members in skeleton.groups:
+        features = {node for node in members if skeleton.graph.is_feature[node]}
+        if count := len(features.intersection(nodes)):
+            part = f" ({count} of its {len(features)} nodes)" if count < len(features) else ""
+            actions.append(Action(label, done + part))
+    loose = sorted(set(nodes).difference(skeleton.nodes.tolist()))
+    return actions + [Action(f"Unpinned node {skeleton.graph.ids[node]}", done) for node in loose]
 
 
 def _patch(

@@ -57,7 +57,9 @@ def findings(result: "Verification") -> Findings:
     )
     largest = max(abs(group.measured) for group in result.groups.values()) or 1
     marks = {label: _mark(result, group, largest) for label, group in result.groups.items()}
-    return Findings(verdict(result), tuple(_lines(result)), scale, marks)
+    return Findings(
+        verdict(result), tuple(_lines(result)), scale, marks, result.removed, result.alone
+    )
 
 
 def _lines(result: "Verification") -> Iterator[str]:

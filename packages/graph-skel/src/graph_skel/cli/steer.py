@@ -101,11 +101,11 @@ def _report(result: "Steering") -> Iterator[str]:
     from graph_skel.causal.wording import listed_tokens
 
     findings = result.findings()
-    yield from (findings.verdict, "")
+    yield from (findings.verdict, *findings.lines[: len(result.actions)], "")
     for name, outcome in (("before", result.before), ("after", result.after)):
         yield f"{name:6}  {listed_tokens(outcome.top_tokens)}"
         yield f"        …{outcome.continuation}"
     yield from ("", findings.scale)
     for label, mark in findings.marks.items():
-        if mark.flagged:
+        if mark.flagged and label not in result.steered:
             yield f"  {mark.text:>12}  {label}"

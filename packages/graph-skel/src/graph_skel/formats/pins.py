@@ -11,6 +11,8 @@ from graph_skel.graph import MAX_PINS, AttributionGraph, Supernode
 
 VERSION_KEY = "skeletonVersion"
 VERSION = 1
+# What a person unpinned in the page, which keeps those nodes out at every size.
+UNPINNED_KEY = "unpinnedIds"
 
 
 def decode_pins(
@@ -31,6 +33,13 @@ def decode_pins(
             supernodes.append(Supernode("" if label is None else str(label), members))
     nodes = tuple(index[name] for name in names if name in index)
     return nodes, tuple(supernodes), len(names) - len(nodes)
+
+
+def unpinned_nodes(graph: AttributionGraph) -> tuple[int, ...]:
+    """The nodes that the file says a person unpinned, unless they have been pinned again."""
+    listed = decode_params(graph.document.get("qParams")).get(UNPINNED_KEY)
+    ids = set(_array(listed, UNPINNED_KEY, list[str])) - {graph.pin_ids[n] for n in graph.pins}
+    return tuple(node for node, name in enumerate(graph.pin_ids) if name in ids)
 
 
 def query_params(

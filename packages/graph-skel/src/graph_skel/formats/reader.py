@@ -17,7 +17,7 @@ from graph_skel.formats.json_text import as_utf8, placed_in, reading, to_text, t
 from graph_skel.formats.links import decode_links
 from graph_skel.formats.nodes import decode_nodes
 from graph_skel.formats.own_labels import label_pairs, labelled_nodes
-from graph_skel.formats.pins import decode_params, decode_pins, query_params
+from graph_skel.formats.pins import UNPINNED_KEY, decode_params, decode_pins, query_params
 from graph_skel.formats.traced import stand_in_nodes
 from graph_skel.graph import AttributionGraph, Kind, Mask, Supernode
 
@@ -150,7 +150,8 @@ def edited_params(graph: AttributionGraph, edits: str | Path | Mapping[str, Any]
             raise GraphFormatError(f"{unknown} of the pinned ids name no node of {graph.name}")
         if not pins:
             raise GraphFormatError('no "pinnedIds"; expected the qParams that a page downloads')
-        return query_params(graph, pins, supernodes, labels=label_pairs(edited))
+        params = query_params(graph, pins, supernodes, labels=label_pairs(edited))
+        return params | ({UNPINNED_KEY: edited[UNPINNED_KEY]} if UNPINNED_KEY in edited else {})
 
 
 def _face_activations(weights: csr_array, negative: Mask) -> None:

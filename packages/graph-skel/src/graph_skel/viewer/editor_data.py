@@ -21,6 +21,7 @@ from graph_skel.scoring.paths import Flow
 from graph_skel.scoring.roles import token_name
 from graph_skel.skeleton import Skeleton
 from graph_skel.viewer.graph_data import always_drawable, graph_data, group_data
+from graph_skel.viewer.saved_edits import saved_edits
 
 # A larger file stays out of its page, which then offers the qParams alone.
 MAX_EMBEDDED_BYTES = 32_000_000
@@ -39,22 +40,35 @@ def editor_data(
         raise OptionError(
             f"{len(skeleton.nodes):,} nodes are pinned; the page draws 1 to {MAX_DRAWN_NODES:,}"
         )
+    edits = saved_edits(skeleton, sizes)
+    if all(
+        label in edits.shaped
+        for label, nodes in skeleton.groups
+        if graph.is_feature[[*nodes]].any()
+    ):
+        # A person's groups stay whole, so a smaller size could take nothing away.
+        sizes = [each for each in sizes if each.figures.features > skeleton.figures.features]
     by_size = {each.figures.features: each for each in [*sizes, skeleton]}
     skeletons = [by_size[size] for size in sorted(by_size)]
     everything = np.arange(len(graph))
     linked = _pinnable(skeleton, np.concatenate([each.nodes for each in skeletons]))
     groups = [group_data(each.groups, everything) for each in skeletons]
-    # A draft names nodes and sizes by number, so it fits only a page that agrees in all these.
-    identity = msgspec.json.encode([graph.name, graph.ids, groups, linked.tolist()])
+    name, start = graph.name.removesuffix("_skeleton"), skeletons.index(skeleton)
+    for group in groups[start]:
+        group |= {"isOwn": group["label"] in edits.shaped, "isNamed": group["label"] in edits.named}
+    # A draft names nodes by number, so it fits only a page that agrees in all these. The scale
+    # tells the pages of verify and steer apart.
+    identity = [name, graph.ids, linked.tolist(), skeleton.groups, findings and findings.scale]
     has_errors = graph.is_error.any() or recorded_error_share(graph) is not None
     return {
-        "name": graph.name.removesuffix("_skeleton"),
+        "name": name,
         "graph": graph_data(skeleton, everything, linked),
         "baseline": _baseline(graph) if has_baseline(graph) else None,
         "sizes": groups,
-        "start": skeletons.index(skeleton),
+        "start": start,
+        "unpinned": edits.unpinned,
         "startKey": _key(skeleton.nodes[graph.is_feature[skeleton.nodes]]),
-        "draftKey": f"graph-skel {hashlib.sha256(identity).hexdigest()}",
+        "draftKey": f"graph-skel {hashlib.sha256(msgspec.json.encode(identity)).hexdigest()}",
         "flow": _flow(graph, linked),
         "errorShare": skeleton.figures.error_share if has_errors else None,
         "findings": findings and {**vars(findings), "marks": None},

@@ -4,10 +4,13 @@
 const MAX_EDGES = 400;
 
 const graph = readGraph(DATA.graph);
-const sizes = DATA.sizes.map((groups) => readGroups(graph, groups));
-const edits = new History(graph, sizes, DATA.start, DATA.draftKey);
+const edits = new History(graph, DATA);
 // A group is remembered by its members, which outlast an edit or a change of size.
 const state = { chosen: [], trail: [], extraEdges: 0, isTyping: false, offered: edits.work };
+// The sliders belong to the tab, and outlast a reload.
+const sliders = recall("sessionStorage", DATA.draftKey);
+edits.resize(sliders?.features);
+state.extraEdges = sliders?.extraEdges ?? 0;
 let circuit;
 
 /** The group on show that holds most of `members`, if any does. */
@@ -49,7 +52,10 @@ const actions = {
   },
   /** Each keystroke renames, so no name can be lost, and all of them are one step to undo. */
   typeName(group, name) {
-    const { groups } = rename(circuit.groups, groupHolding(group.members), name || group.label);
+    const named = groupHolding(group.members);
+    const { groups } = name
+      ? rename(circuit.groups, named, name)
+      : { groups: replaced(circuit.groups, [named], [group]) };
     edits.record(groups, state.isTyping);
     state.isTyping = true;
     showCircuit();
@@ -93,11 +99,14 @@ function showCircuit() {
   byId("size-count").textContent = featuresOf(groups).length;
   byId("undo").disabled = edits.at === 0;
   byId("redo").disabled = edits.at === edits.steps.length - 1;
-  byId("restored").hidden = edits.work !== edits.restored;
+  byId("restored").hidden = !edits.isEdited || edits.work !== edits.restored;
+  byId("unstored").hidden = edits.isStored;
   byId("outdated").hidden = isAsMeasured(groups);
   const tooMany = membersOf(groups).length > DATA.maxPins;
   byId("download").disabled = tooMany;
   byId("download").title = tooMany ? `A skeleton file holds at most ${DATA.maxPins} pins.` : "";
+  const { extraEdges } = state;
+  remember("sessionStorage", DATA.draftKey, { features: edits.counts[edits.size], extraEdges });
 }
 
 function redraw() {
@@ -123,12 +132,12 @@ byId("search").oninput = showSelection;
 byId("undo").onclick = () => moveInHistory(-1);
 byId("redo").onclick = () => moveInHistory(1);
 byId("discard").onclick = () => {
-  edits.size = DATA.start;
-  moveInHistory(-1);
+  edits.discard();
+  redraw();
 };
 byId("download").onclick = () => {
   state.offered = edits.work;
-  saveSkeleton(circuit.groups);
+  saveSkeleton(circuit.groups, edits.work.unpinned);
 };
 byId("export").onclick = () => saveDiagram(`${DATA.name}_skeleton`, diagram());
 addEventListener("keydown", (event) => {
@@ -140,8 +149,17 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   moveInHistory(letter === "y" || event.shiftKey ? 1 : -1);
 });
+function followDraft() {
+  const wasOffered = state.offered === edits.work;
+  edits.followDraft();
+  if (wasOffered) state.offered = edits.work;
+  redraw();
+}
+addEventListener("storage", (event) => event.key === DATA.draftKey && followDraft());
+// A page that comes back by the browser's Back button has missed what other tabs did meanwhile.
+addEventListener("pageshow", (event) => event.persisted && edits.isStored && followDraft());
 addEventListener("beforeunload", (event) => {
   // A download can be cancelled unseen, so it counts as saved only while there is a draft too.
-  if (edits.at && (edits.work !== state.offered || !edits.isStored)) event.preventDefault();
+  if (edits.isEdited && (edits.work !== state.offered || !edits.isStored)) event.preventDefault();
 });
 redraw();

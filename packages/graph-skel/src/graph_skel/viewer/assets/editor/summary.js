@@ -23,8 +23,10 @@ function flowFigures(graph, pins) {
 }
 
 /** With a baseline the measure is patching, which takes the model and so cannot follow edits. */
-function patchingFigures({ key, removed, alone }, features) {
-  if (keyOf(features) !== key)
+function patchingFigures(groups) {
+  const isVerified = isAsMeasured(groups) && Number.isFinite(DATA.findings?.alone);
+  const { removed, alone } = isVerified ? DATA.findings : DATA.baseline;
+  if (!isVerified && keyOf(featuresOf(groups)) !== DATA.baseline.key)
     return { flow: "Not measured", meaning: "for these pins; run graph-skel verify", lost: [] };
   const flow = `${percent(removed)} removed, ${percent(alone)} alone`;
   return { flow, meaning: "of the gap between the prompts", lost: [] };
@@ -42,7 +44,7 @@ function figuresOf(graph, groups) {
     size: `${kinds} in ${counted(count, "group")}`,
     nodes: `${counted(pins.length, "node")} pinned, of ${graph.nodes.length.toLocaleString("en")}`,
     errors: DATA.errorShare === null ? "n/a" : percent(DATA.errorShare),
-    ...(DATA.baseline ? patchingFigures(DATA.baseline, features) : flowFigures(graph, pins)),
+    ...(DATA.baseline ? patchingFigures(groups) : flowFigures(graph, pins)),
   };
 }
 

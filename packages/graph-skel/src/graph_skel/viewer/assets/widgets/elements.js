@@ -29,7 +29,12 @@ function mountDiagram(frame, svg, onPick) {
   for (const element of svg.querySelectorAll("g"))
     if (element.group && !element.group.isUnpinned) element.tabIndex = 0;
   frame.onclick = (event) => onPick(event.target.closest("g")?.group, event);
-  frame.onkeydown = (event) => event.key === "Enter" && frame.onclick(event);
+  frame.tabIndex = -1;
+  // A handler that returned false would cancel the key, and Tab with it.
+  frame.onkeydown = (event) => {
+    if (event.key === "Escape") frame.focus();
+    if (event.key === "Enter" && event.target !== frame) frame.onclick(event);
+  };
   frame.replaceChildren(svg);
 }
 
@@ -64,6 +69,18 @@ function showPanel(subject, children) {
   const same = isSame && all(":enabled, summary").find((control) => keyOf(control) === focused);
   (same || panel).focus({ preventScroll: true });
 }
+
+// A click can put another control under the pointer, which the rest of a double click must not press.
+let firstClicked;
+function guardDoubleClick(event) {
+  if (event.detail < 2) firstClicked = event.target;
+  if (event.target === firstClicked) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+addEventListener("click", guardDoubleClick, { capture: true });
+// Likewise for Enter that is held down.
+addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 
 /** Offer `parts` to the user as a file. */
 function saveFile(name, parts, type) {
