@@ -2,6 +2,7 @@ import itertools
 import json
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -60,10 +61,21 @@ def download():
 
     def download(page, button):
         with page.expect_download() as started:
-            page.get_by_role("button", name=button).click()
+            page.get_by_role("button", name=button).first.click()
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
     return download
+
+
+@pytest.fixture(scope="session")
+def caption(download):
+    """``caption(page)``: the text below the diagram in the page's first SVG export."""
+
+    def caption(page):
+        picture = ElementTree.fromstring(download(page, "Export SVG")[1])
+        return " ".join(picture.find("*[@class='caption']").itertext())
+
+    return caption
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from graph_skel import Evidence, as_skeleton, compare
+from graph_skel import HEADS_SAMPLE, Evidence, as_skeleton, compare
 from graph_skel.columns import Example
 from graph_skel.findings import Findings, Mark
 from graph_skel.formats.numbering import Feature
@@ -18,6 +18,11 @@ def select(page, label):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def figures(page):
+    """The header's figures, after the size."""
+    return page.locator(".figure b").all_text_contents()[1:]
 
 
 def node(document, name):
@@ -47,13 +52,32 @@ def test_search_finds_pinned_and_unpinned_nodes_by_label_id_and_token(page, quer
     assert page.locator(".results li").count() == count
 
 
+def test_search_finds_heads_and_groups_as_they_are_typed(show):
+    skeleton = as_skeleton(HEADS_SAMPLE)
+    page = show(render_page(skeleton))
+    page.fill("#search", "9.6")
+    assert page.locator(".results .place").first.text_content().startswith("head 9.6 ")
+    label = next(label for label, members in skeleton.groups if len(members) > 1 and "“" in label)
+    for marks in ("“”", '""', "''", ("", "")):
+        page.fill("#search", label.replace("“", marks[0]).replace("”", marks[1]).upper())
+        assert label in page.locator(".groups button").all_text_contents()
+
+
+def test_a_result_can_be_added_or_moved_to_the_selected_group(page, saved_groups):
+    select(page, "Texas")
+    for query, action in [("F4", "Add F4"), ("fort", "Move Fort Worth")]:
+        page.fill("#search", query)
+        press(page, action)
+    assert saved_groups(page) == {"Dallas": ["F0"], "Texas": ["F1", "F2", "F4"], "doubt": ["F3"]}
+
+
 def test_pinning_and_unpinning_move_the_figures_and_keep_the_focus(page, saved_groups):
     page.fill("#search", "F4")
     page.get_by_label("Pin F4").press("Enter")
-    assert page.text_content("#figure-flow") == "100%"
+    assert figures(page)[0] == "100%"
     assert saved_groups(page)["F4"] == ["F4"]
     page.get_by_label("Unpin F4").press("Enter")
-    assert page.text_content("#figure-flow") == "50%"
+    assert figures(page)[0] == "50%"
     assert page.evaluate("document.activeElement.ariaLabel") == "Pin F4"
 
 
@@ -126,26 +150,9 @@ def test_the_page_numbers_a_name_that_is_taken_as_python_does(page, make_graph):
     assert numbered == name_groups(graph, twins, labels) != labels
 
 
-def test_the_panel_starts_at_its_top_leads_back_and_shows_in_a_narrow_window(page):
-    page.set_viewport_size({"width": 400, "height": 600})
-    try:
-        select(page, "Texas")
-        link = page.locator(".inputs").get_by_role("button", name="Dallas")
-        link.focus()
-        assert page.evaluate("panel.scrollTop") > 0
-        link.press("Enter")
-        assert page.evaluate("[panel.scrollTop, document.activeElement.id]") == [0, "panel"]
-        assert page.input_value("form input") == "Dallas"
-        assert 0 < page.locator("form input").bounding_box()["y"] < 560
-        press(page, "← Back")
-        assert page.input_value("form input") == "Texas"
-        press(page, "← Back")
-        assert page.text_content("#panel h2") == "Supernodes"
-    finally:
-        page.set_viewport_size({"width": 1200, "height": 800})
-
-
-def test_findings_are_shown_and_are_called_outdated_once_the_pins_change(show, texas, overlaps):
+def test_findings_are_shown_and_are_called_outdated_once_the_pins_change(
+    show, texas, overlaps, caption
+):
     marks = {
         "doubt": Mark("p 0.9 → 0.95", -0.5, True, ("Then: “Houston”",)),
         "Texas": Mark("ok", 1),
@@ -154,9 +161,9 @@ def test_findings_are_shown_and_are_called_outdated_once_the_pins_change(show, t
         "It does <b>not</b> explain.", ("Removed 10%.",), "Bars: change in p.", marks
     )
     page = show(render_page(texas, findings=findings))
-    shown = page.inner_text("#findings")
+    shown = page.inner_text("body")
     assert all(text in shown for text in (findings.verdict, *findings.lines, findings.scale))
-    assert findings.verdict in page.text_content(".caption")
+    assert findings.verdict in caption(page)
     assert page.locator("svg .flagged").all_text_contents() == ["⚠ p 0.9 → 0.95"]
     assert overlaps(page) == []
     select(page, "doubt")
@@ -164,7 +171,7 @@ def test_findings_are_shown_and_are_called_outdated_once_the_pins_change(show, t
     assert page.is_hidden("#outdated")
     press(page, "Unpin not a capital")
     assert page.is_visible("#outdated")
-    assert findings.verdict not in page.text_content(".caption")
+    assert findings.verdict not in caption(page)
 
 
 def test_a_probability_is_drawn_as_the_file_states_it(show, texas):
@@ -179,7 +186,7 @@ def test_the_page_works_inside_a_notebooks_frame(show, texas):
     assert frame.locator(".supernode").count() == 3
 
 
-def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps):
+def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps, caption):
     other = copy.deepcopy(texas)
     node(other, "F2").update(feature=999, clerp="<i>Ohio")
     other["qParams"]["supernodes"][1][0] = "Ohio"
@@ -193,6 +200,8 @@ def test_a_comparison_shows_a_shared_step_in_every_diagram(show, texas, overlaps
     page.locator("#table").get_by_role("button", name="Dallas").click()
     assert page.locator("#diagrams .chosen .label").all_text_contents() == ["Dallas", "Dallas"]
     assert "Fort Worth" in page.text_content(".members")
+    assert caption(page).startswith("In all prompts In one prompt only A: ")
+    assert "Dallas capital is" in caption(page)
 
 
 def test_a_wide_diagram_in_a_comparison_is_not_cut_off(show, graph_json):
@@ -201,11 +210,9 @@ def test_a_wide_diagram_in_a_comparison_is_not_cut_off(show, graph_json):
     tokens = [f" lengthyword{k}" for k in range(8)]
     wide = graph_json(links, nodes, metadata={"prompt_tokens": tokens})
     page = show(render_comparison(compare(wide, wide)))
-    page.set_viewport_size({"width": 1400, "height": 800})
+    page.wait_for_function("() => document.querySelector('svg').clientWidth > 500")
     frames = page.locator("#diagrams .diagram")
-    hidden = frames.evaluate_all("all => all.map(f => f.scrollWidth - f.clientWidth)")
-    page.set_viewport_size({"width": 1200, "height": 800})
-    assert hidden == [0, 0]
+    assert frames.evaluate_all("all => all.map(f => f.scrollWidth - f.clientWidth)") == [0, 0]
 
 
 def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show, texas, overlaps):
@@ -225,7 +232,8 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     texas["links"][0] |= {"heads": [[0, 3, 2.5]]}
     page = show(render_page(texas))
     assert "Reno capital is" in page.text_content("#baseline")
-    assert page.text_content("#figure-flow") == "100% removed, 90% alone"
+    assert figures(page) == ["Needed? 100%", "Enough? 90%"]
+    assert "error" not in page.text_content("header")
     assert (
         "head 1.6 · looks at “Dallas” 70%"
         in page.locator(".supernode", has_text="Texas").text_content()
@@ -237,17 +245,9 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     select(page, "Texas")
     assert "Dallas 70%" in page.locator(".attention").first.text_content()
     press(page, "Unpin say Austin")
-    assert page.text_content("#figure-flow") == "Not measured"
+    assert figures(page) == ["Not measured"]
 
     texas["qParams"] = {"supernodes": [["edited", "F0", "F2"]]}
     page = show(render_page(texas, findings=Findings("It explains.", (), "", {}, 0.62, 0.41)))
-    assert page.text_content("#figure-flow") == "62% removed, 41% alone"
-
-
-@pytest.mark.parametrize("render", [render_page, lambda one: render_comparison(compare(one, one))])
-def test_tab_and_escape_leave_a_card(show, texas, render):
-    page = show(render(texas))
-    card = page.locator(".supernode").first
-    for key in ("Tab", "Shift+Tab", "Escape"):
-        card.press(key)
-        assert card.evaluate("card => card !== document.activeElement"), key
+    assert figures(page) == ["Needed? 62%", "Enough? 41%"]
+    assert figures(show(render_page(texas, findings=Findings("Steered.", (), "", {})))) == []

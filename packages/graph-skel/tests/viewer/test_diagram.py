@@ -53,24 +53,24 @@ def test_edges_show_sign_and_strength(show, texas, skeleton_of):
     assert strong.get_attribute("stroke") != weak.get_attribute("stroke")
 
 
-def test_the_page_and_its_picture_say_how_much_is_left_out(show, texas, skeleton_of):
-    page = show(render_page(skeleton_of(texas)))
+def test_the_page_and_its_picture_say_how_much_is_left_out(page, caption):
     # F4 carries 5 of the 10 that are not error, and the error node 2 of all 12.
-    figures = ["4 features in 3 groups", "50%", "17%"]
+    figures = ["4 features", "50%", "17%"]
     assert page.locator(".figure b").all_text_contents() == figures
-    assert all(figure in page.locator(".caption").text_content() for figure in figures)
+    assert all(figure in caption(page) for figure in figures)
 
 
-def test_the_caption_names_a_token_whose_flow_is_lost(show, texas, skeleton_of):
+def test_a_token_whose_flow_is_lost_is_named(show, texas, skeleton_of, caption):
     texas["qParams"] = {"pinnedIds": ["E1", "F4", "L0"]}
-    caption = show(render_page(skeleton_of(texas))).text_content(".caption")
-    assert "“Dallas” starts 40% of the flow; this skeleton loses nearly all" in caption
+    page = show(render_page(skeleton_of(texas)))
+    for text in (page.inner_text("#panel"), caption(page)):
+        assert "“Dallas” starts 40% of the flow; this skeleton loses nearly all" in text
 
 
 def test_a_graph_without_error_nodes_does_not_claim_to_have_no_error(show, texas, skeleton_of):
     texas["nodes"] = [node for node in texas["nodes"] if node["node_id"] != "R0"]
     texas["links"] = [link for link in texas["links"] if link["source"] != "R0"]
-    assert show(render_page(skeleton_of(texas))).text_content("#figure-errors") == "n/a"
+    assert "error" not in show(render_page(skeleton_of(texas))).text_content("header")
 
 
 def test_groups_are_joined_to_tokens_and_a_logit_that_nobody_pinned(show, texas, skeleton_of):
@@ -141,6 +141,23 @@ def test_with_all_edges_the_page_agrees_with_python(show, random_json, skeleton_
     ]
     assert sorted(re.sub(", [^,]*$", "", title) for title in edge_titles(page)) == sorted(expected)
     assert overlaps(page) == []
+
+
+def test_cards_hold_their_text_in_any_script(show, graph_json, overlaps):
+    labels = [
+        "ЖЩШ широкий шум",
+        "ψευδώνυμο",
+        "مستشفيات شخصية",
+        "שלום עולם",
+        "विश्वविद्यालय",
+        "한국어 낱말",
+    ]
+    labels += ["ภาษาไทย", "👩‍🔬🇫🇷🎉🎉", "Ŵömmèn œuvré", "e\u0301" * 30]
+    names = [f"F{i}" for i in range(len(labels))]
+    groups = [list(group) for group in zip(labels, names, strict=True)]
+    document = graph_json([(name, "L0", 1) for name in names], qParams={"supernodes": groups})
+    document["metadata"]["prompt_tokens"] = labels[:5]
+    assert overlaps(show(render_page(document))) == []
 
 
 def test_markup_stays_text_in_the_page_and_the_svg(show, texas, skeleton_of, download):

@@ -41,7 +41,7 @@ def test_merging_sums_the_edges_and_can_be_undone(page, saved_groups, overlaps):
     press(page, "Merge")
     assert saved_groups(page) == {"Dallas": ["F0", "F1"], "Texas + doubt": ["F2", "F3"]}
     assert page.locator(".edge", has_text="(p=0.900): +3.00").count() == 1
-    assert page.text_content("#figure-size") == "4 features in 2 groups"
+    assert page.locator(".figure").first.inner_text() == "4 features\nin 2 groups"
     assert overlaps(page) == []
     press(page, "Undo")
     page.keyboard.press("Escape")

@@ -52,7 +52,7 @@ def render_comparison(comparison: Comparison, *, feature_store: FeatureStore | N
         for group in comparison.groups
     ]
     data = {"name": "comparison", "prompts": prompts, "steps": steps}
-    return fill_template("comparison", ["side_by_side"], data)
+    return fill_template("comparison", ["steps", "side_by_side"], data)
 
 
 def _listed(comparison: Comparison, number: int) -> Indices:

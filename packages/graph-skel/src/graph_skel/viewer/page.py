@@ -10,7 +10,7 @@ from graph_skel.viewer.editor_data import editor_data
 from graph_skel.viewer.graph_data import with_evidence
 from graph_skel.viewer.templates import fill_template, in_frame
 
-_SCRIPTS = "edits", "history", "figures", "summary", "download", "panel", "group_panel", "app"
+_SCRIPTS = "edits history figures summary download panel search group_panel app"
 
 
 def render_page(
@@ -44,7 +44,7 @@ def render_page(
     nodes = {node for each in [shown, *others] for node in each.nodes.tolist()}
     shown = with_evidence(shown, nodes, feature_store)
     findings = findings or (_as_findings(effects) if effects else None)
-    return fill_template("editor", _SCRIPTS, editor_data(shown, others, findings))
+    return fill_template("editor", _SCRIPTS.split(), editor_data(shown, others, findings))
 
 
 def notebook_frame(skeleton: SkeletonLike) -> str:

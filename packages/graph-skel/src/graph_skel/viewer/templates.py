@@ -10,7 +10,7 @@ import jinja2
 # Every page starts with these. Scripts share one scope, and only the last runs on loading.
 _DIAGRAM = "numbers text nodes ranks ordering placement layout circuit cards drawing"
 _SHARED = [f"diagram/{name}.js" for name in _DIAGRAM.split()]
-_SHARED += ["widgets/elements.js", "widgets/member.js"]
+_SHARED += ["widgets/elements.js", "widgets/viewport.js", "widgets/member.js"]
 
 
 def fill_template(folder: str, scripts: Sequence[str], data: Mapping[str, Any]) -> str:

@@ -1,29 +1,7 @@
 // Each prompt's diagram, a table of the steps, and a panel for the step that is chosen.
-//
-// A step is a joint group. Each of its `features` is a row of nodes, one for each prompt that has it.
 
-// The colours are told apart by a line on each card too, for greyscale.
-const SCOPES = {
-  all: { title: "In all prompts", paper: { fill: "#d5e8d8", stroke: "#4f8a5c" } },
-  some: { title: "In some prompts", paper: { fill: "#f1e9d8", stroke: "#b3a384" } },
-  one: { title: "In one prompt only", paper: { fill: "#e6dcf3", stroke: "#8566b3" } },
-};
-const MAX_LETTERS = 4;
-
-const prompts = DATA.prompts.map((prompt) => ({ ...prompt, graph: readGraph(prompt.graph) }));
-const steps = DATA.steps.map((step) => {
-  const features = step.features.map((row) =>
-    row.map((index, at) => prompts[at].graph.nodes[index]),
-  );
-  const counts = prompts.map((_, at) => features.filter((row) => row[at]).length);
-  return { ...step, features, counts, holders: prompts.filter((_, at) => counts[at]) };
-});
-
-function whereIs({ scope, holders }) {
-  if (scope === "all") return "in all";
-  if (holders.length > MAX_LETTERS) return `in ${holders.length} of ${prompts.length}`;
-  return `${scope === "one" ? "only " : ""}in ${holders.map(({ letter }) => letter).join(", ")}`;
-}
+// Diagrams share a row only while each fits whole, at this share of its size or more.
+const LEAST_SCALE = 0.75;
 
 const sizeText = ({ features, extras }) =>
   counted(features.length - extras, "feature") + (extras ? `, and ${extras} not in all` : "");
@@ -36,35 +14,32 @@ function swatch(text, scope) {
 }
 
 const stepLink = (step) => button(printable(step.label), () => choose(step), { className: "link" });
-const titleFor = ({ letter, name }) => `${letter}: ${printable(name)}`;
 
 function diagramSection(prompt) {
   const { graph } = prompt;
-  const stepOf = new Map(steps.map((step) => [step.label, step]));
-  prompt.groups = readGroups(graph, prompt.groups).map((group) => {
-    const step = holds(group, "feature") && stepOf.get(group.label);
-    if (!step) return group;
-    const here = step.counts[prompts.indexOf(prompt)];
-    const core = step.features.length - step.extras;
-    const where = step.scope === "all" && here > core ? `${core} in all` : whereIs(step);
-    const note = `${counted(here, "feature")}, ${where}`;
-    return { ...group, step, note, paper: SCOPES[step.scope].paper };
-  });
-  const { edges, first } = prioritise(prompt.groups, edgesOf(graph, prompt.groups));
-  const drawn = edges.slice(0, first);
-  const caption = [EDGE_KEY, ...legendOf(prompt.groups, drawn)];
-  const draw = () => drawDiagram(graph, prompt.groups, drawn, caption);
-  prompt.frame = tag("div", { className: "diagram" });
-  mountDiagram(prompt.frame, draw(), (group) => choose(group?.step));
-  const save = () => saveDiagram(`${prompt.name}_compared`, draw());
-  const title = tag("h2", {}, titleFor(prompt), button("Export SVG", save, { className: "small" }));
-  return tag(
+  const { groups, drawn } = (prompt.circuit = circuitOf(prompt));
+  const svg = drawDiagram(graph, groups, drawn, { room: UPRIGHT });
+  const stage = tag("div");
+  prompt.viewport = new Viewport(stage, (group) => choose(group?.step, prompt));
+  prompt.viewport.show(svg);
+  const { width, height } = svg.attributes;
+  Object.assign(stage.style, { aspectRatio: width / height, maxHeight: `min(${height}px, 80vh)` });
+  const save = () => saveDiagram(`${prompt.name}_compared`, figureOf(prompt));
+  const section = tag(
     "section",
     {},
-    title,
+    tag(
+      "div",
+      { className: "toolbar" },
+      tag("h2", {}, titleFor(prompt)),
+      prompt.viewport.controls,
+      button("Export SVG", save),
+    ),
     tag("p", { className: "prompt" }, graph.tokens.join("")),
-    prompt.frame,
+    stage,
   );
+  section.style.flexBasis = `${LEAST_SCALE * width}px`;
+  return section;
 }
 
 function stepTable() {
@@ -94,6 +69,12 @@ function stepsOverview() {
     list(SCOPES.all.title, within("all")),
     prompts.length > 2 && list(SCOPES.some.title, within("some")),
     prompts.map((prompt) => list(`Only in ${titleFor(prompt)}`, onlyIn(prompt))),
+    heading("Key"),
+    hint(
+      [...new Set(prompts.flatMap(({ circuit }) => legendOf(circuit.groups, circuit.drawn)))].join(
+        " ",
+      ),
+    ),
   ];
 }
 
@@ -116,14 +97,28 @@ function stepDetails(step) {
   ];
 }
 
-function choose(step) {
-  for (const { frame, groups } of prompts)
-    highlight(
-      frame,
-      groups.filter((group) => step && group.step === step),
-    );
+const cardOf = (step, { circuit }) => circuit.groups.find((group) => step && group.step === step);
+let chosen = {};
+
+/** Mark `step` everywhere, and scroll to it in the diagram of `prompt`, or else the first with it. */
+function choose(step, prompt = step?.holders[0]) {
+  chosen = { step, prompt };
+  for (const each of prompts) each.viewport.highlight([cardOf(step, each)].filter(Boolean));
   for (const each of steps) each.row.classList.toggle("chosen", each === step);
   showPanel(step, step ? stepDetails(step) : stepsOverview());
+  if (!step) return;
+  openPanel();
+  if (narrowWindow.matches) prompt.viewport.enlarge();
+  prompt.viewport.reveal(cardOf(step, prompt));
+}
+
+/** Esc leaves the step. From the panel, the focus returns to its card. */
+function leave(event) {
+  const { step, prompt } = chosen;
+  const isInPanel = byId("panel").contains(event.target);
+  choose();
+  if (narrowWindow.matches) openPanel(false);
+  if (isInPanel) prompt?.viewport.focus(cardOf(step, prompt));
 }
 
 for (const [scope, { title }] of Object.entries(SCOPES)) {
@@ -138,6 +133,6 @@ for (const [scope, { title }] of Object.entries(SCOPES)) {
 byId("diagrams").append(...prompts.map(diagramSection));
 byId("table").append(stepTable());
 // Many diagrams cannot be taken in at once, so then the table comes first.
-if (prompts.length > MAX_LETTERS) byId("legend").before(byId("table"));
-addEventListener("keydown", (event) => event.key === "Escape" && choose());
+if (prompts.length > MAX_LETTERS) byId("diagrams").before(byId("table"));
+addEventListener("keydown", (event) => event.key === "Escape" && leave(event));
 choose();

@@ -1,15 +1,17 @@
 // What each box of the diagram says, and how large it is.
 
 const LABEL_SIZE = 14;
-const NOTE_SIZE = 10.5;
+const NOTE_SIZE = 11.5;
 const LABEL_WIDTH = 128;
-// For notes, and for labels that would take more than two lines.
-const WIDE_WIDTH = 180;
+// The least width for notes, and for labels that would take more than two lines.
+const WIDE_WIDTH = 196;
 const LABEL_LINES = 3;
 // The room under a card's text for the bar of a finding.
-const BAR_ROOM = 8;
+const BAR_ROOM = 7;
+// A bar reaches this far to each side on every card, so that bars can be compared.
+const BAR_REACH = 52;
 const LINE_SPACING = 1.25;
-const PADDING = { x: 11, y: 7 };
+const PADDING = { x: 10, y: 5 };
 // A group of several nodes is a stack of up to this many sheets, each set off by this much.
 const SHEETS = 3;
 const SHEET_OFFSET = 3.5;
@@ -32,13 +34,12 @@ function gazeOf(group, tokens) {
   return at >= 0 && `looks at ${quoted(tokens[at])} ${percent(weights[at])}`;
 }
 
-function linesOf(group, tokens) {
+function linesOf(group, tokens, labelWidth) {
   const { members, mark } = group;
   const label = (isEndpoint(group) && members[0].output) || group.label;
-  const isLong = textWidth(label.slice(0, 400), LABEL_SIZE) > 1.7 * LABEL_WIDTH;
-  const lines = wrap(label, LABEL_SIZE, isLong ? WIDE_WIDTH : LABEL_WIDTH, LABEL_LINES).map(
-    labelLine,
-  );
+  const wide = Math.max(labelWidth, WIDE_WIDTH);
+  const isLong = textWidth(label.slice(0, 400), LABEL_SIZE) > 1.7 * labelWidth;
+  const lines = wrap(label, LABEL_SIZE, isLong ? wide : labelWidth, LABEL_LINES).map(labelLine);
   if (holdsOnly(group, "logit")) {
     const probability = total(group, "probability"); // NaN if the file states none
     return probability >= 0 ? [...lines, noteLine(`p = ${probability.toFixed(3)}`)] : lines;
@@ -46,7 +47,7 @@ function linesOf(group, tokens) {
   const [{ layer, head }] = members;
   const count = members.length > 1 ? sizeOf(group) : head !== undefined && `head ${layer}.${head}`;
   const small = (texts, role) =>
-    texts.flatMap((text) => wrap(text, NOTE_SIZE, WIDE_WIDTH, 2)).map((t) => noteLine(t, role));
+    texts.flatMap((text) => wrap(text, NOTE_SIZE, wide, 2)).map((t) => noteLine(t, role));
   const note = [group.note ?? count, gazeOf(group, tokens)].filter(Boolean).join(" · ");
   if (note) lines.push(...small([note], "note"));
   if (!mark) return lines;
@@ -54,9 +55,9 @@ function linesOf(group, tokens) {
   return [...lines, ...small(findings, mark.flagged ? "flagged" : "effect")];
 }
 
-function cardFor(group, tokens) {
+function cardFor(group, tokens, labelWidth) {
   const nodes = group.members;
-  const lines = linesOf(group, tokens);
+  const lines = linesOf(group, tokens, labelWidth);
   const sheets = Math.min(SHEETS, nodes.length);
   const depth = (sheets - 1) * SHEET_OFFSET;
   return {
@@ -64,7 +65,8 @@ function cardFor(group, tokens) {
     group,
     lines,
     sheets,
-    width: Math.max(56, Math.ceil(widest(lines)) + 2 * PADDING.x) + depth,
+    width:
+      Math.max(group.mark ? 2 * BAR_REACH : 36, Math.ceil(widest(lines))) + 2 * PADDING.x + depth,
     height: heightOf(lines) + 2 * PADDING.y + depth + (group.mark ? BAR_ROOM : 0),
     position: mean(nodes.map((node) => node.position)),
     layer: mean(nodes.map((node) => node.layer)),
@@ -106,7 +108,7 @@ function fitPrompt(boxes) {
 }
 
 /** A card for each group, and the prompt's row, in which a lone embedding is its token. */
-function boxesFor(graph, groups, edges) {
+function boxesFor(graph, groups, edges, labelWidth) {
   const tokens = graph.tokens.map((token, position) => tokenBox(token, position));
   const cards = [
     ...new Set([...groups, ...edges.flatMap(({ source, target }) => [source, target])]),
@@ -118,7 +120,7 @@ function boxesFor(graph, groups, edges) {
       tokens[position]?.kind === "context";
     return isToken
       ? (tokens[position] = tokenBox(graph.tokens[position], position, group))
-      : cardFor(group, graph.tokens);
+      : cardFor(group, graph.tokens, labelWidth);
   });
   for (const card of cards) {
     const degree = Math.max(

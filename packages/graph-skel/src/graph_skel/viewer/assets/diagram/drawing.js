@@ -1,7 +1,8 @@
 // The diagram as SVG. Its looks are all attributes, so that it is the same outside the page.
+// Nothing in this folder needs a browser: Python runs the same scripts to export a figure.
 
 const SVG = "http://www.w3.org/2000/svg";
-const MARGIN = 20;
+const MARGIN = 14;
 const CAPTION_SIZE = 11.5;
 const INK = {
   label: "#1f1d1a",
@@ -23,29 +24,54 @@ const FLAGGED = { stroke: INK.flagged, "stroke-width": 2 };
 const DASHES = { query: [9, 4], key: [3, 3] };
 const EDGE_KEY = "Arrows excite, bars inhibit; width shows the share of input.";
 const MAX_ROUTES = 3;
+// The diagram is shaped for this room, which a laptop's window has beside the panel.
+const USUAL_ROOM = { width: 1080, height: 780 };
+// Side by side, or in a narrow window, there is room only downwards.
+const UPRIGHT = { width: 1, height: Infinity };
+// From upright to flat: a diagram with many rows takes wider, lower cards and less room between rows.
+const PROPORTIONS = [
+  { labelWidth: LABEL_WIDTH, spacing: 1 },
+  { labelWidth: 200, spacing: 0.7 },
+  { labelWidth: 300, spacing: 0.5 },
+];
 
-/** An SVG element. Strings among `children` become text, never markup. */
-function shape(name, attributes = {}, ...children) {
-  const element = document.createElementNS(SVG, name);
-  const rounded = (value) => (typeof value === "number" ? Math.round(value * 100) / 100 : value);
-  for (const [key, value] of Object.entries(attributes))
-    element.setAttribute(key, [value].flat().map(rounded).join(" "));
-  element.append(...children);
-  return element;
+/** An SVG element, as plain data. Strings among `children` are text, never markup. */
+const shape = (name, attributes = {}, ...children) => ({ name, attributes, children });
+
+/** An attribute's value, which may be a list, as text. */
+const attributeText = (value) =>
+  [value]
+    .flat()
+    .map((part) => (typeof part === "number" ? Math.round(part * 100) / 100 : part))
+    .join(" ");
+
+function markupOf(part) {
+  const escaped = (text) => printable(text).replace(/[&<>"]/g, (mark) => `&#${mark.charCodeAt()};`);
+  if (typeof part === "string") return escaped(part);
+  const attributes = Object.entries(part.attributes).map(
+    ([key, value]) => ` ${key}="${escaped(attributeText(value))}"`,
+  );
+  return `<${part.name}${attributes.join("")}>${part.children.map(markupOf).join("")}</${part.name}>`;
 }
 
-/** A finding's value, from -1 to 1, as a bar from the middle of a card of this `width`. */
-function drawBar({ value, flagged }, x, y, width) {
-  const reach = width / 2 - PADDING.x;
+/** The text of an SVG file. */
+const svgFile = (svg) => `${markupOf({ ...svg, attributes: { xmlns: SVG, ...svg.attributes } })}\n`;
+
+/** A finding's value, from -1 to 1, as a bar from the middle of a card. */
+function drawBar({ value, flagged }, x, y) {
   const stroke = flagged ? INK.flagged : INK.effect;
   return shape(
     "g",
     { class: "bar" },
     shape("path", {
-      d: ["M", x - reach, y, "h", 2 * reach, "M", x, y - 3, "v", 6],
+      d: ["M", x - BAR_REACH, y, "h", 2 * BAR_REACH, "M", x, y - 3, "v", 6],
       stroke: "#b9b2a4",
     }),
-    shape("path", { d: ["M", x, y, "h", reach * clamp(value, -1, 1)], stroke, "stroke-width": 4 }),
+    shape("path", {
+      d: ["M", x, y, "h", BAR_REACH * clamp(value, -1, 1)],
+      stroke,
+      "stroke-width": 4,
+    }),
   );
 }
 
@@ -57,19 +83,19 @@ function drawBox(box) {
   const mark = box.group?.mark;
   if (box.group) {
     element.group = box.group.partOf ?? box.group;
-    if (box.group.isUnpinned) element.setAttribute("stroke-dasharray", "3 2");
-    element.append(shape("title", {}, printable(box.group.label)));
+    if (box.group.isUnpinned) element.attributes["stroke-dasharray"] = [3, 2];
+    element.children.push(shape("title", {}, printable(box.group.label)));
     const paper = { ...PAPER[box.kind], ...box.group.paper, ...(mark?.flagged && FLAGGED) };
     for (let sheet = box.sheets - 1; sheet >= 0; sheet--) {
       const [x, y] = [left + sheet * SHEET_OFFSET, top + sheet * SHEET_OFFSET];
-      element.append(shape("rect", { x, y, width, height, rx: 5, ...paper }));
+      element.children.push(shape("rect", { x, y, width, height, rx: 5, ...paper }));
     }
   }
-  if (mark) element.append(drawBar(mark, left + width / 2, top + height - BAR_ROOM, width));
+  if (mark) element.children.push(drawBar(mark, left + width / 2, top + height - BAR_ROOM));
   let y = top + (height - heightOf(box.lines) - (mark ? BAR_ROOM : 0)) / 2;
   for (const { text, size, role } of box.lines) {
     const fill = INK[box.group ? role : "context"];
-    element.append(
+    element.children.push(
       shape(
         "text",
         { class: role, x: left + width / 2, y: y + 0.97 * size, "font-size": size, fill },
@@ -134,8 +160,8 @@ function drawEdge(edge) {
   if (edge.isTie) return drawTie(edge);
   const element = drawArrow(edge);
   const [source, target] = [edge.source.group, edge.target.group];
-  element.setAttribute("class", `edge ${edge.weight > 0 ? "excites" : "inhibits"}`);
-  element.prepend(
+  element.attributes.class = `edge ${edge.weight > 0 ? "excites" : "inhibits"}`;
+  element.children.unshift(
     shape("title", {}, printable(`${source.label} → ${target.label}: ${describeEdge(edge)}`)),
   );
   element.groups = [source, target];
@@ -153,9 +179,10 @@ function describeEdge(edge) {
   return [size, describeRoutes(edge)].filter(Boolean).join("; ");
 }
 
-/** A sentence for each of the rarer marks that a diagram of these groups and edges has. */
+/** A sentence for each kind of mark that a diagram of these groups and edges has. */
 function legendOf(groups, edges) {
   return [
+    EDGE_KEY,
     edges.some(dashesOf) &&
       "Into heads, long dashes feed mainly the query, short dashes the key, and solid lines the value.",
     edges.some(({ source, target }) => source.isUnpinned || target.isUnpinned) &&
@@ -164,39 +191,73 @@ function legendOf(groups, edges) {
   ].filter(Boolean);
 }
 
-/** The diagram of `groups` with the `drawn` edges, above the paragraphs of `caption`. */
-function drawDiagram(graph, groups, drawn, caption) {
-  const edges = [...drawn, ...tiesOf(groups)];
-  const { cards, prompt } = boxesFor(graph, groups, edges);
-  const cardOf = new Map(cards.map((card) => [card.group, card]));
-  const layout = layOut(
-    cards,
-    edges
-      .toSorted((a, b) => Math.abs(b.share) - Math.abs(a.share))
-      .map((edge) => ({
-        ...edge,
-        source: cardOf.get(edge.source),
-        target: cardOf.get(edge.target),
-        width: edgeWidth(edge),
-      })),
-    prompt,
-  );
-  const inner = Math.max(layout.width, 520);
+/** The layout that `room` shows largest. A flatter one must gain a twentieth to be taken. */
+function fittingLayout(graph, groups, drawn, room) {
+  const edges = descending([...drawn, ...tiesOf(groups)], (edge) => Math.abs(edge.share));
+  let best = { scale: 0 };
+  for (const { labelWidth, spacing } of PROPORTIONS) {
+    const { cards, prompt } = boxesFor(graph, groups, edges, labelWidth);
+    const cardOf = new Map(cards.map((card) => [card.group, card]));
+    const between = edges.map((edge) => ({
+      ...edge,
+      source: cardOf.get(edge.source),
+      target: cardOf.get(edge.target),
+      width: edgeWidth(edge),
+    }));
+    const layout = layOut(cards, between, prompt, spacing);
+    const [across, down] = ["width", "height"].map(
+      (side) => room[side] / (layout[side] + 2 * MARGIN),
+    );
+    const scale = Math.min(across, down);
+    if (scale > 1.05 * best.scale) best = { ...layout, scale };
+    if (down >= Math.min(1, across)) break;
+  }
+  return best;
+}
+
+/** A row of swatches, each a `title` on its `paper`, around `middle`. */
+function drawKey(swatches, middle, y) {
+  const widths = swatches.map(({ title }) => textWidth(title, CAPTION_SIZE) + 2 * PADDING.x);
+  let x = middle - (sum(widths) + TOKEN_GAP * (widths.length - 1)) / 2;
+  const parts = swatches.flatMap(({ title, paper }, at) => {
+    const [left, width] = [x, widths[at]];
+    x += width + TOKEN_GAP;
+    return [
+      shape("rect", { x: left, y: y - 14, width, height: 20, rx: 4, ...paper }),
+      shape("text", { x: left + width / 2, y, fill: INK.label }, title),
+    ];
+  });
+  return shape("g", { class: "key" }, ...parts);
+}
+
+/**
+ * The diagram of `groups` with the `drawn` edges, shaped for `room`. A figure that is to stand alone
+ * has a key of `swatches` and the paragraphs of a `caption` below it.
+ */
+function drawDiagram(
+  graph,
+  groups,
+  drawn,
+  { room = USUAL_ROOM, swatches = [], caption = [] } = {},
+) {
+  const layout = fittingLayout(graph, groups, drawn, room);
+  const inner = Math.max(layout.width, caption.length ? 520 : 0);
   const body = shape("g", { transform: `translate(${Math.round((inner - layout.width) / 2)})` });
-  if (prompt.length) {
+  if (graph.tokens.length) {
     const [x, y] = [-(inner - layout.width) / 2 - 8, layout.height - TOKEN_HEIGHT - 5];
-    body.append(
+    body.children.push(
       shape("rect", { x, y, width: inner + 16, height: TOKEN_HEIGHT + 10, rx: 7, fill: STRIP }),
     );
   }
-  body.append(...layout.edges.toReversed().map(drawEdge), ...layout.boxes.map(drawBox));
+  body.children.push(...layout.edges.toReversed().map(drawEdge), ...layout.boxes.map(drawBox));
 
-  const lines = caption.flatMap((paragraph) => wrap(paragraph, CAPTION_SIZE, inner, 4));
-  const baseline = (line) => layout.height + 30 + 1.4 * CAPTION_SIZE * line;
+  const lines = caption.flatMap((paragraph) => wrap(paragraph, CAPTION_SIZE, inner, 6));
+  const top = layout.height + (swatches.length ? 58 : 30);
+  const baseline = (line) => top + 1.4 * CAPTION_SIZE * line;
   const notes = lines.map((line, i) => shape("text", { x: inner / 2, y: baseline(i) }, line));
-  const [width, height] = [inner + 2 * MARGIN, baseline(lines.length - 1) + 2 * MARGIN].map(
-    Math.ceil,
-  );
+  if (swatches.length) notes.unshift(drawKey(swatches, inner / 2, layout.height + 34));
+  const bottom = lines.length ? baseline(lines.length - 1) : layout.height;
+  const [width, height] = [inner, bottom].map((side) => Math.ceil(side + 2 * MARGIN));
   return shape(
     "svg",
     { width, height, viewBox: [-MARGIN, -MARGIN, width, height], "font-family": FONT },

@@ -1,6 +1,8 @@
 // A layered drawing: where each card stands, and the curve that each edge follows.
 
+// The room between rows at its usual spacing, and how that grows with an edge's sideways run.
 const ROW_GAP = { least: 38, most: 96, perRun: 0.15 };
+const TIGHTEST_GAP = 28;
 const PORT_GAP = 8;
 const HEAD_LENGTH = 8;
 
@@ -62,14 +64,15 @@ function placePorts(slot, side) {
 }
 
 /** Set `y` on every slot, and `top` and `bottom` on every row. Long sideways runs get more room. */
-function stackRows(rows) {
+function stackRows(rows, spacing) {
   let y = 0;
   for (const row of rows.toReversed()) {
     row.top = y;
     row.bottom = y + Math.max(...row.map((slot) => slot.height));
     for (const slot of row) slot.y = (row.top + row.bottom) / 2;
     const runs = row.flatMap((slot) => slot.down.map((step) => Math.abs(step.to.x - slot.x)));
-    y = row.bottom + Math.min(ROW_GAP.most, ROW_GAP.least + ROW_GAP.perRun * Math.max(0, ...runs));
+    const gap = Math.min(ROW_GAP.most, ROW_GAP.least + ROW_GAP.perRun * Math.max(0, ...runs));
+    y = row.bottom + Math.max(TIGHTEST_GAP, spacing * gap);
   }
 }
 
@@ -91,7 +94,7 @@ function trace(route, rows) {
 }
 
 /** Boxes with centres `x`, `y` and edges with paths, in a frame from (0, 0) to (width, height). */
-function layOut(cards, edges, prompt) {
+function layOut(cards, edges, prompt, spacing) {
   const { rows, routes } = buildRows(cards, edges, prompt);
   orderRows(rows);
   placeRows(rows, routes);
@@ -99,7 +102,7 @@ function layOut(cards, edges, prompt) {
   const left = Math.min(...slots.map((slot) => slot.x - slot.width / 2));
   for (const slot of slots) slot.x -= left;
   for (const slot of slots) for (const side of ["up", "down"]) placePorts(slot, side);
-  stackRows(rows);
+  stackRows(rows, spacing);
   return {
     boxes: slots.filter((slot) => !isLane(slot)),
     edges: edges.map((edge, i) => ({ ...edge, ...trace(routes[i], rows) })),

@@ -42,11 +42,18 @@ const total = (group, field) => sum(group.members.map((node) => node[field]));
 const isEndpoint = (group) =>
   group.members.length === 1 && ["logit", "embedding"].includes(group.members[0].kind);
 
-/** How many members, and of what: "3 heads". */
-function sizeOf(group) {
-  const areHeads = group.members.every((node) => node.head !== undefined);
-  const noun = areHeads ? "head" : holdsOnly(group, "feature") ? "feature" : "node";
-  return counted(group.members.length, noun);
+/** What to call a node. Only the built-in tracer, whose features are neurons, states effects. */
+function nounFor({ kind, head, effect }) {
+  if (kind !== "feature") return "node";
+  return head !== undefined ? "head" : effect !== undefined ? "neuron" : "feature";
+}
+
+/** How many members, and of what: "3 heads and 1 neuron". */
+function sizeOf({ members }) {
+  const nouns = members.map(nounFor);
+  if (nouns.includes("node")) return counted(nouns.length, "node");
+  const howMany = (noun) => counted(nouns.filter((each) => each === noun).length, noun);
+  return [...new Set(nouns)].sort().map(howMany).join(" and ") || "0 features";
 }
 
 /** The mean attention of the heads among `nodes` on each of `tokens`; null if there is no head. */

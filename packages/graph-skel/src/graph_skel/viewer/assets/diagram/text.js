@@ -2,12 +2,52 @@
 
 // These fonts share their metrics, so an exported figure fits its boxes on another machine.
 const FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif";
-const ruler = document.createElement("canvas").getContext("2d");
+// Their letters by width, in thousandths of the font's size. With a table in place of a browser's
+// measurements, a skeleton has one layout everywhere, in Python too.
+const LETTERS_BY_WIDTH = {
+  191: "'",
+  222: "ijl‘’",
+  260: "|",
+  278: " !,./:;I[\\]ft·",
+  333: "()-`r“”",
+  334: "{}",
+  355: '"',
+  389: "*",
+  469: "^",
+  500: "Jcksvxyz",
+  556: "#$0123456789?L_abdeghnopqu–",
+  584: "+<=>~−×",
+  611: "FTZßø",
+  667: "&ABEKPSVXY",
+  722: "CDHNRUw",
+  778: "GOQ",
+  833: "Mm",
+  889: "%æ",
+  944: "W",
+  1000: "…→—",
+  1015: "@",
+};
+// Other letters come from whichever font has them, so these widths are generous.
+const SCRIPT_WIDTHS = [
+  [/[\p{Mn}\p{Cf}]/u, 0],
+  [/\p{Extended_Pictographic}/u, 1300],
+  [/\p{Lu}/u, 850],
+  [/[\p{Ll}\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Thai}\p{sc=Devanagari}␣]/u, 660],
+  [/./su, 1000],
+];
+const letterWidths = new Map(
+  Object.entries(LETTERS_BY_WIDTH).flatMap(([width, all]) => [...all].map((one) => [one, +width])),
+);
 
-function textWidth(text, size) {
-  ruler.font = `${size}px ${FONT}`;
-  return ruler.measureText(text).width;
+function letterWidth(letter) {
+  if (!letterWidths.has(letter)) {
+    const unaccented = letterWidths.get(letter.normalize("NFD")[0]);
+    letterWidths.set(letter, unaccented ?? SCRIPT_WIDTHS.find(([set]) => set.test(letter))[1]);
+  }
+  return letterWidths.get(letter);
 }
+
+const textWidth = (text, size) => (size * sum([...text].map(letterWidth))) / 1000;
 
 /** `text` without the characters that XML forbids or that would break a line. */
 function printable(text) {
@@ -25,9 +65,8 @@ function tokenText(token) {
 /** A token in quotation marks, unless it is one: those would be unreadable. */
 const quoted = (token) => (/^["“”]$/.test(token.trim()) ? "quote mark" : `“${tokenText(token)}”`);
 
-function graphemes(text) {
-  return Array.from(new Intl.Segmenter().segment(text), (part) => part.segment);
-}
+/** Letters with their accents, flags and joined emoji. Python's engine has no `Intl.Segmenter`. */
+const graphemes = (text) => text.match(/\p{RI}{2}|.(?:[\p{M}\p{EMod}]|\u200D.)*/gsu) ?? [];
 
 /** The start of `text` that fits `width`, with an ellipsis if any was cut. */
 function shorten(text, size, width) {

@@ -1,8 +1,5 @@
 // The page's state, and the controls that change it.
 
-// More edges than this cannot be read, and would be slow to lay out.
-const MAX_EDGES = 400;
-
 const graph = readGraph(DATA.graph);
 const edits = new History(graph, DATA);
 // A group is remembered by its members, which outlast an edit or a change of size.
@@ -33,6 +30,10 @@ const actions = {
     state.chosen = (adds ? toggled : [group]).filter(Boolean).map(({ members }) => members);
     byId("search").value = "";
     showSelection();
+    if (!group) return;
+    openPanel();
+    if (!viewport.frame.contains(event.target)) viewport.enlarge();
+    viewport.reveal(group);
   },
   goBack() {
     const isSearching = byId("search").value.trim();
@@ -40,6 +41,7 @@ const actions = {
     state.chosen = chosen;
     byId("search").value = query;
     showSelection();
+    viewport.reveal(chosenGroups()[0]);
   },
   edit(change, ...given) {
     // The panel's groups are stale while a name is being typed.
@@ -49,6 +51,7 @@ const actions = {
     edits.record(groups);
     if (selected) state.chosen = selected.map((node) => [node]);
     redraw();
+    viewport.reveal(chosenGroups()[0]);
   },
   /** Each keystroke renames, so no name can be lost, and all of them are one step to undo. */
   typeName(group, name) {
@@ -63,36 +66,38 @@ const actions = {
   refresh: () => showSelection(),
 };
 
+const viewport = new Viewport(byId("diagram"), actions.select);
+byId("undo").parentNode.before(viewport.controls);
+
+/** Esc leaves a search, and else the selection. From the panel, the focus returns to the card. */
+function leave(event) {
+  if (byId("search").value) return actions.goBack();
+  const [group] = chosenGroups();
+  const isInPanel = document.querySelector("aside").contains(event.target);
+  actions.select(null, event);
+  if (narrowWindow.matches) openPanel(false);
+  if (isInPanel) viewport.focus(group);
+}
+
 function showSelection() {
   const [chosen, query] = [chosenGroups(), byId("search").value];
   const view = { graph, ...circuit, pinned: new Set(membersOf(circuit.groups)), ...actions };
   const subject = query || state.chosen.map(keyOf).join(" ");
   state.isTyping = false;
-  highlight(byId("diagram"), chosen);
+  viewport.highlight(chosen);
   showPanel(subject, panelFor(query, chosen, view));
 }
 
-function diagram() {
-  const { groups, drawn, figures } = circuit;
-  return drawDiagram(graph, groups, drawn, captionOf(figures, circuit));
-}
-
 function showCircuit() {
-  const groups = edits.groups.map((group) => ({
-    ...group,
-    mark: DATA.marks[keyOf(group.members)],
-  }));
-  const edges = edgesOf(graph, groups);
-  const { edges: inOrder, least, first } = prioritise(groups, edges);
-  const most = clamp(MAX_EDGES, first, edges.length);
-  const count = clamp(first + state.extraEdges, least, most);
-  const figures = figuresOf(graph, groups);
-  circuit = { groups, edges, first, figures, drawn: inOrder.slice(0, count) };
-  mountDiagram(byId("diagram"), diagram(), actions.select);
-  highlight(byId("diagram"), chosenGroups());
+  circuit = circuitOf(graph, edits.groups, state.extraEdges);
+  const { groups, drawn, least, most } = circuit;
+  viewport.show(drawDiagram(graph, groups, drawn, narrowWindow.matches ? { room: UPRIGHT } : {}));
+  viewport.highlight(chosenGroups());
 
-  for (const element of document.querySelectorAll("[id^=figure-]"))
-    element.textContent = figures[element.id.replace("figure-", "")];
+  const headline = ({ value, meaning, definition }) =>
+    tag("div", { className: "figure", title: definition }, tag("b", {}, value), meaning);
+  byId("figures").replaceChildren(...circuit.figures.map(headline));
+  const count = drawn.length;
   Object.assign(byId("edges"), { min: least, max: most, value: count, disabled: least === most });
   byId("edge-count").textContent = count;
   byId("size").value = edits.size;
@@ -139,9 +144,10 @@ byId("download").onclick = () => {
   state.offered = edits.work;
   saveSkeleton(circuit.groups, edits.work.unpinned);
 };
-byId("export").onclick = () => saveDiagram(`${DATA.name}_skeleton`, diagram());
+byId("export").onclick = () => saveDiagram(`${DATA.name}_skeleton`, figureOf(graph, circuit));
+narrowWindow.onchange = redraw;
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") actions.select(null, event);
+  if (event.key === "Escape") leave(event);
   const letter = (event.ctrlKey || event.metaKey) && event.key.toLowerCase();
   // A search field with text in it has its own undo.
   if (!["z", "y"].includes(letter) || (event.target === byId("search") && event.target.value))
@@ -163,3 +169,4 @@ addEventListener("beforeunload", (event) => {
   if (edits.isEdited && (edits.work !== state.offered || !edits.isStored)) event.preventDefault();
 });
 redraw();
+if (narrowWindow.matches) viewport.enlarge();

@@ -89,8 +89,7 @@ function outputSection(group, view) {
 
 function unpinnedSections(group, view) {
   const item = ([node, weight]) => {
-    const canJoin = node.kind === "feature" && holds(group, "feature");
-    const buttons = [pinButton(node, view), canJoin && pinButton(node, view, group)];
+    const buttons = [pinButton(node, view), addButton(node, group, view)];
     return tag("li", {}, memberDetails(node, view.graph.tokens), remark(signed(weight)), buttons);
   };
   return Object.entries(unpinnedNeighbours(view.graph, group, view.pinned, NEIGHBOURS)).map(

@@ -1,4 +1,7 @@
-// The figures and findings of the skeleton on show, in words.
+// The skeleton on show: its edges, its figures in words, and its SVG. None of it needs a browser.
+
+// More edges than this cannot be read, and would be slow to lay out.
+const MAX_EDGES = 400;
 
 /** Nodes as Python's keys of `DATA.marks` name them. */
 const keyOf = (nodes) =>
@@ -8,63 +11,94 @@ const keyOf = (nodes) =>
     .join();
 const featuresOf = (groups) => membersOf(groups).filter((node) => node.kind === "feature");
 
-/** How much of the flow the pins keep, and a sentence for each token whose flow they lose. */
-function flowFigures(graph, pins) {
-  const { kept, lostTokens } = flowOf(graph, DATA.flow, new Set(pins));
-  const direct = flowOf(graph, DATA.flow, new Set()).kept;
+/** Whether the findings were measured on exactly these features. */
+const isAsMeasured = (groups) => keyOf(featuresOf(groups)) === DATA.startKey;
+
+// A figure reads as its `value` followed by its `meaning`, and has a `definition` for those who ask.
+
+function sizeFigure(graph, groups) {
+  const count = groups.filter((group) => holds(group, "feature")).length;
   return {
-    flow: percent(kept),
-    meaning: `of flow kept; ${percent(direct)} needs no feature`,
-    lost: lostTokens.map(
-      ({ token, share }) =>
-        `${token} starts ${percent(share)} of the flow; this skeleton loses nearly all of that.`,
-    ),
+    value: sizeOf({ members: featuresOf(groups) }),
+    meaning: `in ${counted(count, "group")}`,
+    definition: `${counted(membersOf(groups).length, "node")} pinned, of ${graph.nodes.length}`,
   };
+}
+
+function flowFigures(graph, kept) {
+  const direct = flowOf(graph, DATA.flow, new Set()).kept;
+  const anyway = direct >= 0.005 ? `; ${percent(direct)} needs no feature` : "";
+  return [
+    {
+      value: percent(kept),
+      meaning: `of the flow from prompt to output is kept${anyway}`,
+      definition:
+        "The share of the paths from embeddings to logits, by weight, that pass through pinned features only.",
+    },
+    DATA.errorShare !== null && {
+      value: percent(DATA.errorShare),
+      meaning: "of the influence is from error nodes, which no feature explains",
+      definition: "The share of the influence on the logits that starts at error nodes.",
+    },
+  ].filter(Boolean);
 }
 
 /** With a baseline the measure is patching, which takes the model and so cannot follow edits. */
 function patchingFigures(groups) {
   const isVerified = isAsMeasured(groups) && Number.isFinite(DATA.findings?.alone);
+  if (!isVerified && keyOf(featuresOf(groups)) !== DATA.baseline.key) {
+    const definition = "Download the skeleton, and run graph-skel verify on it.";
+    const meaning = "for these pins; graph-skel verify says if they are needed and enough";
+    // Above the result of another experiment on these pins, that would only mislead.
+    return DATA.findings && isAsMeasured(groups)
+      ? []
+      : [{ value: "Not measured", meaning, definition }];
+  }
   const { removed, alone } = isVerified ? DATA.findings : DATA.baseline;
-  if (!isVerified && keyOf(featuresOf(groups)) !== DATA.baseline.key)
-    return { flow: "Not measured", meaning: "for these pins; run graph-skel verify", lost: [] };
-  const flow = `${percent(removed)} removed, ${percent(alone)} alone`;
-  return { flow, meaning: "of the gap between the prompts", lost: [] };
-}
-
-/** The header's texts, and sentences on `lost` tokens. */
-function figuresOf(graph, groups) {
-  const [pins, features] = [membersOf(groups), featuresOf(groups)];
-  const count = groups.filter((group) => holds(group, "feature")).length;
-  const heads = features.filter((node) => node.head !== undefined).length;
-  const kinds = heads
-    ? `${counted(heads, "head")} and ${counted(features.length - heads, "neuron")}`
-    : counted(features.length, "feature");
-  return {
-    size: `${kinds} in ${counted(count, "group")}`,
-    nodes: `${counted(pins.length, "node")} pinned, of ${graph.nodes.length.toLocaleString("en")}`,
-    errors: DATA.errorShare === null ? "n/a" : percent(DATA.errorShare),
-    ...(DATA.baseline ? patchingFigures(groups) : flowFigures(graph, pins)),
-  };
-}
-
-/** Whether the findings were measured on exactly these features. */
-const isAsMeasured = (groups) => keyOf(featuresOf(groups)) === DATA.startKey;
-
-/** The figures go into the picture too, so that they stay with it when it is exported. */
-function captionOf(figures, { groups, edges, drawn }) {
-  const { findings } = DATA;
-  const unexplained =
-    DATA.errorShare === null
-      ? "no error nodes in the file"
-      : `${figures.errors} of influence from error nodes`;
   return [
+    {
+      value: `Needed? ${percent(removed)}`,
+      meaning: "of the difference between the two prompts goes when they are removed",
+      definition: "Removed: they take their values on the baseline. Over 100%, that overshoots.",
+    },
+    {
+      value: `Enough? ${percent(alone)}`,
+      meaning: "of that difference stays when they work alone",
+      definition: "Alone: all other heads and neurons take their values on the baseline.",
+    },
+  ];
+}
+
+/**
+ * All that is shown of `given` groups: the `groups` with their marks, their `edges`, those `drawn`,
+ * the `least`, `first` and `most` that may be, the `figures`, and sentences on `lost` tokens.
+ */
+function circuitOf(graph, given, extraEdges = 0) {
+  const groups = given.map((group) => ({ ...group, mark: DATA.marks[keyOf(group.members)] }));
+  const edges = edgesOf(graph, groups);
+  const { edges: inOrder, least, first } = prioritise(groups, edges);
+  const most = clamp(MAX_EDGES, first, edges.length);
+  const drawn = inOrder.slice(0, clamp(first + extraEdges, least, most));
+  const flow = DATA.baseline ? null : flowOf(graph, DATA.flow, new Set(membersOf(groups)));
+  const explained = flow ? flowFigures(graph, flow.kept) : patchingFigures(groups);
+  const figures = [sizeFigure(graph, groups), ...explained];
+  const lost = (flow?.lostTokens ?? []).map(
+    ({ token, share }) =>
+      `${token} starts ${percent(share)} of the flow; this skeleton loses nearly all of that.`,
+  );
+  return { groups, edges, drawn, least, first, most, figures, lost };
+}
+
+/** The diagram as an SVG file, with a caption that says all that the page says around it. */
+function figureOf(graph, { groups, edges, drawn, figures, lost }) {
+  const { findings } = DATA;
+  const caption = [
     findings && isAsMeasured(groups) && findings.verdict,
     DATA.baseline && `Baseline: ${DATA.baseline.prompt}`,
-    `${figures.size} · ${figures.flow} ${figures.meaning} · ${unexplained}`,
-    ...figures.lost,
-    `${drawn.length} of ${counted(edges.length, "edge")} drawn. ${EDGE_KEY}`,
-    ...legendOf(groups, drawn),
+    figures.map(({ value, meaning }) => `${value} ${meaning}.`).join(" "),
+    ...lost,
+    `${drawn.length} of ${counted(edges.length, "edge")} drawn. ${legendOf(groups, drawn).join(" ")}`,
     groups.some((group) => group.mark) && findings.scale,
   ].filter(Boolean);
+  return svgFile(drawDiagram(graph, groups, drawn, { caption }));
 }

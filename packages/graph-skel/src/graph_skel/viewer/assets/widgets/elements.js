@@ -22,32 +22,6 @@ const facts = (pairs) =>
     pairs.filter(Boolean).map(([term, value]) => [tag("dt", {}, term), tag("dd", {}, value)]),
   );
 
-/** Show `svg` in `frame`, scaled to fit, with its boxes open to the mouse and the keyboard. */
-function mountDiagram(frame, svg, onPick) {
-  for (const side of ["width", "height"])
-    svg.style.setProperty(`--${side}`, `${svg.getAttribute(side)}px`);
-  for (const element of svg.querySelectorAll("g"))
-    if (element.group && !element.group.isUnpinned) element.tabIndex = 0;
-  frame.onclick = (event) => onPick(event.target.closest("g")?.group, event);
-  frame.tabIndex = -1;
-  // A handler that returned false would cancel the key, and Tab with it.
-  frame.onkeydown = (event) => {
-    if (event.key === "Escape") frame.focus();
-    if (event.key === "Enter" && event.target !== frame) frame.onclick(event);
-  };
-  frame.replaceChildren(svg);
-}
-
-/** Outline the boxes of the `chosen` groups, and fade the edges that touch none of them. */
-function highlight(frame, chosen) {
-  const isChosen = (group) => chosen.includes(group);
-  for (const element of frame.querySelectorAll("g")) {
-    if (element.group) element.classList.toggle("chosen", isChosen(element.group));
-    if (element.groups)
-      element.classList.toggle("aside", chosen.length > 0 && !element.groups.some(isChosen));
-  }
-}
-
 /**
  * Put `children` into the panel. The same `subject` keeps its scroll position and what is open, and
  * a new one starts at the top. The keyboard's focus stays on its control, or else in the panel.
@@ -70,6 +44,17 @@ function showPanel(subject, children) {
   (same || panel).focus({ preventScroll: true });
 }
 
+const narrowWindow = matchMedia("(max-width: 760px)");
+
+/** Bring the panel out, or put it away. */
+function openPanel(isOpen = true) {
+  document.querySelector("aside").hidden = !isOpen;
+  byId("toggle").textContent = isOpen ? "Hide panel" : "Show panel";
+  byId("toggle").ariaExpanded = isOpen;
+}
+byId("toggle").onclick = () => openPanel(document.querySelector("aside").hidden);
+openPanel(!narrowWindow.matches);
+
 // A click can put another control under the pointer, which the rest of a double click must not press.
 let firstClicked;
 function guardDoubleClick(event) {
@@ -80,7 +65,10 @@ function guardDoubleClick(event) {
 }
 addEventListener("click", guardDoubleClick, { capture: true });
 // Likewise for Enter that is held down.
-addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+addEventListener(
+  "keydown",
+  (event) => event.repeat && event.key === "Enter" && event.preventDefault(),
+);
 
 /** Offer `parts` to the user as a file. */
 function saveFile(name, parts, type) {
@@ -89,6 +77,4 @@ function saveFile(name, parts, type) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function saveDiagram(name, svg) {
-  saveFile(`${name}.svg`, [new XMLSerializer().serializeToString(svg), "\n"], "image/svg+xml");
-}
+const saveDiagram = (name, text) => saveFile(`${name}.svg`, [text], "image/svg+xml");

@@ -30,11 +30,15 @@ function attentionStrip(weights, tokens) {
   return tag("div", { className: "attention" }, cells);
 }
 
+function siteOf({ kind, layer, head }) {
+  if (kind !== "feature") return kind;
+  return head === undefined ? `layer ${layer}` : `head ${layer}.${head}`;
+}
+
 function placeOf(node, tokens) {
   const token = tokens[node.position];
-  const layer = node.head === undefined ? `layer ${node.layer}` : `head ${node.layer}.${node.head}`;
   return [
-    node.kind === "feature" ? layer : node.kind,
+    siteOf(node),
     token !== undefined && `at ${quoted(token)}`,
     node.activation !== undefined && `activation ${figure(node.activation)}`,
     !node.label && node.kind === "feature" && "unlabelled",
