@@ -1,7 +1,7 @@
 from .analysis.stored import load_analysis as load_analysis
 from .analysis.stored import load_comparison as load_comparison
 from .answering.generation import generate_answers as generate_answers
-from .attention.passes import record_attention as record_attention
+from .attention.live import record_attention as record_attention
 from .checking.checker import Checker as Checker
 from .checking.checker import check as check
 from .checking.verdicts import Checked as Checked

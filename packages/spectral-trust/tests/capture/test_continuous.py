@@ -7,6 +7,7 @@ import torch
 
 from spectral_trust.answering import continuing
 from spectral_trust.answering.continuing import continue_prompts
+from spectral_trust.attention.prefill import prefill
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.models.continuous import can_generate_continuously, generate_continuously
 
@@ -45,7 +46,7 @@ def answers_of(model, tokenizer, prompts, budget=6):
 
 
 def test_each_answer_is_the_greedy_one(architecture, build_model, tiny_tokenizer, monkeypatch):
-    monkeypatch.setattr("spectral_trust.models.slots._SPARE_COLUMNS", 3)
+    monkeypatch.setattr("spectral_trust.models.continuous._SPARE_COLUMNS", 3)
     model, prompts = build_model(architecture, "eager"), shuffled_prompts()
     require_greedy(model, prompts, answers_of(model, tiny_tokenizer, prompts), 6)
     if architecture in ("gpt2", "llama", "mistral", "gemma3", "gpt_oss", "qwen3_5", "lfm2"):
@@ -59,12 +60,23 @@ def test_fused_attention_gives_the_same(name, device, build_model, tiny_tokenize
     require_greedy(model, prompts, answers_of(model, tiny_tokenizer, prompts), 6)
 
 
+def test_layers_that_share_their_keys_generate_rightly(build_model, tiny_tokenizer):
+    sizes = {"vocab_size_per_layer_input": 264, "hidden_size_per_layer_input": 8, "head_dim": 8}
+    layers = {"layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": 5}
+    shared = {"num_kv_shared_layers": 2, "num_key_value_heads": 2}
+    model = build_model("gemma3n_text", "eager", **sizes, **layers, **shared)
+    prompts = shuffled_prompts()
+    require_greedy(model, prompts, answers_of(model, tiny_tokenizer, prompts), 6)
+
+
 def test_a_prefix_is_read_once_and_the_batch_stays_full(build_model):
     model, seen = build_model("llama"), []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0]))
     prompts = [[7] * 10 + [8 + i % 2] * 40 + [20 + i, 5, 6] for i in range(8)]
     budgets = [12, 2, 2, 2, 2, 2, 2, 2]
-    list(generate_continuously(model, prompts, budgets, [], batch_size=2))
+    list(
+        generate_continuously(model, prompts, prefill(model, prompts, 2), budgets, [], batch_size=2)
+    )
     read = torch.cat([ids.flatten() for ids in seen if ids.shape[1] > 1]).tolist()
     assert [read.count(token) for token in (7, 8, 9)] == [10, 40, 40]
     assert [len(ids) for ids in seen if ids.shape[1] == 1] == [2] * 12 + [1] * 2

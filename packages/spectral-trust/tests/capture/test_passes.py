@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import PreTrainedConfig
 
 from spectral_trust.attention import capture, record_attention
 from spectral_trust.models import Example, ablated
@@ -45,6 +46,24 @@ def test_a_padded_generation_with_a_cache_gives_eager_attention(architecture, bu
 def test_a_static_cache_is_read_too(name, implementation, build_model):
     model = build_model(name, implementation)
     assert_generation_is_read(model, build_model(name, "eager"), cache_implementation="static")
+
+
+def test_a_compiled_model_is_recorded_without_compiling_and_compiles_afterwards(build_model):
+    model, graphs = build_model("llama"), []
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    with record_attention(model) as layers:
+        compiled(IDS)
+    assert (len(layers), graphs) == (3, [])
+    torch.compile(torch.sin, backend=lambda graph, _: graphs.append(graph) or graph.forward)(IDS)
+    assert len(graphs) == 1
+
+
+def test_transformers_is_as_it_was_once_nobody_listens(tiny_model):
+    before = dict(vars(PreTrainedConfig))
+    with record_attention(tiny_model):
+        in_another_thread(lambda: capture(tiny_model, [Example([3, 4], [1])], id))
+        assert dict(vars(PreTrainedConfig)) != before
+    assert dict(vars(PreTrainedConfig)) == before
 
 
 @pytest.mark.parametrize("implementation", ["eager", "sdpa"])

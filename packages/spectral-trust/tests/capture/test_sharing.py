@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from spectral_trust.attention import SharedPrefixes, capture
-from spectral_trust.attention.sharing import SHARING_TYPES
+from spectral_trust.attention.trials import TESTED_TYPES, _reading_fault
 from spectral_trust.models import Example
 from spectral_trust.models.anatomy import Anatomy
-from spectral_trust.models.prefixes import group_by_prefix, shared_segments
+from spectral_trust.models.prefixes import shared_segments
 
 CLOSE = {"atol": 3e-5, "rtol": 1e-4}
 SMALL = {"num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 2}
@@ -60,12 +60,13 @@ def assert_same_as_alone(model, examples, batch_size, close=CLOSE, **options):
     return total
 
 
-@pytest.mark.parametrize("kind", SHARING_TYPES)
+@pytest.mark.parametrize("kind", TESTED_TYPES)
 def test_each_listed_architecture_computes_every_distinct_token_once(kind, build_model):
     particular = {} if kind in (*OWN_TESTS, "opt") else SMALL | {"sliding_window": 5}
     if "moe" in kind:
         particular |= EXPERTS | {"num_experts_per_tok": 2, "shared_expert_intermediate_size": 16}
     model = build_model(OWN_TESTS.get(kind, kind), **particular)
+    assert not _reading_fault(model)
     computed = assert_same_as_alone(model, tree(), 3, hidden=True)
     if kind == "gptj" and not Anatomy.of(model).pluggable:
         pytest.skip("in this transformers, GPT-J has attention code of its own")
@@ -95,6 +96,19 @@ def test_recurrent_layers_and_other_position_codes_stay_right(name, build_model)
     assert_same_as_alone(build_model(name), tree(), 8, column_sums=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_model_whose_positions_start_elsewhere_shares_nothing(dtype, build_model):
+    model, examples = build_model("roberta", is_decoder=True).to(dtype), tree()
+    assert not SharedPrefixes(model, examples).path(examples[0])
+
+
+@pytest.mark.parametrize("name", ["stablelm", "glm4"])
+def test_an_unlisted_architecture_shares_once_it_has_been_tried(name, build_model):
+    model = build_model(name, **SMALL)
+    capture(model, tree(), id)
+    assert assert_same_as_alone(model, tree(), 3, hidden=True) == 97
+
+
 def test_a_prefix_is_not_shared_across_the_length_where_longrope_switches(build_model):
     factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "rope_type": "longrope"}
     model = build_model("phi3", rope_parameters=factors, original_max_position_embeddings=33)
@@ -116,7 +130,7 @@ def test_a_failed_batch_leaves_no_half_computed_prefix(build_model):
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=6), min_size=1, max_size=9))
-def test_segments_and_groups_hold_only_what_their_members_share(short):
+def test_segments_hold_only_what_their_members_share(short):
     sequences = [[token for token in sequence for _ in range(5)] for sequence in short]
     covered = [0] * len(sequences)
     for segment in shared_segments(sequences):
@@ -124,17 +138,6 @@ def test_segments_and_groups_hold_only_what_their_members_share(short):
         for index in segment.members:
             assert covered[index] == segment.start
             covered[index] = segment.stop
-    groups = group_by_prefix(sequences)
-    assert sorted(i for _, members in groups for i in members) == list(range(len(sequences)))
-    for length, members in groups:
-        assert len({tuple(sequences[i][:length]) for i in members}) == 1
-        assert all(len(sequences[i]) > length for i in members)
-
-
-def test_a_long_passage_outweighs_a_short_system_prompt():
-    system, passage = [1] * 10, [2] * 100
-    rows = [[*system, *passage, 3], [*system, 4], [*system, *passage, 5], [*system, 6]]
-    assert group_by_prefix(rows) == [(110, [0, 2]), (10, [1, 3])]
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spectral_core import NonFiniteError
-from spectral_trust.attention import LayerCapture, capture, plan_batches
+from spectral_trust.attention import LayerCapture, SharedPrefixes, capture
 from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.graphs import as_index, layer_graph, rescaled, select_nodes
 from spectral_trust.metrics.finite import assert_finite_attention
@@ -63,11 +63,20 @@ def measure(
     plain_mean = (graph.head_aggregation, graph.symmetrization) == ("uniform", "symmetric")
     hidden, mean_heads = settings.per_layer, plain_mean and not settings.per_head
     results: dict[int, Measurement] = {}
-    for positions in plan_batches(model, [len(e.ids) for e in examples], settings.batch_size):
+    shared = SharedPrefixes(model, examples)
+    for positions in shared.batches(settings.batch_size):
         batch = [examples[position] for position in positions]
         buffer = _Buffer(batch, settings, depth, tally)
         try:
-            capture(model, batch, buffer.add, hidden=hidden, mean_heads=mean_heads, layers=wanted)
+            capture(
+                model,
+                batch,
+                buffer.add,
+                hidden=hidden,
+                mean_heads=mean_heads,
+                layers=wanted,
+                prefixes=shared,
+            )
             buffer.solve()
         except (NonFiniteError, _EnergyOverflowError) as error:
             _locate_overflow(model, batch)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from spectral_trust.attention.batching import plan_batches
+from spectral_trust.attention import plan_batches
+from spectral_trust.attention.prefill import prefill
 from spectral_trust.errors import is_out_of_memory
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.models.anatomy import Model, context_limit
@@ -35,7 +36,8 @@ def continue_prompts(
     budgets = {key: token_budget(model, ids, max_new_tokens) for key, ids in prompts.items()}
     if can_generate_continuously(model):
         keys = [key for key, ids in prompts.items() if len(ids) > 1]
-        given = [prompts[key] for key in keys], [budgets[key] for key in keys]
+        chosen = [prompts[key] for key in keys]
+        given = chosen, prefill(model, chosen, batcher.size), [budgets[key] for key in keys]
         ends = end_tokens(model, tokenizer)
         try:
             for index, ids in generate_continuously(model, *given, ends, batcher.size):

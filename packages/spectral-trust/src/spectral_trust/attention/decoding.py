@@ -14,12 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spectral_trust.attention.listening import is_listening
-from spectral_trust.attention.passes import Observer, placed
-from spectral_trust.attention.recorder import LayerCapture
+from spectral_trust.attention.listener import LayerCapture
+from spectral_trust.attention.live import Live, placed
 from spectral_trust.attention.scores import Scores
 from spectral_trust.models.anatomy import Model
 from spectral_trust.precision import widened
+
+_NO_ROWS = torch.empty(0)
 
 
 @dataclass
@@ -35,7 +36,7 @@ class _Notes:
     prompt_sums: list[Tensor] = field(default_factory=list)  # for each sequence, (2, heads, prompt)
 
 
-class DecodingLog(Observer):
+class DecodingLog(Live):
     """Notes on one generation that runs its left-padded prompts, then one token at a time.
 
     Attributes:
@@ -44,7 +45,8 @@ class DecodingLog(Observer):
     """
 
     def __init__(self, model: Model, column_sums: bool, hidden: bool) -> None:
-        super().__init__(model)
+        super().__init__(model, self._note_hidden, hidden)
+        self.decoder = self.listener.anatomy.decoder
         self.embeddings = model.get_input_embeddings()
         self.column_sums, self.hidden = column_sums, hidden
         self.width, self.is_usable = 0, True
@@ -59,7 +61,7 @@ class DecodingLog(Observer):
         """Listen to this thread's passes for the length of the block."""
         with ExitStack() as hooks:
             hooks.enter_context(self.embeddings.register_forward_pre_hook(self._note_ids))
-            hooks.enter_context(self.anatomy.decoder.register_forward_hook(self._end_pass))
+            hooks.enter_context(self.decoder.register_forward_hook(self._end_pass))
             hooks.enter_context(super().observing())
             yield
 
@@ -67,16 +69,19 @@ class DecodingLog(Observer):
         """The tokens that the model has read so far, padding included."""
         return torch.cat(self._ids, 1).tolist() if self._ids else []
 
-    def read(self, attention: Scores | Tensor, length: int) -> None:
-        """Note the last query of a pass, and its new keys."""
+    def read(self, layer: int, attention: Scores | Tensor, length: int) -> LayerCapture | None:
+        """Note the last query of a pass, and its new keys. No rows are handed over yet."""
         skips = self._ids and length != self.width + len(self._ids)
         if skips or self.cache_name is None or self.drops_cap:
             self.is_usable = False
         if not self._ids and self.is_usable:
-            self._read_prompts(attention, length)
+            self._read_prompts(layer, attention, length)
         if not self.is_usable:
-            return
-        notes = self._layers[self.layer]
+            return None
+        self._note(self._layers[layer], attention, length)
+        return LayerCapture(layer, _NO_ROWS) if self.hidden else None
+
+    def _note(self, notes: _Notes, attention: Scores | Tensor, length: int) -> None:
         if isinstance(attention, Tensor) or attention.bias is not None:
             weights = attention if isinstance(attention, Tensor) else attention.whole()
             notes.rows.append(placed(widened(weights[:, :, -1:]), length))
@@ -87,11 +92,9 @@ class DecodingLog(Observer):
         notes.masks.append(None if attention.mask is None else attention.mask[:, :, -1:])
         notes.settings = notes.settings or replace(attention, query=query, key=query, mask=None)
 
-    def leave_block(self, layer: int, hidden: Tensor) -> None:
-        """Note the block's output for the last token."""
-        super().leave_block(layer, hidden)
-        if self.hidden and self.is_usable and layer in self._layers:
-            self._layers[layer].hidden.append(hidden[:, -1:].clone())
+    def wanted_states(self, hidden: Tensor) -> Tensor:
+        """The block's output for the last token."""
+        return hidden[:, -1:].clone()
 
     @torch.no_grad()
     def read_last(self, tokens: Tensor) -> None:
@@ -100,15 +103,15 @@ class DecodingLog(Observer):
         That takes a copy of the cache, so the caller's stays as it was. A static one has no room.
         """
         name, mask = self.cache_name, self.arguments.get("attention_mask")
-        if not name or getattr(self.arguments[name], "is_compileable", False):
+        if not name or self.is_static:
             return
         arguments = {name: copy.deepcopy(self.arguments[name]), "use_cache": True}
         if mask is not None:
             arguments["attention_mask"] = torch.nn.functional.pad(mask, (0, 1), value=1)
         if (positions := self.arguments.get("position_ids")) is not None:
             arguments["position_ids"] = positions[..., -1:] + 1
-        with nullcontext() if is_listening(self.anatomy, self) else self.observing():
-            self.anatomy.decoder(input_ids=tokens[:, None].to(self._ids[0].device), **arguments)
+        with nullcontext() if self.listener.is_active else self.observing():
+            self.decoder(input_ids=tokens[:, None].to(self._ids[0].device), **arguments)
 
     @torch.no_grad()
     def replay(self, index: int, wanted: range, on_layer: Callable[[LayerCapture], None]) -> Tensor:
@@ -138,7 +141,7 @@ class DecodingLog(Observer):
             on_layer(LayerCapture(layer, rows[:, :, wanted.start :], sums[0], sums[1], hidden))
         return _joined(self._final, 1)[own, wanted.start : count]
 
-    def _read_prompts(self, attention: Scores | Tensor, length: int) -> None:
+    def _read_prompts(self, layer: int, attention: Scores | Tensor, length: int) -> None:
         if not self.padding:
             batch = len(attention.query if isinstance(attention, Scores) else attention)
             real = self.real_queries(attention)
@@ -147,7 +150,7 @@ class DecodingLog(Observer):
             self.is_usable = self.past == 0 and bool((real[:, 1:] >= real[:, :-1]).all())
         if self.column_sums and self.is_usable:
             sums = [_prompt_sums(attention, *place) for place in enumerate(self.padding)]
-            self._layers[self.layer].prompt_sums = sums
+            self._layers[layer].prompt_sums = sums
 
     def _whole_mask(self, rows: list[Tensor | None], index: int) -> Tensor:
         """One sequence's additive mask, ``(1, heads or 1, rows, keys)``, from each step's."""
@@ -160,12 +163,16 @@ class DecodingLog(Observer):
             additive.append(placed(row, length, -torch.inf))
         return _stacked(additive, -torch.inf)
 
+    def _note_hidden(self, captured: LayerCapture) -> None:
+        assert captured.hidden is not None
+        self._layers[captured.layer].hidden.append(captured.hidden)
+
     def _note_ids(self, _: Any, inputs: tuple[Tensor, ...]) -> None:
-        if is_listening(self.anatomy, self):
+        if self.listener.is_active:
             self._fed = inputs[0]
 
     def _end_pass(self, _: Any, __: Any, output: Any) -> None:
-        if is_listening(self.anatomy, self) and self.is_usable:
+        if self.listener.is_active and self.is_usable:
             fed, self._fed = self._fed, None
             expected = (len(self.padding), 1 if self._ids else self.width)
             self.is_usable = fed is not None and fed.shape == expected

@@ -1,17 +1,15 @@
 """One forward pass that hands each layer's attention to a callback, then drops it."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 
 from torch import Tensor
 
-from spectral_trust.attention.listening import listening
+from spectral_trust.attention.listener import LayerCapture, Listener, Wanted
 from spectral_trust.attention.packed import Packed
-from spectral_trust.attention.padded import Padded
-from spectral_trust.attention.recorder import Finished, LayerCapture, Layout, Recorder, Wanted
 from spectral_trust.attention.sharing import SharedPrefixes
+from spectral_trust.attention.trials import require_readable
 from spectral_trust.errors import InputError, ModelError
-from spectral_trust.models.anatomy import Anatomy, Model, inference, input_device
+from spectral_trust.models.anatomy import Anatomy, Model
 from spectral_trust.models.examples import Example, check_length
 
 
@@ -45,20 +43,14 @@ def capture(
     Returns:
         The final hidden state at the wanted rows, ``(batch, R, d)``; ``None`` with ``layers``.
     """
-    anatomy = Anatomy.of(model)
+    require_readable(model)
     _check(model, examples)
-    last = len(anatomy.blocks) - 1 if layers is None else max(layers, default=0)
+    last = len(Anatomy.of(model).blocks) - 1 if layers is None else max(layers, default=0)
     wanted = Wanted(column_sums, hidden, all_hidden, mean_heads, layers, last)
-    shared = prefixes or SharedPrefixes(model, examples)
-    shared.prepare(wanted)
-    layout: Layout = Padded(examples, wanted, input_device(model))
-    if any(map(shared.path, examples)):
-        layout = Packed(examples, wanted, input_device(model), shared)
-    recorder, final = Recorder(layout, wanted, on_layer), None
-    nothing_else = {"use_cache": False, "output_attentions": False, "output_hidden_states": False}
-    with inference(model), listening(anatomy, recorder, drop_weights=True), suppress(Finished):
-        final = layout.wanted_states(anatomy.decoder(**layout.inputs(), **nothing_else)[0])
-    if recorder.last_read is None:
+    layout = (prefixes or SharedPrefixes(model, examples)).layout(examples, wanted)
+    listener = Listener(model, layout, on_layer)
+    final = listener.run()
+    if not listener.has_read:
         raise ModelError(f"{type(model).__name__} has no softmax attention in the layers asked for")
     if isinstance(layout, Packed):
         layout.commit()

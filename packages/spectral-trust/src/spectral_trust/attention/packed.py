@@ -5,7 +5,7 @@ the segments in the order of their tree, each against the keys of its own ancest
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,33 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from spectral_trust.attention.recorder import LayerCapture, Wanted
-from spectral_trust.attention.scores import Scores
-from spectral_trust.attention.sharing import Branch, Kept, SharedPrefixes
-from spectral_trust.errors import ModelError
+from spectral_trust.attention.listener import LayerCapture, Layout, Wanted
+from spectral_trust.attention.scores import AttentionCall, Scores
+from spectral_trust.models.anatomy import Past
 from spectral_trust.models.examples import Example
-from spectral_trust.models.prefixes import prefix_order
+from spectral_trust.models.prefixes import Segment, prefix_order
 from spectral_trust.precision import widened
+
+
+@dataclass
+class SegmentLayer:
+    """A shared segment in one layer: all that later tokens and the results need of it."""
+
+    key: Tensor  # (1, key heads, length, width)
+    value: Tensor
+    column_sums: Tensor | None = None  # (heads, stop): the attention that its rows pay
+    diagonal: Tensor | None = None  # (heads, length)
+    hidden: Tensor | None = None  # (length, d)
+
+
+@dataclass
+class Branch:
+    """A shared segment, the examples that have yet to use it, and its layers once computed."""
+
+    segment: Segment
+    waiting: set[int]
+    layers: dict[int, SegmentLayer] = field(default_factory=dict)
+    past: Past = field(default_factory=list)  # for generation: its part of the model's cache
 
 
 @dataclass
@@ -31,23 +51,30 @@ class _Piece:
     members: list[int]
     branch: Branch | None  # None for the end of an example, which holds its wanted rows
     place: slice | None = None  # in the packed sequence; None if an earlier batch computed it
-    keep: dict[int, Kept] | None = None  # its layers, if a later batch will need them
+    keep: dict[int, SegmentLayer] | None = None  # its layers, if a later batch will need them
 
 
-class Packed:
-    """The ``Layout`` that shares prefixes. Each example's wanted rows must run to its end."""
+class Packed(Layout):
+    """The ``Layout`` that shares prefixes. Each example's wanted rows must run to its end.
+
+    ``paths`` has the shared segments that each example begins with. With ``keeps``, those that
+    other examples still wait for outlast the batch.
+    """
 
     def __init__(
         self,
         examples: Sequence[Example],
         wanted: Wanted,
         device: torch.device,
-        shared: SharedPrefixes,
+        paths: Sequence[Sequence[Branch]],
+        keeps: bool = False,
     ) -> None:
-        self.examples, self.wanted, self.device = examples, wanted, device
+        super().__init__(wanted)
+        self.examples, self.device = examples, device
         self.longest = max(len(example.ids) for example in examples)
         self.most_rows = max(len(example.rows) for example in examples)
-        self.pieces = _pieces(examples, shared)
+        self.drops_cap = False  # whether to leave out a soft cap, as SDPA does
+        self.pieces = _pieces(examples, paths)
         self.ids: list[int] = []
         self.positions: list[int] = []
         here = set(map(id, examples))
@@ -57,7 +84,7 @@ class Packed:
             piece.place = slice(len(self.ids), len(self.ids) + piece.stop - piece.start)
             self.ids += examples[piece.members[0]].ids[piece.start : piece.stop]
             self.positions += range(piece.start, piece.stop)
-            if shared.keeps and piece.branch and piece.branch.waiting - here:
+            if keeps and piece.branch and piece.branch.waiting - here:
                 piece.keep = {}
 
     def inputs(self) -> dict[str, Tensor]:
@@ -67,16 +94,13 @@ class Packed:
 
     def mask(self, **arguments: Any) -> Tensor | None:
         """The mask of one whole example, by position; ``None`` unless a window cuts it."""
-        from transformers.masking_utils import sdpa_mask
-
         whole = {"q_length": self.longest, "kv_length": self.longest, "attention_mask": None}
-        mask: Tensor | None = sdpa_mask(**arguments | whole)
-        return mask
+        return super().mask(**arguments | whole)
 
-    def attend(
-        self, layer: int, scores: Scores, value: Tensor
-    ) -> tuple[Tensor, LayerCapture | None]:
+    def attend(self, layer: int, call: AttentionCall) -> tuple[Tensor, LayerCapture | None]:
         """A layer's attention output and, if the layer is wanted, what is read of it."""
+        scores, value = call.parts(len(self.ids))
+        scores = replace(scores, softcap=None) if self.drops_cap else scores
         _, heads, length, _ = scores.query.shape
         output = value.new_empty((1, length, heads, value.shape[-1]))
         captured = self._blank(layer, scores.query) if self.wanted.reads(layer) else None
@@ -113,10 +137,6 @@ class Packed:
                 _add_sums(captured, piece, kept)
         return output, captured
 
-    def read_weights(self, layer: int, weights: Tensor) -> LayerCapture:
-        """Never called: a model with attention code of its own is not packed."""
-        raise ModelError("a model with attention code of its own cannot share prefixes")
-
     def wanted_states(self, hidden: Tensor) -> Tensor:
         """Hidden states at each example's wanted rows, ``(batch, R, d)``."""
         ends = {p.members[0]: p.place.stop for p in self.pieces if p.place and not p.branch}
@@ -129,10 +149,25 @@ class Packed:
         for piece in self.pieces:
             own = _earlier(piece, layer).hidden if piece.place is None else hidden[0, piece.place]
             assert own is not None
-            states[piece.members, piece.start : piece.stop] = own
+            for member in piece.members:  # a list as an index would wait for the device
+                states[member, piece.start : piece.stop] = own
             if piece.keep is not None:
                 piece.keep[layer].hidden = own.clone()
         return states
+
+    def pasts(self, cached: Past) -> list[list[Past]]:
+        """Each example's cache in its pieces, given what the pass ``cached``."""
+        found: list[list[Past]] = [[] for _ in self.examples]
+        for piece in self.pieces:
+            if piece.place is not None:
+                past = [tensor[:, piece.place] for tensor in cached]
+                if piece.branch and piece.keep is not None:
+                    piece.branch.past = [tensor.clone() for tensor in past]
+            elif piece.branch:
+                past = piece.branch.past
+            for member in piece.members:
+                found[member].append(past)
+        return found
 
     def commit(self) -> None:
         """After a pass that succeeded: keep what later batches need, and drop what they do not."""
@@ -140,6 +175,7 @@ class Packed:
             if branch := piece.branch:
                 branch.waiting -= {id(self.examples[index]) for index in piece.members}
                 branch.layers = (piece.keep or branch.layers) if branch.waiting else {}
+                branch.past = branch.past if branch.waiting else []
 
     def _first_row(self, piece: _Piece) -> int:
         return piece.stop if piece.branch else self.examples[piece.members[0]].rows[0]
@@ -150,10 +186,12 @@ class Packed:
         sums = zeros((2, batch, heads, self.longest)) if self.wanted.column_sums else (None, None)
         return LayerCapture(layer, rows, *sums)
 
-    def _kept(self, piece: _Piece, layer: int, scores: Scores, value: Tensor, sums: bool) -> Kept:
+    def _kept(
+        self, piece: _Piece, layer: int, scores: Scores, value: Tensor, sums: bool
+    ) -> SegmentLayer:
         if piece.place is None:
             return _earlier(piece, layer)
-        kept = Kept(scores.key[:, :, piece.place], value[:, :, piece.place])
+        kept = SegmentLayer(scores.key[:, :, piece.place], value[:, :, piece.place])
         if sums:
             heads, zeros = scores.query.shape[1], widened(value[:0]).new_zeros
             kept.column_sums = zeros((heads, piece.stop))
@@ -165,7 +203,7 @@ class Packed:
     def _read(
         self,
         piece: _Piece,
-        kept: Kept,
+        kept: SegmentLayer,
         captured: LayerCapture | None,
         cut: int,
         offset: int,
@@ -182,12 +220,12 @@ class Packed:
             captured.rows[piece.members[0], :, max(start - first, 0) : stop - first, :stop] = rows
 
 
-def _pieces(examples: Sequence[Example], shared: SharedPrefixes) -> list[_Piece]:
+def _pieces(examples: Sequence[Example], paths: Sequence[Sequence[Branch]]) -> list[_Piece]:
     """The batch's tree, depth first: each piece follows its parent or one of its relatives."""
     pieces: dict[Any, _Piece] = {}
     for index in prefix_order([example.ids[: example.rows[0]] for example in examples]):
         start = 0
-        for branch in shared.path(examples[index]):
+        for branch in paths[index]:
             start = branch.segment.stop
             piece = _Piece(branch.segment.start, start, [], branch)
             pieces.setdefault(branch.segment, piece).members.append(index)
@@ -195,12 +233,12 @@ def _pieces(examples: Sequence[Example], shared: SharedPrefixes) -> list[_Piece]
     return list(pieces.values())
 
 
-def _earlier(piece: _Piece, layer: int) -> Kept:
+def _earlier(piece: _Piece, layer: int) -> SegmentLayer:
     assert piece.branch is not None
     return piece.branch.layers[layer]
 
 
-def _add_sums(captured: LayerCapture, piece: _Piece, kept: Kept) -> None:
+def _add_sums(captured: LayerCapture, piece: _Piece, kept: SegmentLayer) -> None:
     if captured.column_sums is None or captured.diagonal is None:
         return
     assert kept.column_sums is not None

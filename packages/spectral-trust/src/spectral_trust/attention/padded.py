@@ -5,16 +5,21 @@ needed, and SDPA keeps its fastest kernel.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from spectral_trust.attention.batching import pad_right
-from spectral_trust.attention.recorder import LayerCapture, Wanted
-from spectral_trust.attention.scores import Scores, future_bias, take_rows
+from spectral_trust.attention.listener import LayerCapture, Layout, Wanted
+from spectral_trust.attention.scores import AttentionCall, future_bias, take_rows
+from spectral_trust.errors import ModelError
 from spectral_trust.models.examples import Example
 from spectral_trust.precision import WIDE, widened
+
+
+def _pad_right(sequences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
+    """The sequences as one tensor, each filled up with its own last item."""
+    longest = max(map(len, sequences))
+    return torch.tensor([[*s, *[s[-1]] * (longest - len(s))] for s in sequences], device=device)
 
 
 class _Positions:
@@ -23,7 +28,7 @@ class _Positions:
     def __init__(self, examples: Sequence[Example], device: torch.device) -> None:
         lengths = [len(example.ids) for example in examples]
         self.shortest = min(lengths)
-        self.rows = pad_right([example.rows for example in examples], device)
+        self.rows = _pad_right([example.rows for example in examples], device)
         self.real_rows = _real([len(example.rows) for example in examples], device)
         self.real_tokens = _real(lengths, device)
         self.every_row = all(example.rows == range(len(example.ids)) for example in examples)
@@ -67,28 +72,22 @@ class _Sweep:
             self.rows[..., start:stop, :stop] = chunk
 
 
-class Padded:
+class Padded(Layout):
     """The ``Layout`` in which each example is computed whole."""
 
     def __init__(self, examples: Sequence[Example], wanted: Wanted, device: torch.device) -> None:
-        self.examples, self.wanted, self.device = examples, wanted, device
+        super().__init__(wanted)
+        self.examples, self.device = examples, device
+        self.longest = max(len(example.ids) for example in examples)
         self._positions: dict[torch.device, _Positions] = {}
 
     def inputs(self) -> dict[str, Tensor]:
         """The padded token ids."""
-        return {"input_ids": pad_right([example.ids for example in self.examples], self.device)}
+        return {"input_ids": _pad_right([example.ids for example in self.examples], self.device)}
 
-    def mask(self, **arguments: Any) -> Tensor | None:
-        """The mask that SDPA would get."""
-        from transformers.masking_utils import sdpa_mask
-
-        mask: Tensor | None = sdpa_mask(**arguments)
-        return mask
-
-    def attend(
-        self, layer: int, scores: Scores, value: Tensor
-    ) -> tuple[Tensor, LayerCapture | None]:
+    def attend(self, layer: int, call: AttentionCall) -> tuple[Tensor, LayerCapture | None]:
         """A layer's attention output and, if the layer is wanted, what is read of it."""
+        scores, value = call.parts(self.longest)
         if not self.wanted.reads(layer):
             return scores.unread_output(value), None
         sweep, output = self._sweep(value.device, value.shape[2]), None
@@ -104,8 +103,13 @@ class Padded:
         at = sweep.at
         return output, self._captured(layer, sweep, lambda: scores.rows(at.rows, at.causal_bias))
 
-    def read_weights(self, layer: int, weights: Tensor) -> LayerCapture:
+    def read_weights(self, layer: int, weights: Tensor) -> LayerCapture | None:
         """What is read of a layer whose whole attention matrix the model has formed."""
+        # The first layer tells, and asking every layer would wait for the device each time.
+        if not self._positions and weights[:, :, 0, 1:].gt(0).any():
+            raise ModelError("the model's attention looks both ways; expected a causal model")
+        if not self.wanted.reads(layer):
+            return None
         sweep = self._sweep(weights.device, weights.shape[-1])
         if sweep.wants_sums or sweep.wants_whole:
             sweep.add(0, widened(weights))
@@ -115,10 +119,6 @@ class Padded:
         """Hidden states at each example's wanted rows, ``(batch, R, d)``."""
         at = self._at(hidden.device)
         return hidden.clone() if at.every_row else take_rows(hidden[:, None], at.rows)[:, 0]
-
-    def all_states(self, layer: int, hidden: Tensor) -> Tensor:
-        """Hidden states at every position, ``(batch, T, d)``."""
-        return hidden.clone()
 
     def _captured(self, layer: int, sweep: _Sweep, chosen: Callable[[], Tensor]) -> LayerCapture:
         if (rows := sweep.rows) is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from spectral_core import full_matmul
@@ -18,6 +18,8 @@ _GPU_CHUNK = 1 << 26
 _FEWEST_CHUNK_ROWS = 16
 # A chunk also computes the future within it, half a square, which a CPU notices past this.
 _MOST_CPU_ROWS = 128
+# The options in which sparse attention names the keys that it chose.
+_CHOSEN_KEYS = ("indices", "block_indices")
 
 
 def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
@@ -46,17 +48,7 @@ class Scores:
     softcap: float | None = None
     sinks: Tensor | None = None  # (heads,): a learned logit that takes a share of every row
     bias: Tensor | None = None  # (batch or 1, heads, Q, T)
-
-    @classmethod
-    def of(cls, module: nn.Module, *tensors: Any, **options: Any) -> tuple["Scores", Tensor]:
-        """The scores and the values among the arguments of an attention function."""
-        query, key, value, *rest = tensors
-        mask = rest[0] if rest else options.get("attention_mask")
-        if mask is None and not getattr(module, "is_causal", True):
-            raise ModelError(f"{type(module).__name__} looks both ways; expected a causal model")
-        scaling = options.get("scaling") or query.shape[-1] ** -0.5
-        extras = options.get("softcap"), options.get("s_aux"), options.get("position_bias")
-        return cls(query, key, mask, scaling, *extras), value
+    output_sinks: Tensor | None = None  # sinks that take their share of the output, not of the rows
 
     def up_to(self, length: int) -> "Scores":
         """Without the keys from ``length`` on, which a static cache has yet to fill."""
@@ -66,7 +58,7 @@ class Scores:
     @property
     def fusable(self) -> bool:
         """Whether SDPA can compute the output: it knows neither soft caps nor sinks."""
-        return self.softcap is None and self.sinks is None
+        return self.softcap is None and self.sinks is None and self.output_sinks is None
 
     def rows(self, rows: Tensor, causal_bias: Tensor | None) -> Tensor:
         """Attention of each example's ``rows`` to all keys, ``(batch, heads, R, T)``."""
@@ -101,6 +93,11 @@ class Scores:
         self, value: Tensor, on_chunk: Callable[[int, Tensor], None] | None = None
     ) -> Tensor:
         """The attention output, ``(batch, T, heads, width)``, from a sweep over all rows."""
+        if self.output_sinks is not None:
+            if on_chunk is not None:
+                for start, chunk in self.sweep():
+                    on_chunk(start, chunk)
+            return replace(self, sinks=self.output_sinks, output_sinks=None).output(value)
         batch, heads, length, _ = self.query.shape
         output = value.new_empty((batch, length, heads, value.shape[-1]))
         wide = _in_rows(value)
@@ -151,6 +148,33 @@ class Scores:
             return torch.softmax(scores, -1, out=scores)
         kept = torch.sigmoid(scores.logsumexp(-1, keepdim=True) - self.sinks[:, None, None])
         return torch.softmax(scores, -1, out=scores).mul_(kept)
+
+
+@dataclass
+class AttentionCall:
+    """One call of an attention function, as transformers makes it."""
+
+    module: Any
+    tensors: tuple[Any, ...]  # query, key, value, and usually the mask
+    options: dict[str, Any]
+    weights: Tensor | None = None  # what the call returns beside its output
+
+    def parts(self, most_keys: int | None = None) -> tuple[Scores, Tensor]:
+        """The scores and the values. More keys than ``most_keys`` are not those of tokens."""
+        (query, key, value, *rest), option = self.tensors, self.options.get
+        mask, name = rest[0] if rest else option("attention_mask"), type(self.module).__name__
+        if mask is None and not getattr(self.module, "is_causal", True):
+            raise ModelError(f"{name} looks both ways; expected a causal model")
+        if mask is None and any(option(chosen) is not None for chosen in _CHOSEN_KEYS):
+            raise ModelError(
+                f"{name} leaves its sparse attention to a kernel, which cannot be read"
+            )
+        if most_keys is not None and key.shape[2] > most_keys:
+            raise ModelError(f"{name} attends to keys that are not tokens, such as compressed ones")
+        scaling = option("scaling") or query.shape[-1] ** -0.5
+        sinks = {"output_sinks" if name.startswith("Granite") else "sinks": option("s_aux")}
+        bias = option("position_bias")
+        return Scores(query, key, mask, scaling, option("softcap"), bias=bias, **sinks), value
 
 
 def _in_rows(tensor: Tensor) -> Tensor:

@@ -2,7 +2,6 @@ from .ablation import ablated as ablated
 from .anatomy import Model as Model
 from .anatomy import context_limit as context_limit
 from .anatomy import inference as inference
-from .anatomy import output_logits as output_logits
 from .encoding import encode_exchange as encode_exchange
 from .encoding import encode_prompt as encode_prompt
 from .encoding import encode_text as encode_text
@@ -11,5 +10,6 @@ from .examples import check_length as check_length
 from .examples import unpad as unpad
 from .loading import load_model as load_model
 from .loading import load_tokenizer as load_tokenizer
+from .logits import output_logits as output_logits
 from .sampling import generate as generate
 from .tokens import Tokenizer as Tokenizer

@@ -1,5 +1,6 @@
-"""Where a Hugging Face causal model keeps its blocks, attention modules and output head."""
+"""Where a Hugging Face causal model keeps its blocks, attention modules and cache."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from spectral_trust.errors import ModelError
 
 # A transformers PreTrainedModel, or a wrapper that forwards to one, such as PEFT's.
 Model: TypeAlias = Any
+# One sequence's cache: each layer's keys, then its values, as (heads, tokens, width).
+Past: TypeAlias = list[Tensor]
 
 _OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "dense", "c_proj")
 _LOCKS: WeakKeyDictionary[nn.Module, threading.RLock] = WeakKeyDictionary()
@@ -33,6 +36,7 @@ class Anatomy:
         """Find the stack of blocks, also inside a multimodal model."""
         if not hasattr(model, "get_decoder") or model.config.is_encoder_decoder:
             raise ModelError(f"{type(model).__name__} is not a Hugging Face causal language model")
+        require_plain_adapters(model)
         decoder = outer = model.base_model.get_decoder()
         depth = outer.config.get_text_config().num_hidden_layers
         for module in outer.modules():
@@ -53,6 +57,29 @@ class Anatomy:
         source = sys.modules.get(type(self.blocks[0]).__module__)
         return hasattr(source, "ALL_ATTENTION_FUNCTIONS")
 
+    @property
+    def implementation(self) -> str:
+        """The attention function that the model is set to, whoever is listening."""
+        return str(self.config._attn_implementation_internal)
+
+    @property
+    def has_plain_cache(self) -> bool:
+        """Whether all that a token leaves behind is a key and a value, placed by position ids.
+
+        That excludes recurrent layers, and chunked or sparse attention.
+        """
+        from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+        kinds = set(getattr(self.config, "layer_types", None) or ())
+        return (
+            self.pluggable
+            and not getattr(self.decoder, "_is_stateful", False)
+            and "position_ids" in inspect.signature(self.decoder.forward).parameters
+            and kinds <= {"full_attention", "sliding_attention"}
+            and {type(layer) for layer in DynamicCache(config=self.config).layers}
+            <= {DynamicLayer, DynamicSlidingWindowLayer}
+        )
+
     def residual_stream(self, block_output: Any) -> Tensor:
         """The hidden state in what a block returns."""
         hidden: Tensor = block_output if isinstance(block_output, Tensor) else block_output[0]
@@ -69,6 +96,27 @@ class Anatomy:
                     if isinstance(projection := getattr(module, name, None), nn.Module):
                         return module, projection
         return None
+
+
+def require_plain_adapters(model: Model) -> None:
+    """Refuse PEFT adapters that act on a whole input: a pass of the decoder leaves them out."""
+    adapters = getattr(model, "peft_config", None)
+    if not adapters or not getattr(model, "has_active_enabled_adapter", True):
+        return
+    active = model.active_adapters  # a method in transformers, and a list in PEFT
+    for name in active() if callable(active) else active:
+        if adapters[name].is_prompt_learning:
+            raise ModelError(
+                f"the adapter {name!r} adds virtual tokens (prompt or prefix tuning), "
+                "which is not supported"
+            )
+        if getattr(adapters[name], "alora_invocation_tokens", None):
+            raise ModelError(f"the adapter {name!r} is an activated LoRA, which is not supported")
+
+
+def uncompiled(model: Model) -> Model:
+    """The model inside ``torch.compile``'s wrapper, where a new shape costs no compiling."""
+    return getattr(model, "_orig_mod", model)
 
 
 @contextmanager
@@ -107,22 +155,3 @@ def context_limit(model: Model) -> int | None:
         trained = rope.get("original_max_position_embeddings", limit)
         return max(int(limit), int(trained * (rope.get("factor") or 1)))
     return int(limit) if limit else None
-
-
-def output_logits(model: Model, final_hidden: Tensor) -> Tensor:
-    """The model's float32 logits for chosen final hidden states, ``(..., d) -> (..., vocab)``."""
-    head = model.get_output_embeddings()
-    if head is None:
-        raise ModelError(f"{type(model).__name__} has no output head; use AutoModelForCausalLM")
-    config = model.config.get_text_config()
-    with torch.no_grad():
-        logits: Tensor = head(final_hidden).float()
-    if config.model_type.startswith("cohere"):
-        logits *= config.logit_scale
-    if divisor := getattr(config, "logits_scaling", None):
-        logits /= divisor
-    if factor := getattr(config, "lm_head_multiplier", None):
-        logits *= factor
-    if cap := getattr(config, "final_logit_softcapping", getattr(config, "logits_soft_cap", None)):
-        logits.div_(cap).tanh_().mul_(cap)
-    return logits

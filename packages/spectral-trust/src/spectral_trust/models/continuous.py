@@ -1,23 +1,20 @@
-"""Greedy generation that keeps its batch full and computes each shared prefix once."""
+"""Greedy generation that keeps its batch full: a new row takes the place of a finished one."""
 
 import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
-from spectral_trust.models.anatomy import Anatomy, Model, inference, input_device
-from spectral_trust.models.prefixes import common_length, group_by_prefix
-from spectral_trust.models.slots import Continuation, Past, Slots, cache_arguments
+from spectral_trust.models.anatomy import Anatomy, Model, Past, inference, input_device
 
 # The most prompt tokens, padding included, that the generating rows may hold between them.
 GENERATING_TOKENS = 16_384
-# The most new tokens in one pass over prompts, and the share of them that may be padding.
-_PROMPT_PASS_TOKENS = 1024
-_MOST_PADDING = 0.2
-_PADDING_ALWAYS_ALLOWED = 32
+# Free columns after the newest token. When they run out, the buffers are laid out anew.
+_SPARE_COLUMNS = 64
 # Generation settings of a checkpoint that only transformers' own loop applies.
 _TOKEN_RULES = (
     "bad_words_ids",
@@ -41,19 +38,13 @@ class _Answer:
 def can_generate_continuously(model: Model) -> bool:
     """Whether a row's whole state is its keys and values, and does not depend on its batch.
 
-    That excludes recurrent layers, chunked attention, and RoPE that rescales with length.
+    RoPE that rescales with length would depend on the longest row.
     """
-    config = model.config.get_text_config()
-    rope = str(getattr(config, "rope_parameters", None))
-    kinds = set(getattr(config, "layer_types", None) or ())
+    rope = str(getattr(model.config.get_text_config(), "rope_parameters", None))
     return (
         model.can_generate()
-        and Anatomy.of(model).pluggable
-        and not getattr(model, "_is_stateful", False)
-        and {"position_ids", "logits_to_keep"} <= inspect.signature(model.forward).parameters.keys()
-        and kinds <= {"full_attention", "sliding_attention"}
-        and {type(layer) for layer in _cache_layers(model)}
-        <= {DynamicLayer, DynamicSlidingWindowLayer}
+        and Anatomy.of(model).has_plain_cache
+        and "position_ids" in inspect.signature(model.forward).parameters
         and not any(name in rope for name in ("longrope", "dynamic", "mrope"))
         and not any(getattr(model.generation_config, rule, None) for rule in _TOKEN_RULES)
     )
@@ -62,6 +53,7 @@ def can_generate_continuously(model: Model) -> bool:
 def generate_continuously(
     model: Model,
     prompts: Sequence[Sequence[int]],
+    pasts: Iterator[tuple[int, Past]],
     budgets: Sequence[int],
     ends: Collection[int],
     batch_size: int,
@@ -71,16 +63,15 @@ def generate_continuously(
     Args:
         model: One for which ``can_generate_continuously`` holds.
         prompts: Token ids, at least two in each.
+        pasts: Each prompt's index and the cache of all but its last token, in any order.
         budgets: The most new tokens for each prompt.
         ends: The tokens that end an answer. They are not part of it.
         batch_size: The most rows that generate at once.
 
     The continuation is ``None`` if the model gave NaN for that row.
     """
-    layers = len(_cache_layers(model))
-    waiting = _read_prompts(model, prompts, layers, batch_size)
-    upcoming = next(waiting, None)
-    slots = Slots()
+    upcoming = next(pasts, None)
+    slots = _Slots()
     answers: list[_Answer] = []
     while upcoming or answers:
         while upcoming:
@@ -91,8 +82,8 @@ def generate_continuously(
                 break
             slots.add(past, rows)
             answers.append(_Answer(index, prompts[index][-1]))
-            upcoming = next(waiting, None)
-        tokens = _step(model, slots, [answer.last for answer in answers], layers)
+            upcoming = next(pasts, None)
+        tokens = _step(model, slots, [answer.last for answer in answers])
         for row in reversed(range(len(answers))):
             answer, token = answers[row], tokens[row]
             if token >= 0 and token not in ends:
@@ -106,11 +97,7 @@ def generate_continuously(
             yield answer.index, answer.ids if token >= 0 else None
 
 
-def _cache_layers(model: Model) -> list[Any]:
-    return list(DynamicCache(config=model.config).layers)
-
-
-def _step(model: Model, slots: Slots, last: list[int], layers: int) -> list[int]:
+def _step(model: Model, slots: "_Slots", last: list[int]) -> list[int]:
     """The next token of each row, or -1 where its logits are NaN."""
     device = input_device(model)
     lengths = torch.tensor(slots.lengths, device=device)[:, None]
@@ -119,62 +106,95 @@ def _step(model: Model, slots: Slots, last: list[int], layers: int) -> list[int]
             input_ids=torch.tensor(last, device=device)[:, None],
             attention_mask=(torch.arange(-slots.length, 1, device=device) >= -lengths).long(),
             position_ids=lengths,
-            **cache_arguments(model, slots, layers),
+            **cache_arguments(model, slots.extend, slots.length, len(slots.buffers) // 2),
         ).logits[:, -1]
     slots.advance()
     best, tokens = logits.max(-1)
     return list(tokens.masked_fill(best.isnan(), -1).tolist())
 
 
-def _read_prompts(
-    model: Model, prompts: Sequence[Sequence[int]], layers: int, batch_size: int
-) -> Iterator[tuple[int, Past]]:
-    """Each prompt's index and the past of all but its last token, computed when it is asked for."""
-    groups = group_by_prefix(prompts)
-    alone = [index for shared, members in groups if not shared for index in members]
-    prefix: Sequence[int] = []
-    past: Past = []
-    for shared, members in [*(group for group in groups if group[0]), (0, alone)]:
-        # Groups come in sorted order, so one often begins as the last did: with a system prompt.
-        previous, prefix = prefix, prompts[members[0]][:shared] if shared else []
-        known = common_length(previous, prefix)
-        past = [part[:, :known] for part in past] if known else []
-        past = _continue(model, past, [prefix[known:]], layers).past(0, shared - known)
-        rests = {index: prompts[index][shared:-1] for index in members}
-        most_rows = min(batch_size, GENERATING_TOKENS // max(shared, 1))
-        for batch in _similar_lengths({i: len(rest) for i, rest in rests.items()}, most_rows):
-            done = _continue(model, past, [rests[index] for index in batch], layers)
-            for row, index in enumerate(batch):
-                yield index, done.past(row, len(rests[index]))
+def cache_arguments(
+    module: Model, extend: Callable[[int, Tensor], Tensor], length: int, layers: int | None = None
+) -> dict[str, Any]:
+    """The arguments that give one pass of ``module`` a cache of ``length`` tokens so far.
+
+    ``extend`` takes a tensor's place in a ``Past`` and its new tokens, and returns all its tokens.
+    Every layer keeps them all, and the model's own mask applies any sliding window.
+    """
+    # transformers has renamed this argument.
+    name = "cache" if "cache" in inspect.signature(module.forward).parameters else "past_key_values"
+    layers = layers or len(DynamicCache(config=module.config).layers)
+    cache = Cache(layers=[_Layer(extend, index, length) for index in range(layers)])
+    return {name: cache, "use_cache": True}
 
 
-def _similar_lengths(lengths: dict[int, int], most_rows: int) -> Iterator[list[int]]:
-    """The keys of ``lengths`` in batches that need little padding, longest first."""
-    batch: list[int] = []
-    for index in sorted(lengths, key=lambda index: -lengths[index]):
-        padded = (len(batch) + 1) * lengths[batch[0]] if batch else 0
-        padding = padded - sum(lengths[i] for i in (*batch, index))
-        is_wasteful = padding > max(_MOST_PADDING * padded, _PADDING_ALWAYS_ALLOWED)
-        if batch and (len(batch) >= most_rows or padded > _PROMPT_PASS_TOKENS or is_wasteful):
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
+class _Layer(DynamicLayer):  # type: ignore[misc]
+    """A layer of transformers' cache that hands new keys and values to ``extend``."""
+
+    def __init__(self, extend: Callable[[int, Tensor], Tensor], index: int, length: int) -> None:
+        super().__init__()
+        self.extend, self.index, self.length, self.is_initialized = extend, index, length, True
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        return self.extend(2 * self.index, keys), self.extend(2 * self.index + 1, values)
+
+    def get_seq_length(self) -> int:
+        return self.length
 
 
-def _continue(model: Model, past: Past, rests: list[Sequence[int]], layers: int) -> Continuation:
-    """Read ``rests`` after ``past``. Padding on the right needs no mask in a causal model."""
-    continuation, longest = Continuation(past), max(map(len, rests))
-    if longest:
-        device, start = input_device(model), continuation.length
-        ids = [[*rest, *[0] * (longest - len(rest))] for rest in rests]
-        positions = torch.arange(start, start + longest, device=device)
-        with inference(model):
-            model(
-                input_ids=torch.tensor(ids, device=device),
-                position_ids=positions.expand(len(ids), -1),
-                logits_to_keep=1,
-                **cache_arguments(model, continuation, layers),
-            )
-    return continuation
+class _Slots:
+    """The pasts of the rows that are generating, written in place.
+
+    All rows end in the same column, as in a batch padded on the left. So the model's own masks
+    are right, a step writes one column, and a new row takes a finished one's place.
+    """
+
+    def __init__(self) -> None:
+        self.buffers: list[Tensor] = []  # each (rows, heads, columns, width)
+        self.lengths: list[int] = []
+        self.end = 0
+
+    @property
+    def length(self) -> int:
+        """The tokens of the longest row."""
+        return max(self.lengths, default=0)
+
+    def add(self, past: Past, rows: int) -> None:
+        """Append a row. If the buffers must grow, they make room for ``rows``."""
+        row, tokens = len(self.lengths), past[0].shape[1]
+        if not self.buffers or row == len(self.buffers[0]) or tokens > self.end:
+            self.buffers = self.buffers or [part.new_zeros(0, *part.shape) for part in past]
+            self._lay_out(max(rows, row + 1), max(tokens, self.length))
+        for buffer, part in zip(self.buffers, past, strict=True):
+            buffer[row, :, : self.end - tokens] = 0  # a mask would not hide an earlier row's NaN
+            buffer[row, :, self.end - tokens : self.end] = part
+        self.lengths.append(tokens)
+
+    def remove(self, row: int) -> None:
+        """Drop ``row``, and move the last row into its place."""
+        last = len(self.lengths) - 1
+        for buffer in self.buffers if row < last else ():
+            buffer[row] = buffer[last]
+        self.lengths[row] = self.lengths[last]
+        self.lengths.pop()
+
+    def extend(self, index: int, new: Tensor) -> Tensor:
+        """Write this step's keys or values, and return them after those of the earlier tokens."""
+        used = self.buffers[index][: len(new), :, self.end - self.length : self.end + 1]
+        used[:, :, -1:] = new
+        return used
+
+    def advance(self) -> None:
+        """Count the column that a step has written."""
+        self.end += 1
+        self.lengths = [length + 1 for length in self.lengths]
+        if self.end == self.buffers[0].shape[2]:
+            self._lay_out(len(self.lengths), self.length)
+
+    def _lay_out(self, rows: int, end: int) -> None:
+        kept, tokens = len(self.lengths), self.length
+        for index, old in enumerate(self.buffers):  # one at a time, so memory never doubles
+            new = old.new_zeros(rows, old.shape[1], end + _SPARE_COLUMNS, old.shape[3])
+            new[:kept, :, end - tokens : end] = old[:kept, :, self.end - tokens : self.end]
+            self.buffers[index] = new
+        self.end = end

@@ -17,7 +17,7 @@ from spectral_trust.errors import (
     first_line,
     is_out_of_memory,
 )
-from spectral_trust.models.anatomy import Model
+from spectral_trust.models.anatomy import Model, require_plain_adapters
 from spectral_trust.models.folders import find_folder, is_local_name
 from spectral_trust.models.names import model_folder, resolve_model_name
 from spectral_trust.models.settings import ModelSettings
@@ -82,6 +82,7 @@ def load_model(source: ModelSource) -> tuple[Model, Tokenizer]:
             f"{settings.name} is not a whole causal model: "
             f"it lacks {len(missing)} weights, such as {min(missing)}"
         )
+    require_plain_adapters(model)
     model.name_or_path = settings.name  # an adapter would go by the name of its base model
     model.hub_name = None if Path(settings.name).is_dir() else settings.name
     return model.eval(), tokenizer

@@ -59,30 +59,3 @@ def shared_segments(sequences: Sequence[Sequence[int]]) -> list[Segment]:
         forks = [i + 1 for i in range(first, end - 1) if common[i] == depth]
         waiting += reversed([(a, b, covered) for a, b in pairwise([first, *forks, end])])
     return segments
-
-
-def group_by_prefix(sequences: Sequence[Sequence[int]]) -> list[tuple[int, list[int]]]:
-    """Groups with one shared prefix each, chosen to save most: its length, and the members.
-
-    Every index is in one group, and has at least its last token to itself. A sequence that
-    shares nothing is a group of its own, of length 0.
-
-    >>> group_by_prefix([[1] * 9 + [2], [7, 7], [1] * 9 + [3, 3]])
-    [(9, [0, 2]), (0, [1])]
-    """
-    segments = shared_segments([sequence[:-1] for sequence in sequences])
-    # For each sequence, the segment whose prefix it uses. From the deepest up, a segment takes
-    # the sequences that have none, and those of every deeper group that saves less by itself.
-    chosen: dict[int, Segment] = {}
-    sizes: dict[Segment, int] = {}
-    for segment in reversed(segments):
-        deeper = {chosen[index] for index in segment.members if index in chosen}
-        apart = {s for s in deeper if (sizes[s] - 1) * s.stop > sizes[s] * segment.stop}
-        taken = [index for index in segment.members if chosen.get(index) not in apart]
-        if len(taken) > 1:
-            sizes[segment] = len(taken)
-            chosen |= dict.fromkeys(taken, segment)
-    groups: dict[Segment | int, list[int]] = {}
-    for index in prefix_order(sequences):
-        groups.setdefault(chosen.get(index, index), []).append(index)
-    return [(key.stop if isinstance(key, Segment) else 0, group) for key, group in groups.items()]

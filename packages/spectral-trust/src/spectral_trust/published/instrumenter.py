@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from spectral_trust.analysis.measure import OnProgress
 from spectral_trust.analysis.texts import Study
 from spectral_trust.attention import LayerCapture, capture
+from spectral_trust.attention.trials import require_readable
 from spectral_trust.errors import InputError
 from spectral_trust.models import (
     Example,
@@ -92,6 +93,7 @@ class LLMInstrumenter:
     def process_ids(self, ids: list[int]) -> dict[str, Any]:
         """As ``process_text``, from token ids."""
         model, thread = self.loaded()[0], threading.get_ident()
+        require_readable(model)  # now, or the hooks below would see its trial
         hidden_states: list[Tensor] = []
 
         def keep_states(_: nn.Module, *call: Any) -> None:

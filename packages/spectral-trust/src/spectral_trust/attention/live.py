@@ -4,60 +4,56 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spectral_trust.attention.listening import is_listening, listening
-from spectral_trust.attention.recorder import LayerCapture
-from spectral_trust.attention.scores import Scores
-from spectral_trust.models.anatomy import Anatomy, Model
+from spectral_trust.attention.listener import LayerCapture, Layout, Listener, Wanted
+from spectral_trust.attention.routing import process_wide
+from spectral_trust.attention.scores import AttentionCall, Scores
+from spectral_trust.attention.trials import require_readable
+from spectral_trust.models.anatomy import Model
 from spectral_trust.precision import widened
 
+# A listener's state changes at every step, so a compiled pass would be compiled anew each time.
+_without_compiling = process_wide(partial(torch.compiler.set_stance, "force_eager"))
 
-class Observer:
-    """Listens to passes without changing their results. A subclass says what to keep.
 
-    The running pass has its queries at the positions from ``past`` on.
+class Live(Layout):
+    """The ``Layout`` of the caller's passes, whose results it leaves as they are.
+
+    The running pass has its queries at the positions from ``past`` on, and all are wanted.
     """
 
-    def __init__(self, model: Model) -> None:
-        self.anatomy = Anatomy.of(model)
-        self.implementation = self.anatomy.config._attn_implementation_internal
+    def __init__(
+        self, model: Model, on_layer: Callable[[LayerCapture], None], hidden: bool
+    ) -> None:
+        super().__init__(Wanted(hidden=hidden))
+        require_readable(model)
+        self.listener = Listener(model, self, on_layer)
+        self.implementation = self.listener.anatomy.implementation
         self.drops_cap = False  # SDPA has no soft cap, and some transformers releases leave it out
-        self.layer = self.past = 0
+        self.past, self.is_static = 0, False
         self.arguments: dict[str, Any] = {}
 
-    def read(self, attention: Scores | Tensor, length: int) -> None:
-        """Take a layer's scores or weights. Their last key is at position ``length - 1``."""
-        raise NotImplementedError
-
-    def leave_block(self, layer: int, hidden: Tensor) -> None:
-        """Move on to the next block."""
-        self.layer = layer + 1
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        """Listen to this thread's passes for the length of the block."""
+        with _without_compiling(), self.listener.listening():
+            yield
 
     def begin_pass(self, arguments: dict[str, Any]) -> None:
         """Note the decoder's keyword ``arguments``, and how many tokens their cache holds."""
-        self.arguments, self.layer = arguments, 0
+        self.arguments = arguments
         self.past = int(arguments[name].get_seq_length()) if (name := self.cache_name) else 0
+        self.is_static = getattr(arguments[name], "is_compileable", False) if name else False
 
     @property
     def cache_name(self) -> str | None:
         """The argument that holds the cache; transformers has renamed it."""
         return next((k for k, v in self.arguments.items() if hasattr(v, "get_seq_length")), None)
-
-    @contextmanager
-    def observing(self) -> Iterator[None]:
-        """Listen to this thread's passes for the length of the block."""
-
-        def before(_: nn.Module, __: Any, arguments: Any = None) -> None:
-            if is_listening(self.anatomy, self):
-                self.begin_pass(arguments)
-
-        hook = self.anatomy.decoder.register_forward_pre_hook(before, with_kwargs=True)
-        with hook, listening(self.anatomy, self):
-            yield
 
     def mask(self, **arguments: Any) -> Tensor | None:
         """The mask that the model would have made by itself."""
@@ -67,28 +63,42 @@ class Observer:
         mask: Tensor | None = usual(**arguments)
         return mask
 
-    def attend(self, module: nn.Module, *tensors: Any, **options: Any) -> tuple[Tensor, Any]:
+    def attend(self, layer: int, call: AttentionCall) -> tuple[Tensor, LayerCapture | None]:
         """Read a layer, and compute it as the model would have; flash attention becomes SDPA."""
         from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-        scores, value = Scores.of(module, *tensors, **options)
+        length = self.past + call.tensors[0].shape[2]
+        scores, value = call.parts(None if self.is_static else length)
         if self.implementation == "sdpa" and scores.softcap is not None:
             scores, self.drops_cap = replace(scores, softcap=None), True
-        length = self.past + scores.query.shape[2]
-        self.read(scores.up_to(length) if scores.key.shape[2] > length else scores, length)
+        filled = scores.up_to(length) if scores.key.shape[2] > length else scores
+        captured = self.read(layer, filled, length)
         if self.implementation == "eager":
-            usual = sys.modules[type(module).__module__].eager_attention_forward
+            usual = sys.modules[type(call.module).__module__].eager_attention_forward
         elif self.implementation == "sdpa" or scores.fusable:
             usual = sdpa_attention_forward
         else:
-            return scores.output(value).nan_to_num(), None  # padding attends to nothing
-        output: tuple[Tensor, Any] = usual(module, *tensors, **options)
-        return output
+            return scores.output(value).nan_to_num(), captured  # padding attends to nothing
+        output, call.weights = usual(call.module, *call.tensors, **call.options)
+        return output, captured
 
-    def read_weights(self, weights: Tensor) -> None:
+    def read_weights(self, layer: int, weights: Tensor) -> LayerCapture | None:
         """Read a layer of a model with attention code of its own."""
         length = self.past + weights.shape[2]
-        self.read(weights.detach()[..., :length], length)
+        return self.read(layer, weights.detach()[..., :length], length)
+
+    @torch.no_grad()
+    def read(self, layer: int, attention: Scores | Tensor, length: int) -> LayerCapture | None:
+        """Take a layer's scores or weights. Their last key is at position ``length - 1``."""
+        weights = attention.whole() if isinstance(attention, Scores) else widened(attention)
+        rows = placed(weights, length)
+        if (real := self.real_queries(attention)) is not None:
+            rows = rows.where(real[:, None, :, None].to(rows.device), 0)
+        return LayerCapture(layer, rows)
+
+    def wanted_states(self, hidden: Tensor) -> Tensor:
+        """The hidden states of all the pass's tokens."""
+        return hidden.detach().clone()
 
     def real_queries(self, attention: Scores | Tensor) -> Tensor | None:
         """Which of the pass's tokens are not padding, ``(batch, queries)``; ``None`` if all."""
@@ -105,31 +115,6 @@ class Observer:
 def placed(weights: Tensor, length: int, fill: float = 0.0) -> Tensor:
     """Weights on the newest keys as weights on all ``length``: a sliding cache drops the oldest."""
     return nn.functional.pad(weights, (length - weights.shape[-1], 0), value=fill)
-
-
-class _Relay(Observer):
-    """Hands every row of every pass to a callback."""
-
-    def __init__(self, model: Model, on_layer: Callable[[LayerCapture], None], hidden: bool):
-        super().__init__(model)
-        self.on_layer, self.hidden = on_layer, hidden
-        self._pending: LayerCapture | None = None
-
-    @torch.no_grad()
-    def read(self, attention: Scores | Tensor, length: int) -> None:
-        weights = attention.whole() if isinstance(attention, Scores) else widened(attention)
-        rows = placed(weights, length)
-        if (real := self.real_queries(attention)) is not None:
-            rows = rows.where(real[:, None, :, None].to(rows.device), 0)
-        self._pending = LayerCapture(self.layer, rows)
-
-    def leave_block(self, layer: int, hidden: Tensor) -> None:
-        super().leave_block(layer, hidden)
-        captured, self._pending = self._pending, None
-        if captured is not None:
-            self.on_layer(
-                replace(captured, hidden=hidden.detach().clone() if self.hidden else None)
-            )
 
 
 @contextmanager
@@ -150,5 +135,5 @@ def record_attention(
         against all T so far, cached ones included, padded as the caller padded them.
     """
     layers: list[LayerCapture] = []
-    with _Relay(model, on_layer or layers.append, hidden).observing():
+    with Live(model, on_layer or layers.append, hidden).observing():
         yield layers
