@@ -13,19 +13,23 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from fit_grouping import Reference, fit, group_numbers, read_references
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
-from graph_skel.graph import Indices
-from graph_skel.grouping.lenses import FiedlerLens
+from graph_skel.columns import Indices
 from graph_skel.grouping.methods.circuit import CircuitGrouping
+from graph_skel.grouping.methods.embedding import FiedlerLens
 from graph_skel.llm import LocalModel, OpenAIModel
-from graph_skel.pipelines import CircuitPipeline, LLMGroupingPipeline, MapperPipeline, Pipeline
-from graph_skel.selection.choosing import Selection
+from graph_skel.pipelines import (
+    SELECTIONS,
+    CircuitPipeline,
+    LLMGroupingPipeline,
+    MapperPipeline,
+    Pipeline,
+)
 from graph_skel.similarity.embeddings import embedding_similarity
 
 Row = tuple[str, list[float]]
@@ -112,7 +116,7 @@ def grouping_rows(references: Sequence[Reference], args: argparse.Namespace) -> 
 
 
 def selection_rows(references: Sequence[Reference], sizes: Sequence[int]) -> Iterator[Row]:
-    for selection in get_args(Selection):
+    for selection in SELECTIONS:
         skeletons = (
             CircuitPipeline(selection=selection, size=size).skeletonize(reference.graph)
             for reference, size in zip(references, sizes, strict=True)

@@ -13,9 +13,9 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from graph_skel.files import write_atomically
+from graph_skel.pages import render_page
 from graph_skel.pipelines import CircuitPipeline
 from graph_skel.samples import HEADS_SAMPLE
-from graph_skel.viewer import render_page
 
 PICTURE = Path(__file__).parents[1] / "docs" / "graph-skel" / "skeleton.svg"
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --no-first-run"

@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from graph_skel.columns import Floats, Indices
 from graph_skel.errors import GraphSkelError
 from graph_skel.files import write_atomically
-from graph_skel.formats.reader import read_graph
-from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.graph import AttributionGraph, read_graph
 from graph_skel.grouping.pairs import pair_evidence
 from graph_skel.scoring.impact import LabelSimilarity
 from graph_skel.similarity.lexical import label_similarity

@@ -19,8 +19,9 @@ from compare_skeletons import families, held_out_coefficients, print_table
 from fit_grouping import Reference, read_references
 from scipy.optimize import linear_sum_assignment
 
-from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.grouping.chances import fitted_coefficients, pair_chances
+from graph_skel.columns import Floats, Indices
+from graph_skel.graph import AttributionGraph
+from graph_skel.grouping.pairs import fitted_coefficients, pair_probabilities
 from graph_skel.pipelines import CircuitPipeline, MapperPipeline, Pipeline
 from graph_skel.selection.focus import focus_on
 from graph_skel.selection.steps import RULES, StepRules, choose_steps, find_steps
@@ -28,7 +29,7 @@ from graph_skel.selection.steps import RULES, StepRules, choose_steps, find_step
 # What --tune tries. The first grid changes the steps, and the second only which are kept.
 FINDING = {
     "candidates": (90, 120),
-    "min_last_kinship": (0.2, 0.4),
+    "min_last_correlation": (0.2, 0.4),
     "max_members": (7, 8, 9),
     "power": (0.3, 0.4, 0.5),
 }
@@ -57,15 +58,15 @@ def stories(
     """The story score of one graph under each of ``rules``."""
     known: dict[bytes, Floats] = {}
 
-    def chances(graph: AttributionGraph, features: Indices) -> Floats:
+    def probabilities(graph: AttributionGraph, features: Indices) -> Floats:
         if (key := features.tobytes()) not in known:
-            known[key] = pair_chances(graph, features, coefficients)
+            known[key] = pair_probabilities(graph, features, coefficients)
         return known[key].copy()
 
     scores, graph = [], reference.graph
     for _, alike in itertools.groupby(rules, lambda r: [getattr(r, name) for name in FINDING]):
         variants = list(alike)
-        steps = find_steps(graph, focus_on(graph), chances, variants[0])
+        steps = find_steps(graph, focus_on(graph), probabilities, variants[0])
         scores += [story(reference, choose_steps(steps, None, each)) for each in variants]
     return scores
 

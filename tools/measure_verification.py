@@ -8,7 +8,7 @@ import statistics
 import sys
 
 from graph_skel import Tracer, verify
-from graph_skel.causal.results import Verification, correlation
+from graph_skel.causal.results import Zeroing, correlation
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 # None of these was used to choose the tracer's settings. Some the models get wrong.
@@ -51,10 +51,10 @@ COLUMNS = [
 ]
 
 
-def summary(model: str, results: list[Verification]) -> list[str]:
-    effects = [effect for result in results for effect in result.effects.values()]
+def summary(model: str, results: list[Zeroing]) -> list[str]:
+    effects = [effect for result in results for effect in result.groups.values()]
     correlations = [result.correlation for result in results if result.correlation is not None]
-    kept = statistics.mean(abs(result.kept.measured) for result in results)
+    kept = statistics.mean(abs(result.skeleton.measured) for result in results)
     random = statistics.mean(result.random_change for result in results)
     verdicts = [result.explains for result in results]
     return [

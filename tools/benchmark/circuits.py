@@ -57,7 +57,6 @@ def many_prompts(setup: Setup) -> Iterator[Row]:
 
 def one_pair(setup: Setup) -> Iterator[Row]:
     from graph_skel import CircuitPipeline, Tracer
-    from graph_skel.formats.traced import read_record
     from graph_skel.tracing.contrast.gradients import mean_gradients
     from graph_skel.tracing.contrast.pair import Pair
 
@@ -67,8 +66,12 @@ def one_pair(setup: Setup) -> Iterator[Row]:
     def skeleton():
         return CircuitPipeline().skeletonize(tracer.trace(case.prompt, **options))
 
-    record = read_record(graph := skeleton().graph)
-    ids, baseline_ids, target = list(record.token_ids), list(record.baseline_ids), record.targets[0]
+    record = (graph := skeleton().graph).trace
+    ids, baseline_ids, target = (
+        list(record.token_ids),
+        list(record.baseline.token_ids),
+        record.targets[0],
+    )
 
     def score_heads():
         with tracer.running(ids) as transformer:

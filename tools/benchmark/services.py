@@ -50,13 +50,13 @@ print(json.dumps([times, sorted(skeleton.nodes.tolist())]))
 def publishing(setup: Setup) -> Iterator[Row]:
     from graph_skel import SAMPLE, as_skeleton, read_graph
 
-    stand_ins = _stand_ins()
-    site = stand_ins["Site"](stand_ins["Server"])
+    placeholders = _stand_ins()
+    site = placeholders["Site"](placeholders["Server"])
     graphs = setup.graphs.rglob("*.json") if setup.graphs else []
     uploadable = [path for path in graphs if read_graph(path).metadata["scan"] == "gemma-2-2b"]
     largest = max(uploadable, key=lambda path: path.stat().st_size, default=SAMPLE)
     path = as_skeleton(largest).save(setup.scratch / "published.json")
-    key = stand_ins["NEURONPEDIA_KEY"]
+    key = placeholders["NEURONPEDIA_KEY"]
     with mock.patch.dict(os.environ, NEURONPEDIA_BASE_URL=site.api.url, NEURONPEDIA_API_KEY=key):
         ours, theirs = (run_code(PUBLISH, path, old, released=old) for old in (False, True))
     if len({json.dumps(saved["supernodes"]) for saved in site.subgraphs}) != 1:
@@ -67,15 +67,15 @@ def publishing(setup: Setup) -> Iterator[Row]:
 
 
 def llm_roles(setup: Setup) -> Iterator[Row]:
-    stand_ins = _stand_ins()
+    placeholders = _stand_ins()
 
     def respond(request):
         time.sleep(REPLY_SECONDS)
         keys = request.json["response_format"]["json_schema"]["schema"]["required"]
         names = {key: f"weekday {number % 4}" for number, key in enumerate(keys)}
-        return stand_ins["_completion"](json.dumps(names))
+        return placeholders["_completion"](json.dumps(names))
 
-    server = stand_ins["Server"](respond)
+    server = placeholders["Server"](respond)
     with mock.patch.dict(os.environ, OPENAI_BASE_URL=f"{server.url}/v1", OPENAI_API_KEY="unused"):
         (ours, nodes), (theirs, old_nodes) = (
             run_code(ROLES, setup.scratch / f"replies-{old}", released=old) for old in (False, True)

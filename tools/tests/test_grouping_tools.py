@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_skel.grouping.chances import fitted_coefficients
+from graph_skel.grouping.pairs import fitted_coefficients
 
 TOOLS = Path(__file__).resolve().parents[1]
 CURATED = TOOLS.parents[1] / "shared" / "data" / "graphs" / "curated"

@@ -58,7 +58,7 @@ def graph_json():
 @pytest.fixture(scope="session")
 def make_graph():
     """`graph_json`, read into an AttributionGraph."""
-    from graph_skel.formats.reader import parse_graph
+    from graph_skel.graph import parse_graph
 
     return lambda *args, **kwargs: parse_graph(json.dumps(_graph_json(*args, **kwargs)).encode())
 

@@ -11,11 +11,12 @@ from graph_skel.comparing.comparison import Comparison, compare
 from graph_skel.errors import OptionError, check_type
 from graph_skel.evidence.records import FeatureStore
 from graph_skel.files import as_path, prepare_folder, retire_output, write_output
-from graph_skel.formats.reader import GraphLike, as_graph, edited_params
+from graph_skel.formats.params import edited_params
 from graph_skel.formats.writer import encode_graph
+from graph_skel.graph import GraphLike, as_graph
+from graph_skel.pages import render_comparison, render_page
 from graph_skel.pipelines import CircuitPipeline, Pipeline, other_sizes
 from graph_skel.skeleton import Skeleton
-from graph_skel.viewer import render_comparison, render_page
 
 SUFFIX = "_skeleton"
 
@@ -58,8 +59,9 @@ def skeletonize_file(
     skeleton = pipeline.skeletonize(graph)
     sizes = other_sizes(skeleton, pipeline) if html and not pipeline.keep_pins else []
     if like is not None:
-        report_carried(model := as_graph(like), graph)
-        skeleton, *sizes = (carry_over(model, each) for each in [skeleton, *sizes])
+        unwanted = set(pipeline.focus(graph).unwanted.nonzero()[0].tolist())
+        report_carried(model := as_graph(like), graph, unwanted)
+        skeleton, *sizes = (carry_over(model, s, without=unwanted) for s in [skeleton, *sizes])
     if not html:
         as_graph(skeleton).save(json_path)
         retire_output(page_path)
@@ -124,4 +126,4 @@ def refuse_overwriting(inputs: Iterable[object], outputs: Iterable[Path]) -> Non
     taken = set(map(Path.resolve, outputs))
     for path in inputs:
         if isinstance(path, str | os.PathLike) and Path(path).resolve() in taken:
-            raise OptionError(f"the output would replace {path}; choose another --output_dir")
+            raise OptionError(f"the output would replace {path}; choose another `output_dir`")

@@ -1,11 +1,25 @@
-"""What the columns of a graph's node table hold: kinds, feature keys and evidence."""
+"""An attribution graph as typed data: a table of nodes, and a matrix of links."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from graph_skel.traces import Baseline, Trace
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+EMBEDDING_LAYER = -1
+# Neuronpedia refuses a subgraph with more.
+MAX_PINS = 200
 TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 
 # How SentencePiece and byte-level tokenizers, and circuit-tracer, spell white space.
@@ -72,6 +86,163 @@ class Evidence:
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+
+class Supernode(NamedTuple):
+    """A named group of nodes."""
+
+    label: str
+    members: tuple[int, ...]
+
+
+class Edge(NamedTuple):
+    """All links from one supernode to another, which are given by their place in a skeleton."""
+
+    source: int
+    target: int
+    weight: float
+    """The signed sum of the links."""
+    share: float
+    """``weight`` over the magnitude of all the target's inputs, pinned or not."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GraphData:
+    """All that a graph's file holds. A node is its index in the columns from `ids` to `evidence`.
+
+    `AttributionGraph` adds what is computed from it.
+    """
+
+    name: str
+    """The file's stem."""
+    ids: tuple[str, ...]
+    """Each ``node_id``. A feature and an error node may share one."""
+    pin_ids: tuple[str, ...]
+    """Each node's id in ``qParams`` and in viewers' URLs."""
+    kinds: NDArray[np.int8]
+    """Values of `Kind`."""
+    feature_types: tuple[str, ...]
+    """The file's own word for each kind."""
+    layers: Indices
+    """`EMBEDDING_LAYER` for embeddings."""
+    positions: Indices
+    """Index into `tokens`, if there are any."""
+    features: NDArray[np.int64]
+    """The file's ``feature`` number, which packs layer and index; negative where none does."""
+    indices: NDArray[np.int64]
+    """The number of a feature, neuron or head within its layer; -1 where that is not known."""
+    keys: tuple[FeatureKey | None, ...]
+    """Which feature each node is, however its file numbers them. None if it is no feature."""
+    labels: tuple[str, ...]
+    """A person's own label, or else the node's without a leading ``[group name]``, or empty."""
+    outputs: tuple[str, ...]
+    """The token that a logit predicts; empty elsewhere."""
+    probabilities: Floats
+    """How much each logit counts: its probability, or an equal share if all are 0. 0 elsewhere."""
+    stated_probabilities: Floats
+    """The probability to show for a logit. NaN where the file states none."""
+    activations: Floats
+    """NaN where the file has none."""
+    effects: Floats
+    """A traced node's effect on the target, along all paths; NaN where the file has none."""
+    evidence: tuple[Evidence, ...]
+    """What each node fires on, promotes, suppresses and attends to, as far as is known."""
+    weights: csr_array
+    """Indexed ``[target, source]``, and positive where the source strengthens the target.
+
+    That is the file's sign, turned if the target's activation is negative. Parallel links add up.
+    """
+    tokens: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    trace: Trace | None = None
+    """What the built-in tracer measured; None for a graph from elsewhere."""
+    placeholders: frozenset[int] = frozenset()
+    """Neurons that bear the built-in tracer's label, which gives way to an interpretation."""
+    own_labels: frozenset[int] = frozenset()
+    """Nodes whose label a person typed, which the file keeps in ``qParams.clerps``."""
+    pins: tuple[int, ...] = ()
+    """The nodes that the file pins or groups."""
+    supernodes: tuple[Supernode, ...] = ()
+    """The file's groups: disjoint and not empty."""
+    notes: tuple[str, ...] = ()
+    """Oddities of the file that the user should hear of."""
+    source: "Source | None" = None
+    """The file that the graph was read from, if any."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def is_embedding(self) -> Mask:
+        """Which nodes are token embeddings."""
+        return np.equal(self.kinds, Kind.EMBEDDING)
+
+    @cached_property
+    def is_logit(self) -> Mask:
+        """Which nodes are logits."""
+        return np.equal(self.kinds, Kind.LOGIT)
+
+    @cached_property
+    def is_error(self) -> Mask:
+        """Which nodes are error nodes."""
+        return np.equal(self.kinds, Kind.ERROR)
+
+    @cached_property
+    def is_head(self) -> Mask:
+        """Which nodes are attention heads."""
+        return np.equal(self.kinds, Kind.HEAD)
+
+    @cached_property
+    def is_feature(self) -> Mask:
+        """What counts towards a skeleton's size: all but embeddings, logits and error nodes."""
+        return ~(self.is_embedding | self.is_logit | self.is_error)
+
+    @cached_property
+    def heads(self) -> NDArray[np.int64]:
+        """An attention head's number within its layer; -1 for other nodes."""
+        return np.where(self.is_head, self.indices, -1)
+
+    @cached_property
+    def top_logit(self) -> int:
+        """The likeliest logit's node."""
+        return int(np.argmax(np.where(self.is_logit, self.probabilities, -1)))
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """The second prompt, if the graph explains the difference between two."""
+        return self.trace.baseline if self.trace else None
+
+    @cached_property
+    def input_signs(self) -> Indices:
+        """For each node, what turns the file's links into it into `weights`, and back: 1 or -1.
+
+        Half of a gated MLP's neurons fire below zero, and what makes them fire has a negative
+        weight in the file.
+        """
+        return np.where((self.activations < 0) & ~self.is_logit, -1, 1)
+
+
+class Source(NamedTuple):
+    """A graph's file. Saving passes on its bytes for all that has not changed since it was read."""
+
+    fields: Mapping[str, memoryview]
+    """The top-level fields, as untouched JSON."""
+    graph: GraphData
+    """What they were read as."""
+    magnitudes: csr_array
+    """The absolute weights, in which parallel links of opposite sign do not cancel."""
+
+
+def firing_examples(
+    fires_on: Iterable[tuple[str, float]], tokens: Sequence[str], position: int
+) -> tuple[Example, ...]:
+    """A traced neuron's ``fires_on`` as examples. The token at its own position has its context."""
+    here = tokens[position] if 0 <= position < len(tokens) else None
+    examples = (
+        Example.at(tokens, position) if token == here else Example("", token, "")
+        for token, _ in fires_on
+    )
+    return tuple(dict.fromkeys(examples))
 
 
 def token_text(token: str) -> str:

@@ -80,7 +80,7 @@ def prepare_folder(folder: str | Path) -> None:
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise SetupError(
-            f"cannot write to {folder}: {cause}; choose another --output_dir"
+            f"cannot write to {folder}: {cause}; choose another `output_dir`"
         ) from error
 
 

@@ -1,146 +1,57 @@
-"""An attribution graph as arrays. A node is its index in the node table."""
+"""An attribution graph, and how to get one from whatever a caller has."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, cast, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from graph_skel.columns import Evidence, FeatureKey, quoted_token
-from graph_skel.columns import Kind as Kind
-from graph_skel.errors import GraphFormatError
+from graph_skel.columns import Evidence, GraphData, Indices, Mask, Supernode, quoted_token
+from graph_skel.errors import GraphFormatError, OptionError
 from graph_skel.files import write_output
-
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
+from graph_skel.formats.json_text import placed_in, to_text
+from graph_skel.formats.reader import decode_graph
+from graph_skel.formats.writer import encode_graph
 
 _T = TypeVar("_T")
 
-EMBEDDING_LAYER = -1
-# Neuronpedia refuses a subgraph with more.
-MAX_PINS = 200
+MAX_BYTES = 8 * 10**9
 # A real path has at most a few links for each layer of the model.
 MAX_DEPTH = 10_000
-
-
-class Supernode(NamedTuple):
-    """A named group of nodes."""
-
-    label: str
-    members: tuple[int, ...]
+EXPORT_PT = (
+    "a .pt graph is a pickle, which is not safe to open; export it to JSON in circuit-tracer's "
+    'environment, with circuit_tracer.utils.create_graph_files("graph.pt", "my-slug", "out")'
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AttributionGraph:
+class AttributionGraph(GraphData):
     """A weighted DAG from token embeddings, through features, to logits.
 
-    The fields from `ids` to `evidence` are the node table: columns with one entry for each node.
-    `as_graph` makes a graph from a file or from a dictionary of nodes and links.
+    `as_graph` makes one from a file or from a dictionary of nodes and links.
     """
 
-    name: str
-    """The file's stem."""
-    ids: tuple[str, ...]
-    """Each ``node_id``. A feature and an error node may share one."""
-    pin_ids: tuple[str, ...]
-    """Each node's id in ``qParams`` and in viewers' URLs."""
-    kinds: NDArray[np.int8]
-    """Values of `Kind`."""
-    feature_types: tuple[str, ...]
-    """The file's own word for each kind."""
-    layers: Indices
-    """`EMBEDDING_LAYER` for embeddings."""
-    positions: Indices
-    """Index into `tokens`, if there are any."""
-    features: NDArray[np.int64]
-    """The file's ``feature`` number, which packs layer and index; negative where none does."""
-    indices: NDArray[np.int64]
-    """The number of a feature, neuron or head within its layer; -1 where that is not known."""
-    keys: tuple[FeatureKey | None, ...]
-    """Which feature each node is, however its file numbers them. None if it is no feature."""
-    labels: tuple[str, ...]
-    """A person's own label, or else the node's without a leading ``[group name]``, or empty."""
-    outputs: tuple[str, ...]
-    """The token that a logit predicts; empty elsewhere."""
-    probabilities: Floats
-    """How much each logit counts: its probability, or an equal share if all are 0. 0 elsewhere."""
-    stated_probabilities: Floats
-    """The probability to show for a logit. NaN where the file states none."""
-    activations: Floats
-    """NaN where the file has none."""
-    effects: Floats
-    """A traced node's effect on the target, along all paths; NaN where the file has none."""
-    evidence: tuple[Evidence, ...]
-    """What each node fires on, promotes, suppresses and attends to, as far as is known."""
-    weights: csr_array
-    """Indexed ``[target, source]``, and positive where the source strengthens the target.
-
-    That is the file's sign, turned if the target's activation is negative. Parallel links add up.
-    """
-    magnitudes: csr_array
-    """Absolute weights, entry for entry. Parallel links of opposite sign add up here."""
-    tokens: tuple[str, ...] = ()
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-    stand_ins: frozenset[int] = frozenset()
-    """Neurons that bear the built-in tracer's label, which gives way to an interpretation."""
-    own_labels: frozenset[int] = frozenset()
-    """Nodes whose label a person typed, which the file keeps in ``qParams.clerps``."""
-    pins: tuple[int, ...] = ()
-    """The nodes that the file pins or groups."""
-    supernodes: tuple[Supernode, ...] = ()
-    """The file's groups: disjoint and not empty."""
-    notes: tuple[str, ...] = ()
-    """Oddities of the file that the user should hear of."""
-    document: Mapping[str, memoryview] = field(default_factory=dict)
-    """The file's top-level fields as untouched JSON, for `graph_skel.formats` to write back."""
     _derived: dict[object, object] = field(default_factory=dict, init=False)
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    def __post_init__(self) -> None:
+        if not isinstance(self.weights, csr_array):
+            object.__setattr__(self, "weights", csr_array(self.weights))
 
     def __repr__(self) -> str:
         return f"<AttributionGraph {self.name!r}: {len(self)} nodes, {self.weights.nnz} links>"
 
     @cached_property
-    def is_embedding(self) -> Mask:
-        """Which nodes are token embeddings."""
-        return np.equal(self.kinds, Kind.EMBEDDING)
-
-    @cached_property
-    def is_logit(self) -> Mask:
-        """Which nodes are logits."""
-        return np.equal(self.kinds, Kind.LOGIT)
-
-    @cached_property
-    def is_error(self) -> Mask:
-        """Which nodes are error nodes."""
-        return np.equal(self.kinds, Kind.ERROR)
-
-    @cached_property
-    def is_head(self) -> Mask:
-        """Which nodes are attention heads."""
-        return np.equal(self.kinds, Kind.HEAD)
-
-    @cached_property
-    def is_feature(self) -> Mask:
-        """What counts towards a skeleton's size: all but embeddings, logits and error nodes."""
-        return ~(self.is_embedding | self.is_logit | self.is_error)
-
-    @cached_property
-    def heads(self) -> NDArray[np.int64]:
-        """An attention head's number within its layer; -1 for other nodes."""
-        return np.where(self.is_head, self.indices, -1)
-
-    @cached_property
-    def top_logit(self) -> int:
-        """The likeliest logit's node."""
-        return int(np.argmax(np.where(self.is_logit, self.probabilities, -1)))
+    def magnitudes(self) -> csr_array:
+        """Absolute weights, entry for entry. Parallel links of opposite sign add up here."""
+        if self.source and self.weights is self.source.graph.weights:
+            return self.source.magnitudes
+        links = self.weights
+        return csr_array((np.abs(links.data), links.indices, links.indptr), shape=links.shape)
 
     @cached_property
     def shares(self) -> csr_array:
@@ -188,13 +99,21 @@ class AttributionGraph:
 
     def lacks_label(self, node: int) -> bool:
         """Whether no person or model has said what ``node`` means."""
-        return not self.labels[node] or node in self.stand_ins
+        return not self.labels[node] or node in self.placeholders
+
+    def required_pins(self, limit: int | None = None) -> Indices:
+        """The nodes that the file pins. Raises if there are none, or more than ``limit``."""
+        if not self.pins:
+            raise OptionError(f"{self.name} pins no nodes; `graph-skel run` chooses some by itself")
+        if limit and len(self.pins) > limit:
+            raise OptionError(f"{self.name} pins {len(self.pins)} nodes; the limit is {limit}")
+        return np.array(self.pins, np.intp)
 
     def with_labels(self, labels: Mapping[int, str]) -> Self:
-        """A copy in which these labels replace empty ones and `stand_ins`. Saving writes them."""
+        """A copy in which these labels replace empty ones and `placeholders`. They are saved."""
         taken = {node: label for node, label in labels.items() if label and self.lacks_label(node)}
         filled = tuple(taken.get(node, old) for node, old in enumerate(self.labels))
-        return self._with(labels=filled, stand_ins=self.stand_ins.difference(taken))
+        return self._with(labels=filled, placeholders=self.placeholders.difference(taken))
 
     def with_evidence(self, evidence: Mapping[int, Evidence]) -> Self:
         """A copy in which these nodes have this evidence. A page shows it; saving does not."""
@@ -207,16 +126,11 @@ class AttributionGraph:
 
     def to_json(self) -> bytes:
         """The graph's file, with its pins, supernodes and added labels."""
-        return b"".join(self._encoded())
+        return b"".join(encode_graph(self))
 
     def save(self, path: str | Path) -> Path:
         """Write `to_json` to ``path``, and return that. Another's file there is kept, renamed."""
-        return write_output(path, self._encoded())
-
-    def _encoded(self) -> list[bytes | memoryview]:
-        from graph_skel.formats.writer import encode_graph  # which imports this module
-
-        return encode_graph(self)
+        return write_output(path, encode_graph(self))
 
     def _with(self, **fields: object) -> Self:
         changed = copy(self)  # unlike `replace`, this keeps what has been computed
@@ -234,3 +148,72 @@ class AttributionGraph:
         names = [self.ids[n] for n in list(step_of)[step_of[node] :]]
         shown = names if len(names) <= 6 else [*names[:5], "..."]
         return " -> ".join([*shown, self.ids[node]])
+
+
+@runtime_checkable
+class Grouped(Protocol):
+    """A `Skeleton`, as far as this module needs to know one."""
+
+    @property
+    def graph(self) -> AttributionGraph: ...
+
+    @property
+    def groups(self) -> tuple[Supernode, ...]: ...
+
+
+GraphLike: TypeAlias = (
+    AttributionGraph | Grouped | str | os.PathLike[str] | Mapping[str, Any] | bytes
+)
+
+
+def as_graph(source: GraphLike, name: str | None = None) -> AttributionGraph:
+    """``source`` as an `AttributionGraph`.
+
+    Args:
+        source: A graph; a skeleton, which gives its graph with its pins and supernodes; the path
+            of a JSON file; that file's bytes; or its parsed JSON, with ``nodes`` and ``links``.
+        name: What to call a graph that comes from bytes or parsed JSON. By default its slug.
+
+    Raises:
+        OptionError: ``source`` is none of these.
+        GraphFormatError: The JSON is not a sound attribution graph.
+    """
+    if isinstance(source, AttributionGraph):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_graph(source)
+    if isinstance(source, bytes):
+        return parse_graph(source, name)
+    if isinstance(source, Mapping):
+        return parse_graph(to_text(source), name)
+    if isinstance(source, Grouped) and isinstance(source.graph, AttributionGraph):
+        pins = (node for group in source.groups for node in group.members)
+        return source.graph.with_pins(pins, source.groups)
+    raise OptionError(
+        f"expected a graph, a skeleton, a path or parsed JSON, not {type(source).__name__}"
+    )
+
+
+def read_graph(path: GraphLike) -> AttributionGraph:
+    """Read the attribution graph at ``path``, as saved by Neuronpedia, circuit-tracer or us.
+
+    The graph is named after the file. Whatever else `as_graph` takes is passed on to it.
+    """
+    if not isinstance(path, str | os.PathLike):
+        return as_graph(path)
+    path = Path(path)
+    with placed_in(path):
+        if path.suffix.lower() == ".pt":
+            raise GraphFormatError(EXPORT_PT)
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise GraphFormatError(f"{size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:.0f} GB")
+        return parse_graph(path.read_bytes(), path.stem)
+
+
+def parse_graph(data: bytes, name: str | None = None) -> AttributionGraph:
+    """The graph in the JSON text ``data``, named ``name`` or else after its slug."""
+    source = decode_graph(data, name)
+    columns = {column.name: getattr(source.graph, column.name) for column in fields(GraphData)}
+    graph = AttributionGraph(**columns | {"source": source})
+    _ = graph.waves  # refuses a cycle now, while the file's name is at hand
+    return graph

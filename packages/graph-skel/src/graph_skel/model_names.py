@@ -46,7 +46,7 @@ def model_location(name: str) -> str:
         return _note(name).read_bytes().decode(errors="surrogateescape")
     except OSError:
         raise SetupError(
-            f"the traced model ({name}) is not known on this machine; give its folder with --model"
+            f"the traced model ({name}) is not known on this machine; give its folder with `model`"
         ) from None
 
 

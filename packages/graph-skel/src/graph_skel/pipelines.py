@@ -1,55 +1,73 @@
 """From a graph to its skeleton: select, label, group, name."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graph_skel.assembly import build_skeleton as build_skeleton
-from graph_skel.assembly import file_pins
-from graph_skel.assembly import pinned_skeleton as pinned_skeleton
+from graph_skel.columns import MAX_PINS, Indices
 from graph_skel.errors import OptionError, check_type
 from graph_skel.evidence.records import FeatureStore
-from graph_skel.formats.reader import GraphLike, as_graph
-from graph_skel.graph import MAX_PINS, AttributionGraph
-from graph_skel.grouping import heads
-from graph_skel.grouping.lenses import Lens, SupernodeLens
-from graph_skel.grouping.method import GroupingMethod, check_count
+from graph_skel.graph import AttributionGraph, GraphLike, as_graph
+from graph_skel.grouping.method import Group, Grouping, check_count, groups_from_clusters
 from graph_skel.grouping.methods.circuit import CircuitGrouping
-from graph_skel.grouping.methods.embedding import MapperGrouping
+from graph_skel.grouping.methods.embedding import Lens, MapperGrouping, SupernodeLens
 from graph_skel.grouping.methods.llm import LLMGrouping
-from graph_skel.labels.interpret import interpret_features
-from graph_skel.labels.umbrella import with_umbrella_terms
+from graph_skel.grouping.roles import RoleGrouping
+from graph_skel.labels.asking import interpret_features, umbrella_names
 from graph_skel.llm import LanguageModel, LocalModel, OpenAIModel
 from graph_skel.scoring.impact import Scores, TopImpactScorer
-from graph_skel.selection.choosers import Choice, Chooser, given_nodes, whole_steps
-from graph_skel.selection.choosing import Selection, check_selection, select_nodes
-from graph_skel.selection.focus import focus_on
+from graph_skel.selection.flow import balanced_flow, most_flow
+from graph_skel.selection.focus import Focus, focus_on
+from graph_skel.selection.method import Choice, Selection
+from graph_skel.selection.ranked import pinned_nodes, top_impact, tracers_choice
+from graph_skel.selection.steps import Steps
 from graph_skel.similarity.embeddings import embedding_similarity
-from graph_skel.skeleton import Skeleton
+from graph_skel.skeleton import Skeleton, build_skeleton, pinned_skeleton
 
 if TYPE_CHECKING:
     import networkx as nx
 
+SkeletonLike: TypeAlias = Skeleton | GraphLike
+
 SLIDER_SIZES = 5, 10, 15, 20, 30, 45, 60
+SELECTIONS: dict[str, Selection] = {
+    "steps": Steps(),
+    "flow": most_flow,
+    "balanced": balanced_flow,
+    "top_impact": top_impact,
+}
 
 _A_MODEL = "a LocalModel or an OpenAIModel"
 
 
+class Defaults(NamedTuple):
+    """The methods for one kind of graph. No size and no number of groups changes them."""
+
+    selection: Selection
+    selection_for_mapper: Selection
+    grouping: Callable[[CircuitGrouping], Grouping]
+    """What ``circuit`` grouping means for it."""
+
+
+DEFAULTS = {
+    "features": Defaults(Steps(), balanced_flow, lambda circuit: circuit),
+    "neurons": Defaults(balanced_flow, balanced_flow, lambda circuit: circuit),
+    "contrast": Defaults(
+        tracers_choice, tracers_choice, lambda circuit: RoleGrouping(circuit.n_groups_hint)
+    ),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
-class Pipeline(ABC):
-    """The steps that all pipelines share. A subclass supplies `grouping`."""
+class Pipeline:
+    """A selection, a grouping and who names the groups. A preset overrides `grouping`."""
 
     scorer: TopImpactScorer = field(default_factory=TopImpactScorer)
-    selection: Selection | None = None
-    """By default ``"flow"`` if there is a `size`, and otherwise ``"steps"``.
-
-    Mapper, and graphs of traced neurons, default to ``"balanced"`` in place of ``"steps"``. A
-    graph traced with a baseline keeps the nodes that the tracer chose.
-    """
+    selection: str | Selection | None = None
+    """One of `SELECTIONS`, or your own. By default the one in `DEFAULTS`."""
     size: int | None = None
     """The most features to keep. By default the selection chooses."""
     include: str | Sequence[str] = ()
@@ -68,20 +86,25 @@ class Pipeline(ABC):
     """Evidence about unlabelled features."""
 
     def __post_init__(self) -> None:
-        check_selection(self.scorer, self.selection or "flow", self.size)
+        check_type("scorer", self.scorer, TopImpactScorer, "a TopImpactScorer")
+        if not (callable(self.selection) or self.selection in (None, *SELECTIONS)):
+            raise OptionError(
+                f'`selection` is "{self.selection}"; expected one of {", ".join(SELECTIONS)}'
+            )
+        check_count("`size`", self.size, least=0)
         check_type("labeling_model", self.labeling_model, LanguageModel | None, _A_MODEL)
         check_type("feature_store", self.feature_store, FeatureStore | None, "from open_store")
         if self.keep_pins and (self.size is not None or self.through):
-            flag = "--through" if self.through else "--size"
-            raise OptionError(f"--keep_pins skips pruning, so it cannot be given with {flag}")
+            other = "through" if self.through else "size"
+            raise OptionError(f"`keep_pins` skips pruning, so it cannot be given with `{other}`")
 
     def __call__(self, graph: GraphLike) -> "nx.DiGraph[int]":
         """The skeleton of ``graph``, as `Skeleton.to_networkx` gives it."""
         return self.skeletonize(graph).to_networkx()
 
-    @abstractmethod
-    def grouping(self) -> GroupingMethod:
+    def grouping(self) -> Grouping:
         """The method that divides the kept nodes into supernodes."""
+        return CircuitGrouping()
 
     @property
     def is_offline(self) -> bool:
@@ -93,11 +116,15 @@ class Pipeline(ABC):
         """The skeleton of ``graph``, which is a graph, a skeleton, a path or parsed JSON."""
         graph = as_graph(graph)
         scores, model = self.score(graph), self._labeling_model
-        nodes, groups = self._chooser(graph, scores)(self.size)
-        graph = graph.with_labels(interpret_features(graph, nodes, model, self.feature_store))
-        groups = groups or self.grouping()(graph, nodes, scores.total)
+        (choice,) = self.select(graph, scores, [self.size])
+        graph = graph.with_labels(
+            interpret_features(graph, choice.nodes, model, self.feature_store)
+        )
+        groups = _grouped(graph, choice, self.grouping(), scores)
         if model is not None:
-            groups = with_umbrella_terms(graph, groups, model)
+            unnamed = [group.members for group in groups if group.label is None]
+            names = dict(zip(unnamed, umbrella_names(graph, unnamed, model), strict=True))
+            groups = [replace(g, label=names.get(g.members, g.label)) for g in groups]
         return build_skeleton(graph, groups, scores)
 
     def score(self, graph: AttributionGraph) -> Scores:
@@ -109,26 +136,28 @@ class Pipeline(ABC):
         cosines = partial(embedding_similarity, model_name=lens.model_name)
         return replace(self.scorer, label_similarity=cosines).score(graph)
 
-    def _chooser(self, graph: AttributionGraph, scores: Scores) -> Chooser:
+    def focus(self, graph: AttributionGraph) -> Focus:
+        """`include`, `exclude` and `through`, looked up in ``graph``."""
         focus = focus_on(graph, self.include, self.exclude, self.through)
         included = int(np.sum(focus.included & graph.is_feature))
         if included > (limit := MAX_PINS // 2 if self.size is None else self.size):
-            raise OptionError(f"--include names {included} features, and {limit} can be kept")
-        method = self.grouping()
-        if self.keep_pins:
-            return given_nodes(graph, focus, method, lambda _: file_pins(graph, MAX_PINS))
-        if self.selection is None and heads.applies(graph):
-            return given_nodes(graph, focus, method, partial(heads.select, graph))
-        if (selection := self.selection or self._default_selection(graph)) == "steps":
-            return whole_steps(graph, focus, method, scores)
-        select = partial(select_nodes, graph, focus, self.scorer, scores, selection)
-        return lambda size: Choice(select(size), None)
+            raise OptionError(f"`include` names {included} features, and {limit} can be kept")
+        return focus
 
-    def _default_selection(self, graph: AttributionGraph) -> Selection:
-        if self.size is not None:
-            return "flow"
-        is_traced = not np.isnan(graph.effects).all()
-        return "balanced" if is_traced or isinstance(self.grouping(), MapperGrouping) else "steps"
+    def select(
+        self, graph: AttributionGraph, scores: Scores, sizes: Iterable[int | None]
+    ) -> Iterator[Choice]:
+        """The nodes that this pipeline keeps at each of ``sizes``."""
+        grouping, defaults = self.grouping(), _defaults(graph)
+        is_mapper = isinstance(grouping, MapperGrouping)
+        given = pinned_nodes if self.keep_pins else self.selection
+        selection = SELECTIONS[given] if isinstance(given, str) else given
+        selection = selection or (
+            defaults.selection_for_mapper if is_mapper else defaults.selection
+        )
+        if isinstance(selection, Steps) and isinstance(grouping, CircuitGrouping):
+            selection = Steps(grouping)
+        return selection(self.focus(graph), scores, sizes)
 
     @cached_property
     def _labeling_model(self) -> LanguageModel | None:
@@ -144,7 +173,7 @@ class CircuitPipeline(Pipeline):
     n_groups_hint: int | None = None
     """How many groups of features to make. By default the method chooses."""
 
-    def grouping(self) -> GroupingMethod:
+    def grouping(self) -> Grouping:
         return CircuitGrouping(n_groups_hint=self.n_groups_hint)
 
 
@@ -157,7 +186,7 @@ class MapperPipeline(Pipeline):
     overlap: float = MapperGrouping.overlap
     threshold: float = MapperGrouping.threshold
 
-    def grouping(self) -> GroupingMethod:
+    def grouping(self) -> Grouping:
         check_type("lens", self.lens, Callable, "a SupernodeLens or a FiedlerLens")
         return MapperGrouping(self.lens, self.n_intervals, self.overlap, self.threshold)
 
@@ -170,7 +199,7 @@ class LLMGroupingPipeline(Pipeline):
     n_groups_hint: int | None = None
     """How many groups to ask for."""
 
-    def grouping(self) -> GroupingMethod:
+    def grouping(self) -> Grouping:
         check_type("model", self.model, LanguageModel, _A_MODEL)
         return LLMGrouping(self.model, n_groups_hint=self.n_groups_hint)
 
@@ -179,11 +208,57 @@ class LLMGroupingPipeline(Pipeline):
 class CustomPipeline(Pipeline):
     """Groups with any ``method``: a function ``(graph, nodes, scores) -> list[Group]``."""
 
-    method: GroupingMethod
+    method: Grouping
 
-    def grouping(self) -> GroupingMethod:
+    def grouping(self) -> Grouping:
         check_type("method", self.method, Callable, "a function")
         return self.method
+
+
+class Pruned(NamedTuple):
+    """The kept nodes, best first, and the scores of all nodes."""
+
+    nodes: Indices
+    scores: Scores
+
+
+def prune_graph(
+    graph: GraphLike,
+    scorer: TopImpactScorer | None = None,
+    *,
+    selection: str | Selection = "top_impact",
+    size: int | None = None,
+) -> Pruned:
+    """Score a graph, and choose the features to keep with their embeddings and logits.
+
+    Args:
+        graph: A graph, a skeleton, a path or parsed JSON.
+        scorer: By default `TopImpactScorer` with its published weights.
+        selection: One of `SELECTIONS`.
+        size: The most features to keep. By default the selection chooses.
+
+    Returns:
+        The indices of the kept nodes, and the scores of all nodes.
+    """
+    pipeline = Pipeline(scorer=scorer or TopImpactScorer(), selection=selection, size=size)
+    scores = pipeline.score(graph := as_graph(graph))
+    ((nodes, _),) = pipeline.select(graph, scores, [size])
+    return Pruned(scores.ranking[np.isin(scores.ranking, nodes)], scores)
+
+
+def as_skeleton(source: SkeletonLike) -> Skeleton:
+    """``source`` as a `Skeleton`.
+
+    Args:
+        source: A skeleton, or anything that `as_graph` takes.
+
+    Returns:
+        The graph's own pins and supernodes, or the default skeleton if it pins nothing.
+    """
+    if isinstance(source, Skeleton):
+        return source
+    graph = as_graph(source)
+    return pinned_skeleton(graph) if graph.pins else CircuitPipeline().skeletonize(graph)
 
 
 def other_sizes(
@@ -202,17 +277,30 @@ def other_sizes(
     pipeline = CircuitPipeline() if pipeline is None else pipeline
     check_type("pipeline", pipeline, Pipeline, "a Pipeline")
     check_type("sizes", sizes, Iterable, "a list of numbers")
+    listed = list(sizes)
+    for size in listed:
+        check_count("a size", size, least=0)
     method = pipeline.grouping()
     method = CircuitGrouping() if isinstance(method, LLMGrouping) else method
     graph = as_graph(skeleton)
     scores = skeleton.scores if isinstance(skeleton, Skeleton) else pipeline.score(graph)
-    choose = replace(pipeline, keep_pins=False)._chooser(graph, scores)
     seen, others = {0, int(graph.is_feature[list(graph.pins)].sum())}, []
-    for size in sorted(sizes):
-        check_count("a size", size, least=0)
-        nodes, groups = choose(size)
-        if (count := int(graph.is_feature[nodes].sum())) not in seen:
+    for choice in replace(pipeline, keep_pins=False).select(graph, scores, sorted(listed)):
+        if (count := int(graph.is_feature[choice.nodes].sum())) not in seen:
             seen.add(count)
-            groups = groups or method(graph, nodes, scores.total)
-            others.append(build_skeleton(graph, groups, scores))
+            others.append(build_skeleton(graph, _grouped(graph, choice, method, scores), scores))
     return others
+
+
+def _defaults(graph: AttributionGraph) -> Defaults:
+    return DEFAULTS["contrast" if graph.baseline else "neurons" if graph.trace else "features"]
+
+
+def _grouped(
+    graph: AttributionGraph, choice: Choice, grouping: Grouping, scores: Scores
+) -> list[Group]:
+    if isinstance(grouping, CircuitGrouping):
+        if choice.steps is not None:
+            return groups_from_clusters(choice.nodes, choice.steps)
+        grouping = _defaults(graph).grouping(grouping)
+    return grouping(graph, choice.nodes, scores.total)

@@ -1,34 +1,26 @@
 """A skeleton: the pinned nodes of a graph, in labelled supernodes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graph_skel.columns import Kind
+from graph_skel.columns import Edge, Indices, Kind, Supernode
+from graph_skel.errors import check_type
 from graph_skel.exports.dot import as_dot
-from graph_skel.formats.pins import query_params
-from graph_skel.formats.reader import as_graph
-from graph_skel.graph import AttributionGraph, Indices, Supernode
+from graph_skel.formats.params import query_params
+from graph_skel.graph import AttributionGraph, GraphLike, as_graph
+from graph_skel.grouping.method import Group
+from graph_skel.labels.names import name_groups
 from graph_skel.scoring.coverage import Figures
-from graph_skel.scoring.impact import Scores
+from graph_skel.scoring.impact import Scores, TopImpactScorer
 from graph_skel.scoring.roles import answer_effects
 
 if TYPE_CHECKING:
     import networkx as nx
-
-
-class Edge(NamedTuple):
-    """All links from one supernode to another, which are given by their place in `groups`."""
-
-    source: int
-    target: int
-    weight: float
-    """The signed sum of the links."""
-    share: float
-    """``weight`` over the magnitude of all the target's inputs, pinned or not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +67,13 @@ class Skeleton:
 
         The columns are ``group`` (its name), ``id``, ``kind``, ``layer``, ``position``, ``token``,
         ``index`` (within the layer), ``label``, ``activation``, ``score``, ``flow`` (the share of
-        the graph's flow that it carries in this skeleton) and ``effect`` (its signed share of the
-        top logit's input, along all paths). What the file does not say is None.
+        the graph's flow that it carries in this skeleton) and ``effect``. That is
+        the file's ``effect``, in logits; in a graph that has none, it is the node's signed share of
+        the top logit's input, along all paths. What the file does not say is None.
         """
         graph = self.graph
-        effects = graph.derived(answer_effects).total
+        has_effects = not np.isnan(graph.effects).all()
+        effects = graph.effects if has_effects else graph.derived(answer_effects).total
         return [
             {
                 "group": name,
@@ -93,7 +87,7 @@ class Skeleton:
                 "activation": None if np.isnan(value := graph.activations[node]) else float(value),
                 "score": float(self.scores.total[node]),
                 "flow": float(self.figures.flow_through[node]),
-                "effect": float(effects[node]),
+                "effect": None if np.isnan(effects[node]) else float(effects[node]),
             }
             for name, members in self.groups
             for node in members
@@ -107,7 +101,7 @@ class Skeleton:
         """
         from graph_skel.exports.digraph import as_digraph
 
-        return as_digraph(self)
+        return as_digraph(as_graph(self), self.edges, self.scores.total)
 
     def to_dot(self, min_share: float = 0.05) -> str:
         """The diagram in Graphviz's DOT language, for ``dot -Tsvg`` or ``graphviz.Source``.
@@ -115,7 +109,7 @@ class Skeleton:
         An edge is drawn if it has ``min_share`` of its target's input, or is the strongest into
         its target or out of its source.
         """
-        return as_dot(self, min_share)
+        return as_dot(as_graph(self), self.edges, min_share)
 
     def query_params(self) -> dict[str, Any]:
         """The ``qParams`` of the saved file."""
@@ -134,6 +128,61 @@ class Skeleton:
 
     def _repr_html_(self) -> str:
         """The page, which is what a notebook shows."""
-        from graph_skel.viewer import notebook_frame  # which imports this module
+        from graph_skel.viewer.editor_data import editor_page
+        from graph_skel.viewer.saved_edits import saved_edits
+        from graph_skel.viewer.templates import in_frame
 
-        return notebook_frame(self)
+        edits = saved_edits(self.graph, self.groups)
+        return in_frame(editor_page(as_graph(self), self.scores, edits))
+
+
+def build_skeleton(
+    graph: AttributionGraph, groups: Sequence[Group], scores: Scores | None = None
+) -> Skeleton:
+    """Order ``groups`` from embeddings to logits, and name those that have no label.
+
+    Args:
+        graph: The whole graph.
+        groups: Disjoint groups of its nodes, embeddings and logits included.
+        scores: They put each group's best member first. By default `TopImpactScorer`'s.
+    """
+    for group in groups:
+        check_type("each group", group, Group, "a Group")
+    scored = scores or TopImpactScorer().score(graph)
+
+    def place(group: Group) -> tuple[float, ...]:
+        members = list(group.members)
+        means = [graph.is_logit, graph.layers, graph.positions, -graph.probabilities]
+        return (*(float(column[members].mean()) for column in means), min(members))
+
+    groups = sorted(groups, key=place)
+    members = [
+        tuple(sorted(map(int, group.members), key=lambda node: (-scored.total[node], node)))
+        for group in groups
+    ]
+    names = name_groups(graph, members, [group.label for group in groups])
+    return Skeleton(graph, tuple(map(Supernode, names, members)), scored)
+
+
+def pinned_skeleton(graph: GraphLike) -> Skeleton:
+    """The skeleton that a file holds: its own pins and supernodes.
+
+    Args:
+        graph: A graph, a skeleton, a path or parsed JSON. It must pin some nodes.
+
+    Returns:
+        Its supernodes under their author's names. A pin in no supernode stands alone.
+    """
+    graph = as_graph(graph)
+    grouped = {node for supernode in graph.supernodes for node in supernode.members}
+    groups = [Group(members, label) for label, members in graph.supernodes]
+    groups += [Group((node,)) for node in graph.required_pins().tolist() if node not in grouped]
+    skeleton = build_skeleton(graph, groups)
+    # Naming tidies labels, but the author's own stay as typed unless they are empty or taken.
+    typed = {frozenset(members): label for label, members in graph.supernodes}
+    taken, restored = {group.label for group in skeleton.groups}, []
+    for label, members in skeleton.groups:
+        own = typed.get(frozenset(members), "")
+        restored.append(Supernode(own if own.strip() and own not in taken else label, members))
+        taken.add(own)
+    return replace(skeleton, groups=tuple(restored))

@@ -2,7 +2,17 @@
 
 import re
 
-from graph_skel.formats.markup import without_markup
+_BRACKETS = str.maketrans("<>", "\u2039\u203a")
+
+
+def without_tags(text: str) -> str:
+    """``text`` with look-alikes for angle brackets. Some viewers read labels as HTML."""
+    return text.translate(_BRACKETS)
+
+
+def without_markup(text: str) -> str:
+    """`without_tags`, and without entities either. For the labels that we make."""
+    return without_tags(text).replace("&", "\N{FULLWIDTH AMPERSAND}")
 
 
 def plain_text(text: str) -> str:

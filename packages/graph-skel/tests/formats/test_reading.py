@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from graph_skel import GraphFormatError, pinned_skeleton, read_graph
+from graph_skel.columns import Kind
 from graph_skel.errors import NotAGraphError
 from graph_skel.formats import links as links_module
 from graph_skel.formats import nodes as nodes_module
-from graph_skel.formats.reader import parse_graph
-from graph_skel.graph import Kind
+from graph_skel.graph import parse_graph
 
 CHAIN = [("E", "F", 2.5), ("F", "L", -1.5)]
 

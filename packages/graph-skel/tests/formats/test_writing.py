@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from graph_skel import CircuitPipeline, pinned_skeleton, read_graph
 from graph_skel.files import write_atomically
-from graph_skel.formats.reader import parse_graph
+from graph_skel.graph import parse_graph
 
 VALUES = st.recursive(
     st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from graph_skel.columns import Supernode
 from graph_skel.errors import OptionError
-from graph_skel.formats.reader import parse_graph
-from graph_skel.graph import Supernode
-from graph_skel.grouping.chances import fitted_coefficients
+from graph_skel.graph import parse_graph
 from graph_skel.grouping.methods.circuit import CircuitGrouping
-from graph_skel.grouping.pairs import origins_among, pair_evidence
+from graph_skel.grouping.pairs import fitted_coefficients, origins_among, pair_evidence
 from graph_skel.grouping.partition import best_partition
 from graph_skel.scoring.roles import answer_effects, token_origins
 
@@ -115,8 +114,8 @@ def test_wiring_sums_paths_as_worked_by_hand(make_graph):
 def test_noisy_blocks_are_found_at_any_size(sizes):
     truth = np.repeat(np.arange(len(sizes)), sizes)
     noise = np.random.default_rng(0).uniform(0, 0.1, (len(truth),) * 2)
-    chances = 0.6 * (truth[:, None] == truth) + noise + noise.T
-    assert adjusted_rand_score(truth, best_partition(chances)) == 1
+    probabilities = 0.6 * (truth[:, None] == truth) + noise + noise.T
+    assert adjusted_rand_score(truth, best_partition(probabilities)) == 1
 
 
 @pytest.mark.parametrize(("count", "chance"), list(itertools.product([2, 3, 10], [0.01, 0.95])))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, as_graph
+from graph_skel.comparing.joint_names import joint_name
+from graph_skel.labels.asking import vetted_names
 from graph_skel.labels.meanings import fitting_phrase
-from graph_skel.labels.names import joint_name, name_groups
-from graph_skel.labels.proposals import vetted_names
+from graph_skel.labels.names import name_groups
 
 TOKENS = ["<bos>", "The", " capital", " France", " is"]
 

@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 from graph_skel.errors import GraphSkelError, OptionError
-from graph_skel.formats.reader import parse_graph
-from graph_skel.grouping.lenses import FiedlerLens, SupernodeLens
-from graph_skel.grouping.methods.embedding import MapperGrouping, cluster_1d_dict
+from graph_skel.graph import parse_graph
+from graph_skel.grouping.methods.embedding import (
+    FiedlerLens,
+    MapperGrouping,
+    SupernodeLens,
+    cluster_1d_dict,
+)
 from graph_skel.similarity import embeddings
 
 

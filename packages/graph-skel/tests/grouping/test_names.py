@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from graph_skel.labels.meanings import MAX_LENGTH, common_phrase
 from graph_skel.labels.names import name_groups
-from graph_skel.labels.phrases import MAX_LENGTH, common_phrase
 from graph_skel.pipelines import CircuitPipeline
 
 

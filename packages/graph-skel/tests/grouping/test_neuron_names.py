@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline
-from graph_skel.formats.stand_ins import StandIn, read_stand_in
 from graph_skel.grouping.methods import circuit
 from graph_skel.labels.names import name_groups
+from graph_skel.traces import Placeholder, read_placeholder
 
 SAY, SUPPRESS = 'say "d"', 'suppress "d"'
+TRACE = {"model": "gpt2", "token_ids": [0, 1, 2, 3]}
 THEM = ", promotes them, it"
 
 
@@ -34,17 +35,19 @@ def test_a_group_of_neurons_is_named_by_what_holds_for_its_members(make_graph, n
         is_direct = node["clerp"].startswith((SAY, SUPPRESS))
         links += [("E", name, 1), (name, "L" if is_direct else "Fhub", node["effect"])]
     nodes["L"] = {"clerp": 'Output " d" (p=0.900)', "ctx_idx": 3}
-    graph = make_graph(links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": {}})
+    graph = make_graph(
+        links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": TRACE}
+    )
     assert name_groups(graph, [range(len(neurons))]) == [expected]
 
 
 @pytest.mark.parametrize("token", ['"', "", ", promotes a, b", "東京"])
 @pytest.mark.parametrize("words", [(), ("été", "42")])
-def test_a_stand_in_reads_back_whatever_its_token(token, words):
-    assert read_stand_in(str(StandIn("on", token, words))) == ("on", token, words)
+def test_a_placeholder_reads_back_whatever_its_token(token, words):
+    assert read_placeholder(str(Placeholder("on", token, words))) == ("on", token, words)
 
 
-def test_a_like_label_in_another_graph_is_no_stand_in(make_graph):
+def test_a_like_label_in_another_graph_is_no_placeholder(make_graph):
     graph = make_graph([("E", "F", 1), ("F", "L", 1)], {"F": {"clerp": SAY}})
     assert graph.with_labels({0: "other"}).labels[0] == SAY
 
@@ -56,7 +59,9 @@ def grouped(make_graph, neurons, **options):
         label = SAY if effect > 0 else SUPPRESS
         nodes[f"F{i}"] = {"clerp": label, "ctx_idx": 3, "layer": layer, "effect": effect}
         links += [(source, f"F{i}", 1), (f"F{i}", "L", effect)]
-    graph = make_graph(links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": {}})
+    graph = make_graph(
+        links, nodes, metadata={"prompt_tokens": list("abc,"), "neuron_trace": TRACE}
+    )
     groups = CircuitPipeline(**options).skeletonize(graph).groups
     return {label: len(members) for label, members in groups if graph.is_feature[members[0]]}
 
@@ -67,7 +72,9 @@ def test_a_suppressor_is_not_hidden_among_neurons_that_say_the_answer(make_graph
 
 
 def test_namesakes_are_one_group_unless_different_tokens_feed_them(make_graph, monkeypatch):
-    monkeypatch.setattr(circuit, "best_partition", lambda chances, *_: np.arange(len(chances)))
+    monkeypatch.setattr(
+        circuit, "best_partition", lambda probabilities, *_: np.arange(len(probabilities))
+    )
     neurons = [("Ea", 1, 1), ("Ea", 9, 1), ("Eb", 9, 1)]
     assert grouped(make_graph, neurons) == {"say “d” from “a”": 2, "say “d” from “b”": 1}
     assert len(grouped(make_graph, neurons, n_groups_hint=3)) == 3

@@ -12,7 +12,7 @@ from graph_skel import (
     other_sizes,
     pinned_skeleton,
 )
-from graph_skel.formats.reader import parse_graph
+from graph_skel.graph import parse_graph
 
 
 @pytest.fixture

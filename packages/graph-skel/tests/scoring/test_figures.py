@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graph_skel import GraphSkelError, agreement, pinned_skeleton
-from graph_skel.formats.reader import parse_graph
+from graph_skel.graph import parse_graph
 
 
 def neuronpedia_scores(document, pins):

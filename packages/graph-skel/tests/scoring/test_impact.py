@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graph_skel import TopImpactScorer, VNSWeights, prune_graph
-from graph_skel.formats.reader import parse_graph
+from graph_skel.graph import parse_graph
 from graph_skel.scoring.impact import choose_sinks
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, prune_graph, read_graph
-from graph_skel.formats.reader import parse_graph
+from graph_skel.graph import parse_graph
 from graph_skel.scoring import paths
 from graph_skel.scoring.coverage import Figures
 
@@ -96,7 +96,9 @@ def test_the_shortcut_for_large_graphs_changes_nothing(random_json, monkeypatch)
     monkeypatch.setattr(paths, "MANY_LINKS", 0)
     monkeypatch.setattr(paths, "FEW_NODES", 1)
     assert select(document, "flow", 20) == expected
-    skeleton = CircuitPipeline(size=20).skeletonize(parse_graph(json.dumps(document).encode()))
+    skeleton = CircuitPipeline(selection="flow", size=20).skeletonize(
+        parse_graph(json.dumps(document).encode())
+    )
     assert skeleton.figures.flow == pytest.approx(dense_flow(document)(expected))
 
 

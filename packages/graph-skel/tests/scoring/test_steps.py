@@ -85,7 +85,7 @@ def test_include_and_exclude_change_a_files_own_pins(document):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"include": "Texas"}, '--include "Texas": no node'),
+        ({"include": "Texas"}, '`include` "Texas": no node'),
         ({"include": "Fthe0", "exclude": "the"}, "Fthe0 is both"),
         ({"exclude": "L"}, "top logit"),
         ({"include": "word", "size": 3}, "names 6 features, and 3"),
@@ -101,7 +101,7 @@ def test_a_wish_that_cannot_be_met_is_refused_with_its_cause(document, options, 
         kept(document, **options)
 
 
-@pytest.mark.parametrize("options", [{}, {"size": 9}, {"size": 9, "n_groups_hint": 1}])
+@pytest.mark.parametrize("options", [{}, {"size": 9}, {"selection": "flow", "n_groups_hint": 1}])
 def test_a_suppressor_is_not_grouped_with_promoters_that_are_wired_alike(make_graph, options):
     weights = [1] * 7 + [-1] * 2
     links = [x for k, w in enumerate(weights) for x in [("E", f"F{k}", 1), (f"F{k}", "L", w)]]
@@ -155,7 +155,9 @@ def test_traced_neurons_are_kept_apart_by_a_link_of_the_other_sign(make_graph):
     weights = [0.1, 0.1, 0.1, -0.1]
     links = [x for k, w in enumerate(weights) for x in [("E", f"F{k}", 1), (f"F{k}", "L", w)]]
     graph = make_graph([*links, ("E", "L", 99)], {f"F{k}": {"effect": 1.0} for k in range(4)})
-    assert {"F3"} in feature_groups(CircuitPipeline(n_groups_hint=1).skeletonize(graph))
+    assert {"F3"} in feature_groups(
+        CircuitPipeline(selection="balanced", n_groups_hint=1).skeletonize(graph)
+    )
 
 
 def test_in_dallas_a_texas_step_feeds_say_austin(shared_graphs):

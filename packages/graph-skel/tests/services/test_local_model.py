@@ -131,7 +131,7 @@ def test_the_client_works_with_a_real_server_that_ignores_schemas(cities):
     import numpy as np
 
     from graph_skel.grouping.methods.llm import LLMGrouping
-    from graph_skel.labels.umbrella import umbrella_terms
+    from graph_skel.labels.asking import umbrella_terms
 
     model = OpenAIModel(SMALL_MODEL, max_tokens=32)
     (name,) = umbrella_terms(cities, [[0, 2]], model)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
-from graph_skel.formats.reader import parse_graph, read_graph
+from graph_skel.graph import parse_graph, read_graph
 from graph_skel.neuronpedia import client, uploading
 from graph_skel.neuronpedia.addresses import circuit_tracer_url
 

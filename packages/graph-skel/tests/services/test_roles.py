@@ -7,8 +7,7 @@ from graph_skel import SAMPLE, read_graph
 from graph_skel.columns import Evidence, Example
 from graph_skel.formats.numbering import Feature
 from graph_skel.grouping.methods.llm import LLMGrouping
-from graph_skel.labels.interpret import interpret_features
-from graph_skel.labels.umbrella import umbrella_terms
+from graph_skel.labels.asking import interpret_features, umbrella_terms
 from graph_skel.llm import OpenAIModel
 
 DALLAS = Evidence((Example("born in", " Dallas", ","),), (" Texas",))
@@ -68,7 +67,11 @@ def test_without_a_model_a_label_quotes_the_evidence(build):
 
 def test_a_traced_graph_is_its_own_evidence(build, openai_server):
     found = {"promotes": [" Paris"], "fires_on": [[" France", 2.5]], "feature_type": "mlp_neuron"}
-    graph = build(["", "says Paris", "", ""], {0: found, 1: found}, neuron_trace={"version": 1})
+    graph = build(
+        ["", "says Paris", "", ""],
+        {0: found, 1: found},
+        neuron_trace={"model": "gpt2", "token_ids": [0]},
+    )
     shown = '"fires_on": ["[[ France]]"], "promotes": [" Paris"]'
     assert interpret_features(graph, range(6), OpenAIModel()) == {0: "name label"}
     assert shown in last_turn(openai_server)
@@ -148,9 +151,9 @@ def test_each_kept_neuron_of_a_trace_is_interpreted_and_saved(cli, openai_server
     assert any(label.startswith("calendar") for label, *_ in after["qParams"]["supernodes"])
 
 
-def test_a_neuron_keeps_its_stand_in_without_a_model_or_a_usable_answer(openai_server):
+def test_a_neuron_keeps_its_placeholder_without_a_model_or_a_usable_answer(openai_server):
     graph = read_graph(SAMPLE)
-    neurons = sorted(graph.stand_ins)[:2]
+    neurons = sorted(graph.placeholders)[:2]
     assert interpret_features(graph, neurons, store=lambda *_: {}) == {}
     openai_server.name = lambda key, said: "names of rivers"
     assert interpret_features(graph, neurons, OpenAIModel()) == {}

@@ -9,7 +9,7 @@ from graph_skel.columns import Evidence, Example
 from graph_skel.errors import GraphSkelError
 from graph_skel.evidence.stores import HubStore, open_store
 from graph_skel.formats.numbering import Feature, feature_of
-from graph_skel.formats.reader import read_graph
+from graph_skel.graph import read_graph
 
 WEAK = {"tokens": ["▁near", "▁Waco"], "tokens_acts_list": [0, 1.0]}
 STRONG = {"tokens": ["▁in", "▁Dallas", "."], "tokens_acts_list": [0, 9.0, 2]}

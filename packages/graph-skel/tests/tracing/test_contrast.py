@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from graph_skel import CircuitPipeline, Tracer, read_graph, verify
-from graph_skel.formats.traced import read_record
 from graph_skel.models.layouts import MODEL_TYPES
 
 PROMPT, BASELINE = "w1 w2 w3 w4 w5 w6", "w1 w9 w3 w8 w5 w6"
@@ -23,10 +22,10 @@ def case(request, tiny_network, tokenizer):
 
 def test_removed_and_alone_are_those_of_plain_patching(case, hooked, places):
     tracer, graph = case
-    record, skeleton = read_record(graph), CircuitPipeline().skeletonize(graph)
+    record, skeleton = graph.trace, CircuitPipeline().skeletonize(graph)
     kept = places(graph, [node for node in skeleton.nodes if graph.is_feature[node]])
     assert sum(map(len, kept.values())) == 12
-    low, other = hooked(tracer.model, record.baseline_ids)
+    low, other = hooked(tracer.model, record.baseline.token_ids)
 
     def share(edit):
         logits, _ = hooked(tracer.model, record.token_ids, edit)
@@ -46,12 +45,14 @@ def test_removed_and_alone_are_those_of_plain_patching(case, hooked, places):
 
     expected, result = (1 - share(remove), share(isolate)), verify(skeleton, tracer)
     assert (result.removed, result.alone) == pytest.approx(expected, rel=1e-3, abs=2e-3)
-    assert (record.removed, record.alone) == pytest.approx(expected, rel=1e-3, abs=2e-3)
+    assert (record.baseline.removed, record.baseline.alone) == pytest.approx(
+        expected, rel=1e-3, abs=2e-3
+    )
 
 
 def test_the_links_into_a_node_add_up_to_its_effect(case):
     _, graph = case
-    score, baseline_score = read_record(graph).scores
+    score, baseline_score = graph.baseline.scores
     expected = np.where(graph.is_logit, score - baseline_score, abs(graph.effects))
     errors = (graph.weights.sum(axis=1) - expected)[~np.isnan(expected)]
     # The gradient is taken at six points, and random weights bend sharply between them.
@@ -60,8 +61,8 @@ def test_the_links_into_a_node_add_up_to_its_effect(case):
 
 def test_a_head_shows_the_models_own_attention(case):
     tracer, graph = case
-    record = read_record(graph)
-    both = torch.tensor([record.token_ids, record.baseline_ids])
+    record = graph.trace
+    both = torch.tensor([record.token_ids, record.baseline.token_ids])
     patterns = tracer.model(both, output_attentions=True).attentions
     heads = [node for node in json.loads(graph.to_json())["nodes"] if "head" in node]
     assert {node["feature_type"] for node in heads} == {"attention_head"}
@@ -96,15 +97,17 @@ def test_run_keeps_the_traced_choice_and_verify_opens_with_a_verdict(cli, model_
     cli("run", "--prompt", PROMPT, "--model", model_folder, "--output_dir", tmp_path, *flags)
     (path,) = tmp_path.glob("*_skeleton.json")
     graph = read_graph(path)
-    assert graph.is_feature[list(graph.pins)].sum() == read_record(graph).size == 12
+    assert graph.is_feature[list(graph.pins)].sum() == graph.baseline.size == 12
     first = cli("verify", path).stdout.splitlines()[0]
     assert first.startswith("This skeleton ")
-    assert f"alone it gives {read_record(graph).alone:.0%}" in first
+    assert f"alone it gives {graph.baseline.alone:.0%}" in first
 
 
 def test_without_a_target_the_tokens_that_differ_most_are_explained(tracer, hooked):
-    record = read_record(tracer.trace(PROMPT, baseline=BASELINE, size=3))
-    one, other = (hooked(tracer.model, ids)[0] for ids in (record.token_ids, record.baseline_ids))
+    record = tracer.trace(PROMPT, baseline=BASELINE, size=3).trace
+    one, other = (
+        hooked(tracer.model, ids)[0] for ids in (record.token_ids, record.baseline.token_ids)
+    )
     gain = one.softmax(0) - other.softmax(0)
     assert (*record.targets[0].tokens, *record.targets[0].against) == (gain.argmax(), gain.argmin())
 
@@ -114,7 +117,7 @@ def test_the_heads_sample_opens_as_version_2_with_its_choice(cli, tmp_path):
         "moves “Mary” to the end" in cli("run", "--sample_heads", "--output_dir", tmp_path).stdout
     )
     graph = read_graph(tmp_path / "mary_and_john_skeleton.json")
-    assert (read_record(graph).version, graph.is_feature[list(graph.pins)].sum()) == (2, 40)
+    assert (graph.trace.version, graph.is_feature[list(graph.pins)].sum()) == (2, 40)
 
 
 @pytest.mark.slow

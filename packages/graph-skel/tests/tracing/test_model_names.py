@@ -52,7 +52,7 @@ def test_outputs_are_clean_and_verify_finds_the_model_from_elsewhere(
     assert not leaks(tmp_path / "out")
 
     monkeypatch.setenv("GRAPH_SKEL_CACHE", str(tmp_path / "another machine"))
-    with pytest.raises(GraphSkelError, match="give its folder with --model"):
+    with pytest.raises(GraphSkelError, match="give its folder with `model`"):
         verify(skeleton)
 
 
@@ -77,4 +77,7 @@ def test_a_folder_of_another_machine_is_left_out_too(metadata):
 
 
 def test_a_name_on_the_hub_stays():
-    assert json.loads(read_graph(SAMPLE).to_json())["metadata"] == read_graph(SAMPLE).metadata
+    assert (
+        json.loads(read_graph(SAMPLE).to_json())["metadata"]
+        == json.loads(SAMPLE.read_bytes())["metadata"]
+    )

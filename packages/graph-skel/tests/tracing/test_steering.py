@@ -13,7 +13,6 @@ from graph_skel import (
     steer,
     verify,
 )
-from graph_skel.formats.traced import read_record
 
 PROMPT, BASELINE = "w1 w2 w3 w4", "w1 w9 w3 w4"
 
@@ -60,7 +59,7 @@ def test_steering_is_the_same_change_made_with_hooks(
             values[position, index] = scale * other[site][position + shift, index]
 
     for name, edits in (("before", []), ("after", [edit])):
-        ids = list(read_record(grouped).token_ids)
+        ids = list(grouped.trace.token_ids)
         first = hooked(tracer.model, ids, *edits)[0].softmax(0).topk(5).values
         for _ in range(3):
             ids.append(int(hooked(tracer.model, ids, *edits)[0].argmax()))
@@ -172,7 +171,11 @@ def test_trace_verify_and_steer_on_cuda_agree_with_the_cpu(
         assert np.allclose(*effects, rtol=1e-2)
         graph = in_two_groups(graph)
         ours, theirs = (verify(graph, each) for each in (gpu, cpu))
-        assert (*ours.kept, ours.alone) == pytest.approx((*theirs.kept, theirs.alone), abs=1e-2)
+        ours, theirs = (
+            (r.skeleton.predicted, r.skeleton.measured, r.to_dict()["alone"])
+            for r in (ours, theirs)
+        )
+        assert ours == pytest.approx(theirs, abs=1e-2)
         changes = [Intervention("early", -2), Intervention("late", source="w5 w6 w7")]
         ours, theirs = (steer(graph, changes, each) for each in (gpu, cpu))
         assert ours.after.probability == pytest.approx(theirs.after.probability, rel=1e-2)

@@ -156,7 +156,7 @@ def test_a_model_that_departs_from_its_layout_is_refused(tracer):
 
 def test_too_many_links_are_refused(tracer, monkeypatch):
     monkeypatch.setattr(pruning, "MAX_TRACED_LINKS", 10)
-    with pytest.raises(GraphSkelError, match="lower --edge_threshold"):
+    with pytest.raises(GraphSkelError, match="lower `edge_threshold`"):
         traced(tracer)
 
 
@@ -242,7 +242,7 @@ def test_the_settings_load_no_torch():
 def test_a_real_model_is_traced_under_its_name(name):
     graph = Tracer(name, device="cpu").trace("Monday, Tuesday, Wednesday,")
     assert graph.outputs[graph.top_logit] == " Thursday"
-    assert graph.metadata["neuron_trace"]["model"] == name
+    assert graph.trace.model == name
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 from graph_skel import GraphSkelError, Target, Tracer, steer, verify, write_trace
-from graph_skel.formats.traced import read_record, read_routes
 from graph_skel.tracing.request import read_request
 from graph_skel.tracing.settings import TraceSettings
 
@@ -127,7 +126,7 @@ def test_the_score_is_the_mean_logit_of_the_targets_less_that_of_the_rest(
     tracer, hooked, target, against
 ):
     graph = tracer.trace(PROMPT, target=target, against=against)
-    logits, _ = hooked(tracer.model, read_record(graph).token_ids)
+    logits, _ = hooked(tracer.model, graph.trace.token_ids)
     ours, theirs = map(tracer.tokenizer.convert_tokens_to_ids, (target, against))
     expected = logits[ours].mean() - (logits[theirs] if against else logits).mean()
     assert verify(graph, tracer).logit == pytest.approx(float(expected), abs=1e-4)
@@ -146,9 +145,9 @@ def test_exactly_the_links_between_positions_name_heads(tracer):
     graph = tracer.trace(PROMPT)
     targets, sources = graph.weights.nonzero()
     crossing = graph.positions[sources] != graph.positions[targets]
-    routes = read_routes(graph)
+    routes = graph.trace.routes
     assert set(routes) == set(zip(sources[crossing], targets[crossing], strict=True))
-    assert all(name.startswith("head ") for parts in routes.values() for name in parts)
+    assert all(route.heads and not route.inputs for route in routes.values())
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +176,7 @@ def test_a_word_is_explained_inside_the_answer_to_a_chat(pieces):
     options = {"chat": True, "response": "cb d b c", "target": "b"}
     graph = pieces.trace("dd:", baseline="cc:", size=3, **options)
     assert "".join(graph.tokens) == "<s>dd:<a>cb d"
-    assert "".join(read_record(graph).baseline_tokens) == "<s>cc:<a>cb d"
+    assert "".join(graph.baseline.tokens) == "<s>cc:<a>cb d"
     assert graph.outputs[graph.top_logit] == " b"
     with pytest.raises(GraphSkelError, match="control token <a>"):
         pieces.trace("dd<a>", **options)

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from graph_skel import SAMPLE, CircuitPipeline, GraphSkelError, Supernode, read_graph, verify
-from graph_skel.causal.results import Ablation, Verification
-from graph_skel.formats.traced import read_record
+from graph_skel.causal.results import Ablation, Patching, Zeroing
 
 PROMPT = "w1 w2 w3 w4"
 
@@ -21,14 +20,14 @@ def test_one_neuron_is_predicted_by_the_file_and_measured_in_the_model(skeleton,
     node, token = int(np.flatnonzero(graph.is_feature)[0]), graph.features[graph.top_logit]
     groups = Supernode("one", (node,)), Supernode("out", (graph.top_logit,))
     result = verify(replace(skeleton, groups=groups), tracer)
-    assert list(result.effects) == ["one"]
-    assert result.effects["one"].predicted == pytest.approx(-graph.effects[node], rel=1e-3)
+    assert list(result.groups) == ["one"]
+    assert result.groups["one"].predicted == pytest.approx(-graph.effects[node], rel=1e-3)
 
     def zero(site, values):
         if site == ("neuron", graph.layers[node]):
             values[graph.positions[node], graph.indices[node]] = 0
 
-    ids = read_record(graph).token_ids
+    ids = graph.trace.token_ids
     before, after = hooked(tracer.model, ids)[0], hooked(tracer.model, ids, zero)[0]
     found, change = result.groups["one"], after - before
     assert result.logit == pytest.approx(float(before[token] - before.mean()), abs=1e-4)
@@ -41,8 +40,12 @@ def judged(measured, probability, **figures):
     """The verdict on a target with a score of 4 and a probability of 0.5."""
     ablation = Ablation(30, -3, measured, probability, (("other", 0.5),), failed=False)
     fixed = {"token": "it", "logit": 4, "probability": 0.5, "top_tokens": (("it", 0.5),)}
-    defaults = {"is_difference": False, "random": (0,), "random_probability": 0.5}
-    return Verification(groups={}, skeleton=ablation, error_share=0, **fixed, **defaults | figures)
+    fixed |= {"groups": {}, "skeleton": ablation, "error_share": 0, "is_difference": False}
+    if "alone" in figures:
+        return Patching(**fixed | {"baseline_probability": 0, "has_same_answer": False} | figures)
+    return Zeroing(
+        **fixed | {"random": (0,), "random_probability": 0.5, "random_size": 1} | figures
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,7 @@ def test_the_command_writes_results_and_a_page_and_leaves_its_input(cli, skeleto
     assert path.read_bytes() == skeleton.to_json()
     assert json.loads((tmp_path / "tiny_verification.json").read_text()) == printed
     assert printed["verdict"].partition(":")[0] in (tmp_path / "tiny_verification.html").read_text()
-    assert sum(row["neurons"] for row in printed["supernodes"]) == skeleton.figures.features
+    assert sum(row["nodes"] for row in printed["supernodes"]) == skeleton.figures.features
     assert cli("verify", path, "--device", "cpu").stdout.splitlines()[0] == printed["verdict"]
 
 
@@ -108,9 +111,9 @@ def test_a_transcoder_graph_is_refused(cli, random_json, tmp_path):
 
 def test_the_record_of_version_1_opens_and_a_later_one_is_refused():
     graph = read_graph(SAMPLE)
-    assert (read_record(graph).version, read_record(graph).token_ids[:2]) == (1, (50256, 23810))
+    assert (graph.trace.version, graph.trace.token_ids[:2]) == (1, (50256, 23810))
     with pytest.raises(GraphSkelError, match="later graph-skel"):
-        read_record(replace(graph, metadata={"neuron_trace": {"version": 3}}))
+        read_graph(SAMPLE.read_bytes().replace(b'"version":1', b'"version":99'))
 
 
 @pytest.mark.slow
@@ -118,4 +121,4 @@ def test_the_samples_skeleton_holds_in_gpt2():
     result = verify(SAMPLE)
     assert result.token == " Thursday"
     assert result.correlation > 0.7
-    assert result.kept.measured < -result.random_change
+    assert result.skeleton.measured < -result.random_change

@@ -80,7 +80,7 @@ def caption(download):
 
 @pytest.fixture
 def page(show, texas, skeleton_of):
-    from graph_skel.viewer import render_page
+    from graph_skel.pages import render_page
 
     return show(render_page(skeleton_of(texas)))
 
@@ -137,8 +137,8 @@ def texas(graph_json):
 @pytest.fixture(scope="session")
 def skeleton_of():
     """``skeleton_of(document)``: the pins and supernodes of a dict, or of JSON text."""
-    from graph_skel.formats.reader import parse_graph
-    from graph_skel.pipelines import pinned_skeleton
+    from graph_skel.graph import parse_graph
+    from graph_skel.skeleton import pinned_skeleton
 
     def skeleton_of(document):
         text = document if isinstance(document, str) else json.dumps(document)

@@ -9,7 +9,8 @@ from graph_skel.columns import Example
 from graph_skel.findings import Findings, Mark
 from graph_skel.formats.numbering import Feature
 from graph_skel.labels.names import name_groups
-from graph_skel.viewer import editor_data, notebook_frame, render_comparison, render_page
+from graph_skel.pages import render_comparison, render_page
+from graph_skel.viewer import editor_data
 
 
 def select(page, label):
@@ -182,7 +183,7 @@ def test_a_probability_is_drawn_as_the_file_states_it(show, texas):
 
 
 def test_the_page_works_inside_a_notebooks_frame(show, texas):
-    frame = show(f'<meta charset="utf-8">{notebook_frame(texas)}').frames[1]
+    frame = show(f'<meta charset="utf-8">{as_skeleton(texas)._repr_html_()}').frames[1]
     assert frame.locator(".supernode").count() == 3
 
 
@@ -219,6 +220,7 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     record = {"model": "gpt2", "token_ids": [1, 2, 3], "version": 2, "baseline_ids": [4, 2, 3]}
     record |= {
         "baseline_tokens": ["Reno", " capital", " is"],
+        "scores": [1, 0],
         "size": 4,
         "removed": 1,
         "alone": 0.9,

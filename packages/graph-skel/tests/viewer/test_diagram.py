@@ -4,10 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graph_skel.formats.reader import read_graph
-from graph_skel.graph import Supernode
-from graph_skel.pipelines import CircuitPipeline, pinned_skeleton
-from graph_skel.viewer import render_page
+from graph_skel.columns import Supernode
+from graph_skel.graph import read_graph
+from graph_skel.pages import render_page
+from graph_skel.pipelines import CircuitPipeline
+from graph_skel.skeleton import pinned_skeleton
 
 MARKUP = [
     "</script><script>document.title='ran'</script>",

@@ -6,7 +6,8 @@ import pytest
 
 from graph_skel import SAMPLE, CircuitPipeline, other_sizes
 from graph_skel.findings import Findings
-from graph_skel.viewer import editor_data, render_page
+from graph_skel.pages import render_page
+from graph_skel.viewer import editor_data
 
 
 def select(page, label, **options):

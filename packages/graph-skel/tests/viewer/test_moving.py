@@ -4,7 +4,7 @@ import pytest
 
 from graph_skel import HEADS_SAMPLE, as_skeleton, compare
 from graph_skel.findings import Findings, Mark
-from graph_skel.viewer import render_comparison, render_page
+from graph_skel.pages import render_comparison, render_page
 
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 400, "height": 600}
 

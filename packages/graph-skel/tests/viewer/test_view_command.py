@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graph_skel.errors import OptionError
-from graph_skel.viewer import render_page
+from graph_skel.pages import render_page
 
 
 @pytest.fixture

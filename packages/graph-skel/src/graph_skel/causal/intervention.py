@@ -1,4 +1,4 @@
-"""What to change in a model, in terms of a skeleton's groups."""
+"""What to change in a model, in terms of a skeleton's groups, and the same for circuit-tracer."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from graph_skel.converting import SkeletonLike, as_skeleton
-from graph_skel.errors import OptionError
+from graph_skel.errors import GraphFormatError, OptionError
+from graph_skel.formats.numbering import feature_of
 from graph_skel.graph import AttributionGraph
+from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.skeleton import Skeleton
 from graph_skel.text import plain_text
+from graph_skel.traces import Trace
+
+_Place = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,16 @@ class Intervention:
         return own, theirs
 
 
+def trace_of(graph: AttributionGraph) -> Trace:
+    """The graph's trace, or an error if it came from elsewhere and so cannot be run again."""
+    if graph.trace is None:
+        raise GraphFormatError(
+            f"{graph.name} was not made by graph-skel's built-in tracer, so its features "
+            "are not neurons that can be ablated"
+        )
+    return graph.trace
+
+
 def as_interventions(given: object) -> list[Intervention]:
     """One intervention or several, as a list."""
     listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
@@ -129,3 +143,57 @@ def _matching_label(wanted: str, skeletons: list[Skeleton]) -> str:
         problem = "matches several groups" if found else "is no group of features; the groups are"
         raise OptionError(f'"{wanted}" {problem}: ' + "; ".join(found or labels))
     return found[0]
+
+
+def export_interventions(
+    skeleton: SkeletonLike, interventions: Intervention | Sequence[Intervention]
+) -> list[tuple[int, int, int, float]]:
+    """The ``interventions`` argument of circuit-tracer's ``ReplacementModel.feature_intervention``.
+
+    Positions count the graph's start token, so give that method ``model.ensure_tokenized(prompt)``.
+
+    Args:
+        skeleton: A skeleton of a transcoder graph, in any form that `as_skeleton` takes.
+        interventions: A ``source`` must be another skeleton. The group's features then take their
+            activations in that graph, or 0 if it lacks them, and its group of that name joins in.
+
+    Returns:
+        For each feature its layer, position, index in the layer and new activation.
+    """
+    chosen, values = as_skeleton(skeleton), dict[_Place, float]()
+    for intervention in as_interventions(interventions):
+        values |= _values(chosen, intervention)
+    if any(map(math.isnan, values.values())):
+        raise OptionError("the graph has no activations to scale, so it can only be ablated")
+    return [(*place, value) for place, value in values.items()]
+
+
+def _values(skeleton: Skeleton, intervention: Intervention) -> dict[_Place, float]:
+    graph, other, scale = skeleton.graph, intervention.other_skeleton(), intervention.scale
+    if other is None and (intervention.source is not None or intervention.from_baseline):
+        raise OptionError("to swap transcoder features, give the other prompt's graph as `source`")
+    own, theirs = intervention.nodes(skeleton, other)
+    source = graph if other is None else other.graph
+    if source.metadata.get("scan") != graph.metadata.get("scan"):
+        raise OptionError(f"{graph.name} and {source.name} are of different models or transcoders")
+    there = {
+        _place(source, node, graph): float(source.activations[node])
+        for node in range(len(source))
+        if feature_of(source, node)
+    }
+    places = [_place(graph, node, graph) for node in own]
+    places += [_place(source, node, graph) for node in theirs]
+    return {place: scale and scale * there.get(place, 0.0) for place in places}
+
+
+def _place(graph: AttributionGraph, node: int, onto: AttributionGraph) -> _Place:
+    """A feature's layer, its position in the prompt of ``onto``, and its index."""
+    if (feature := feature_of(graph, node)) is None:
+        raise OptionError(
+            f"{graph.name}: {graph.ids[node]} is not a transcoder feature with a known index, so "
+            "circuit-tracer cannot set it"
+        )
+    position = int(graph.positions[node])
+    if graph.tokens != onto.tokens:
+        position = aligned(position, graph.tokens, onto.tokens)
+    return feature.layer, position, feature.number

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graph_skel.causal.intervention import trace_of
 from graph_skel.errors import GraphFormatError
-from graph_skel.formats.traced import read_record
 from graph_skel.graph import AttributionGraph
 from graph_skel.models.patching import Patch, in_batches, run_patched
-from graph_skel.models.readouts import Readout
-from graph_skel.models.transformer import Transformer
-from graph_skel.target import Target
+from graph_skel.models.transformer import Readout, Transformer
+from graph_skel.traces import Target
 from graph_skel.tracing.contrast.pair import Pair
 from graph_skel.tracing.tracer import Tracer
 
@@ -26,9 +25,9 @@ class Replay:
     """The model on a trace's prompt. A model that gives other values than the file is refused."""
 
     def __init__(self, graph: AttributionGraph, tracer: Tracer, transformer: Transformer) -> None:
-        self.graph, self.record = graph, read_record(graph)
+        self.graph, self.trace = graph, trace_of(graph)
         self.vocabulary, self.transformer = tracer.vocabulary, transformer
-        self.embeddings = transformer.embed(self.record.token_ids)
+        self.embeddings = transformer.embed(self.trace.token_ids)
         self.run = transformer.run(self.embeddings[None])
         self.readout = Readout(transformer, self.target)
         self.score = float(self.readout(self.run))
@@ -38,8 +37,8 @@ class Replay:
     @cached_property
     def target(self) -> Target:
         """That of the top logit."""
-        if self.record.targets:
-            target = self.record.targets[0]
+        if self.trace.targets:
+            target = self.trace.targets[0]
         else:
             top = self.graph.top_logit
             target = Target(self.graph.outputs[top], (int(self.graph.features[top]),))
@@ -49,18 +48,16 @@ class Replay:
     @cached_property
     def pair(self) -> Pair:
         """The prompt and its baseline, for a trace that has one."""
-        record = self.record
-        self.vocabulary.check(record.baseline_ids)
-        if len(record.baseline_ids) != len(record.token_ids) or len(record.scores) != 2:
-            raise GraphFormatError(f"{self.graph.name}: the record of its baseline is damaged")
-        return Pair(self.transformer, record.token_ids, record.baseline_ids, lambda _: self.target)
+        baseline_ids = self.trace.baseline.token_ids if self.trace.baseline else ()
+        self.vocabulary.check(baseline_ids)
+        return Pair(self.transformer, self.trace.token_ids, baseline_ids, lambda _: self.target)
 
     def sites(self, nodes: Sequence[int], graph: AttributionGraph | None = None) -> Tensor:
         """Sublayer, position and index of these heads and neurons, by default of our own graph."""
         graph, rows = graph or self.graph, np.array(nodes, np.intp)
         sublayers = 2 * graph.layers[rows] + ~graph.is_head[rows]
         sites = np.stack([sublayers, graph.positions[rows], graph.indices[rows]], axis=1)
-        steps, length = self.run.steps, len(read_record(graph).token_ids)
+        steps, length = self.run.steps, len(trace_of(graph).token_ids)
         for number, position, index in sites.tolist():
             if not (
                 0 <= number < len(steps)
@@ -95,16 +92,16 @@ class Replay:
             for number, position, index in self.sites(neurons).tolist()
         ]
         stated = graph.activations[neurons].tolist()
-        if self.record.baseline_ids:
+        if self.trace.baseline:
             found += [self.pair.score, self.pair.baseline_score]
-            stated += self.record.scores
+            stated += self.trace.baseline.scores
         if not np.allclose(found, stated, rtol=0.01, atol=0.005):
             raise self._another_model()
 
     def _another_model(self) -> GraphFormatError:
         return GraphFormatError(
             f"this model does not give the values in {self.graph.name}, so it is not the model "
-            "that was traced; name that one with --model"
+            "that was traced; name that one with `model`"
         )
 
 
@@ -117,11 +114,11 @@ def replaying(
     more: int = 0,
 ) -> Iterator[Replay]:
     """A `Replay` with room for ``more`` tokens. ``model`` is by default the one in the graph."""
-    record = read_record(graph)
+    trace = trace_of(graph)
     if not isinstance(model, Tracer):
         model = Tracer(
-            record.model if model is None else model, device=device, device_map=device_map
+            trace.model if model is None else model, device=device, device_map=device_map
         )
-    model.vocabulary.check(record.token_ids)
-    with model.running(record.token_ids, more) as transformer:
+    model.vocabulary.check(trace.token_ids)
+    with model.running(trace.token_ids, more) as transformer:
         yield Replay(graph, model, transformer)

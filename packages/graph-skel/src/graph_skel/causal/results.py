@@ -1,20 +1,21 @@
-"""What `verify` measured, and what follows from it."""
+"""What `verify` measured, what follows from it, and the same in words for a terminal or a page."""
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 
-from graph_skel.causal import wording
 from graph_skel.files import write_output
-from graph_skel.findings import Findings
+from graph_skel.findings import Findings, Mark
+from graph_skel.text import quoted
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: A prediction holds if the measured change is within this factor of it, or this many logits.
 AGREEING_FACTOR, AGREEING_LOGITS = 3, 0.25
 #: With a baseline, removed must reach the first share and alone come this near to 1.
@@ -23,16 +24,14 @@ ENOUGH_REMOVED, NEAR_ENOUGH = 0.8, 0.25
 ENOUGH_LOST = 0.75
 #: A skeleton explains a part if its figures reach this share.
 A_PART = 0.4
+_OPENINGS = {
+    "yes": "This skeleton explains the prediction",
+    "partly": "This skeleton explains only part of the prediction",
+    "no": "This skeleton does not explain the prediction",
+}
 
 Explains: TypeAlias = Literal["yes", "partly", "no"]
 TopTokens: TypeAlias = tuple[tuple[str, float], ...]
-
-
-class Effect(NamedTuple):
-    """The change in the target's score when some nodes are ablated."""
-
-    predicted: float
-    measured: float
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,11 @@ class Ablation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verification:
-    """The result of `verify`. A *score* is defined by `Target`."""
+class Verification(ABC):
+    """The result of `verify`: a `Patching` or a `Zeroing`. A *score* is defined by `Target`."""
+
+    _ABLATION = ""
+    _ERROR_NOTE = ""
 
     token: str
     """The target's label."""
@@ -68,99 +70,56 @@ class Verification:
     """Of all of them at once."""
     error_share: float
     """The share of the influence that starts at error nodes, the first MLP among them."""
-    baseline_logit: float | None = None
-    """The target's score on the baseline, if there is one."""
-    alone: float | None = None
-    """The share of the gap that remains when all other heads and neurons take baseline values."""
-    random: tuple[float, ...] = ()
-    """With no baseline: the change for each draw of as many neurons of like place and size."""
-    random_probability: float | None = None
-    """The target's mean probability over those draws."""
-    random_size: float | None = None
-    """The random neurons' mean absolute activation over that of the kept ones."""
 
     @property
-    def removed(self) -> float | None:
-        """The share of the gap that disappears when the skeleton takes its baseline values."""
-        if self.baseline_logit is None:
-            return None
-        return self.skeleton.measured / (self.baseline_logit - self.logit)
-
-    @property
+    @abstractmethod
     def explains(self) -> Explains:
         """Whether the skeleton explains the prediction: ``yes``, ``partly`` or ``no``."""
-        if self.removed is not None and self.alone is not None:
-            if self.removed >= ENOUGH_REMOVED and abs(1 - self.alone) <= NEAR_ENOUGH:
-                return "yes"
-            return "partly" if min(self.removed, self.alone) >= A_PART else "no"
-        if self.is_difference:
-            lost = -self.skeleton.measured / self.logit if self.logit else 0
-            by_chance = -statistics.mean(self.random) / self.logit if self.logit else 0
-        else:
-            lost = 1 - self.skeleton.probability / (self.probability or 1)
-            by_chance = 1 - (self.random_probability or 0) / (self.probability or 1)
-        # What is lost of that which as many random neurons leave.
-        lost = min(lost, (lost - by_chance) / (1 - by_chance)) if by_chance < 1 else 0
-        still_first = self.top_tokens[0][0] == self.skeleton.top_tokens[0][0] == self.token
-        if lost >= ENOUGH_LOST and not still_first:
-            return "yes"
-        return "partly" if lost >= A_PART else "no"
 
     @property
     def verdict(self) -> str:
         """`explains` and its grounds, in one sentence."""
-        return wording.verdict(self)
-
-    @property
-    def effects(self) -> dict[str, Effect]:
-        return {label: Effect(g.predicted, g.measured) for label, g in self.groups.items()}
-
-    @property
-    def neurons(self) -> dict[str, int]:
-        """How many heads and neurons each group has."""
-        return {label: group.nodes for label, group in self.groups.items()}
-
-    @property
-    def kept(self) -> Effect:
-        return Effect(self.skeleton.predicted, self.skeleton.measured)
+        return f"{_OPENINGS[self.explains]}: {self._grounds()}."
 
     @property
     def correlation(self) -> float | None:
-        return correlation(list(self.effects.values()))
-
-    @property
-    def random_change(self) -> float:
-        """The mean magnitude of `random`."""
-        return statistics.fmean(map(abs, self.random or [0]))
-
-    @property
-    def ratio(self) -> float | None:
-        """How many times as far the kept neurons move the score as random ones."""
-        return abs(self.kept.measured) / self.random_change if self.random_change else None
+        """Between the groups' predicted and measured effects."""
+        return correlation(self.groups.values())
 
     def findings(self) -> Findings:
         """The result in words, for `render_page`."""
-        return wording.findings(self)
+        score = "logit difference" if self.is_difference else "logit, less the mean logit"
+        scale = (
+            f"Each group shows the target's probability when that group {self._ABLATION}, and the "
+            f"change in its {score} ({self.logit:+.2f} on the prompt). A failed group did not do "
+            "what the attribution predicted."
+        )
+        lines = (
+            *self._lines(),
+            f"Top tokens: {listed_tokens(self.top_tokens[:3])}.",
+            f"Without the skeleton: {listed_tokens(self.skeleton.top_tokens[:3])}.",
+            f"{self.error_share:.0%} of the influence starts at error nodes, with the first MLP "
+            f"counted as error.{self._ERROR_NOTE}",
+        )
+        marks = {label: self._mark(group) for label, group in self.groups.items()}
+        return Findings(self.verdict, lines, scale, marks)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `save` writes."""
+        """What `save` writes. The figures of the other experiment are null."""
         names = "verdict explains token logit baseline_logit probability top_tokens removed alone"
         document = {
             "format_version": FORMAT_VERSION,
-            **{name: getattr(self, name) for name in names.split()},
+            **{name: getattr(self, name, None) for name in names.split()},
             "error_share": self.error_share,
-            "supernodes": [
-                {"label": label, "neurons": group.nodes, **asdict(group)}
-                for label, group in self.groups.items()
-            ],
+            "supernodes": [{"label": label, **asdict(g)} for label, g in self.groups.items()],
             "correlation": self.correlation,
             "kept": asdict(self.skeleton),
             "random": {
-                "measured": self.random,
-                "probability": self.random_probability,
-                "relative_size": self.random_size,
+                "measured": getattr(self, "random", ()),
+                "probability": getattr(self, "random_probability", None),
+                "relative_size": getattr(self, "random_size", None),
             },
-            "ratio": self.ratio,
+            "ratio": getattr(self, "ratio", None),
         }
         return dict(msgspec.json.decode(msgspec.json.encode(document)))
 
@@ -168,17 +127,162 @@ class Verification:
         """Write `to_dict` as JSON, and return ``path``."""
         return write_output(path, msgspec.json.format(msgspec.json.encode(self.to_dict())))
 
+    @abstractmethod
+    def _grounds(self) -> str: ...
 
-def prediction_failed(effect: Effect, probabilities: tuple[float, float] | None) -> bool:
+    @abstractmethod
+    def _lines(self) -> Iterator[str]: ...
+
+    def _mark(self, group: Ablation) -> Mark:
+        largest = max(abs(each.measured) for each in self.groups.values()) or 1
+        change = f"{percent(self.probability)} → {percent(group.probability)}"
+        text = f"{change}, {group.measured:+.2f}" + ("\nprediction failed" if group.failed else "")
+        details = (
+            f"The target's probability: {change}",
+            f"Its score: {group.measured:+.2f} measured, {group.predicted:+.2f} predicted",
+            f"Top tokens without this group: {listed_tokens(group.top_tokens)}",
+        )
+        return Mark(text, group.measured / largest, group.failed, details)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patching(Verification):
+    """With a baseline: nodes took their values on that."""
+
+    _ABLATION = "takes its baseline values"
+    _ERROR_NOTE = " Alone lets that MLP run, so both can be high."
+
+    baseline_logit: float
+    """The target's score on the baseline."""
+    baseline_probability: float
+    alone: float
+    """The share of the gap that remains when all other heads and neurons take baseline values."""
+    has_same_answer: bool
+    """Whether the prompts hardly differ in their answer, so that the gap is not the prediction."""
+
+    @property
+    def removed(self) -> float:
+        """The share of the gap that disappears when the skeleton takes its baseline values."""
+        return self.skeleton.measured / (self.baseline_logit - self.logit)
+
+    @property
+    def explains(self) -> Explains:
+        if self.has_same_answer:
+            return "no"
+        if self.removed >= ENOUGH_REMOVED and abs(1 - self.alone) <= NEAR_ENOUGH:
+            return "yes"
+        return "partly" if min(self.removed, self.alone) >= A_PART else "no"
+
+    def findings(self) -> Findings:
+        return replace(super().findings(), removed=self.removed, alone=self.alone)
+
+    def _grounds(self) -> str:
+        shares = (
+            f"removing it closes {self.removed:.0%} of the gap to the baseline, and alone it "
+            f"gives {self.alone:.0%}"
+        )
+        if not self.has_same_answer:
+            return shares
+        return (
+            f"the two prompts hardly differ in their answer ({percent(self.probability)} and "
+            f"{percent(self.baseline_probability)} for the target), so it says little that {shares}"
+        )
+
+    def _lines(self) -> Iterator[str]:
+        yield (
+            f"{quoted(self.token)} scores {self.logit:+.2f} on the prompt and "
+            f"{self.baseline_logit:+.2f} on the baseline. Removed {self.removed:.2f}, alone "
+            f"{self.alone:.2f}; 1 is the whole gap."
+        )
+        if self.has_same_answer:
+            yield "Trace against a baseline on which the model gives another answer."
+        elif self.alone > 1 and self.explains != "yes":
+            yield "Alone overshoots, so the skeleton lacks nodes that work against the target."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Zeroing(Verification):
+    """Without a baseline: neurons were set to zero, and so were random ones, as a control."""
+
+    _ABLATION = "is zeroed"
+
+    random: tuple[float, ...]
+    """The change for each draw of as many neurons of like place and size."""
+    random_probability: float
+    """The target's mean probability over those draws."""
+    random_size: float
+    """The random neurons' mean absolute activation over that of the kept ones."""
+
+    @property
+    def random_change(self) -> float:
+        """The mean magnitude of `random`."""
+        return statistics.fmean(map(abs, self.random))
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times as far the kept neurons move the score as random ones."""
+        return abs(self.skeleton.measured) / self.random_change if self.random_change else None
+
+    @property
+    def explains(self) -> Explains:
+        if self.is_difference:
+            lost = -self.skeleton.measured / self.logit if self.logit else 0
+            by_chance = -statistics.mean(self.random) / self.logit if self.logit else 0
+        else:
+            lost = 1 - self.skeleton.probability / (self.probability or 1)
+            by_chance = 1 - self.random_probability / (self.probability or 1)
+        # What is lost of that which as many random neurons leave.
+        lost = min(lost, (lost - by_chance) / (1 - by_chance)) if by_chance < 1 else 0
+        still_first = self.top_tokens[0][0] == self.skeleton.top_tokens[0][0] == self.token
+        if lost >= ENOUGH_LOST and not still_first:
+            return "yes"
+        return "partly" if lost >= A_PART else "no"
+
+    def _grounds(self) -> str:
+        opening = f"zeroing it takes {quoted(self.token)} from"
+        if self.is_difference:
+            return (
+                f"{opening} {self.logit:+.2f} to {self.logit + self.skeleton.measured:+.2f} logits"
+            )
+        return (
+            f"{opening} {percent(self.probability)} to {percent(self.skeleton.probability)}, "
+            f"and zeroing random neurons to {percent(self.random_probability)}"
+        )
+
+    def _lines(self) -> Iterator[str]:
+        yield (
+            f"Zeroing the skeleton changes the target's score by {self.skeleton.measured:+.2f}. "
+            f"As many random neurons, with {self.random_size:.0%} of the activation, move it by "
+            f"{self.random_change:.2f} (mean of {len(self.random)} draws)."
+        )
+        yield "Zeroing tests whether neurons are needed. A baseline tests whether they suffice."
+
+
+def percent(probability: float) -> str:
+    """A probability, with enough digits to see it change.
+
+    >>> percent(0.68), percent(0.0312), percent(0.00042), percent(1e-9)
+    ('68%', '3.1%', '0.042%', '0%')
+    """
+    share = round(100 * probability, 4)
+    return f"{share:.0f}%" if share >= 9.95 else f"{share:.2g}%"
+
+
+def listed_tokens(top_tokens: Iterable[tuple[str, float]]) -> str:
+    return ", ".join(f"{quoted(token)} {percent(p)}" for token, p in top_tokens)
+
+
+def prediction_failed(
+    predicted: float, measured: float, probabilities: tuple[float, float] | None
+) -> bool:
     """Whether the model did something else than the attribution predicted.
 
     A logit can fall while its probability rises, if its rivals fall further. So where the target's
     ``probabilities`` before and after are given, they too must move the predicted way.
 
-    >>> prediction_failed(Effect(-5.0, -5.9), (0.2, 0.3)), prediction_failed(Effect(-5, -3), None)
+    >>> prediction_failed(-5.0, -5.9, (0.2, 0.3)), prediction_failed(-5, -3, None)
     (True, False)
     """
-    predicted, measured = effect
     if probabilities and abs(predicted) > AGREEING_LOGITS:
         before, after = probabilities
         if (after - before) * predicted < 0:
@@ -188,12 +292,9 @@ def prediction_failed(effect: Effect, probabilities: tuple[float, float] | None)
     return not predicted or not 1 / AGREEING_FACTOR <= measured / predicted <= AGREEING_FACTOR
 
 
-def correlation(effects: Sequence[Effect]) -> float | None:
-    """Pearson's r of predicted and measured; None for under three effects, or constant ones.
-
-    >>> round(correlation([Effect(-1, -2), Effect(0, 0), Effect(2, 4)]), 6)
-    1.0
-    """
+def correlation(ablations: Iterable[Ablation]) -> float | None:
+    """Pearson's r of predicted and measured; None for under three ablations, or constant ones."""
+    effects = [(each.predicted, each.measured) for each in ablations]
     if len(effects) < 3 or not np.ptp(effects, axis=0).all():
         return None
     return statistics.correlation(*zip(*effects, strict=True))

@@ -1,5 +1,6 @@
 """Set a skeleton's groups to other values, and see what the model says then."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -7,17 +8,15 @@ from typing import Any
 
 import torch
 
-from graph_skel.causal.intervention import Intervention, aligned, as_interventions
+from graph_skel.causal.intervention import Intervention, aligned, as_interventions, trace_of
 from graph_skel.causal.replay import Replay, replaying
-from graph_skel.causal.results import TopTokens
-from graph_skel.causal.wording import listed_tokens, percent
-from graph_skel.converting import SkeletonLike, as_skeleton
+from graph_skel.causal.results import TopTokens, listed_tokens, percent
 from graph_skel.errors import OptionError
 from graph_skel.findings import Findings, Mark
-from graph_skel.formats.traced import read_record
 from graph_skel.models.patching import Patch, run_patched, values_at
 from graph_skel.models.transformer import Run
 from graph_skel.models.vocabulary import MAX_TOKENS
+from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.skeleton import Skeleton
 from graph_skel.text import quoted
 from graph_skel.tracing.contrast.pair import BASELINE
@@ -27,6 +26,8 @@ from graph_skel.tracing.tracer import Tracer
 MAX_NEW_TOKENS = 200
 #: A group has changed if its activity has moved by this share.
 CHANGED = 0.2
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -125,12 +126,12 @@ def steer(
     """
     chosen, listed = as_skeleton(skeleton), as_interventions(interventions)
     if not (isinstance(new_tokens, int) and 1 <= new_tokens <= MAX_NEW_TOKENS):
-        raise OptionError(f"--new_tokens is {new_tokens}; expected 1 to {MAX_NEW_TOKENS}")
-    graph, record = chosen.graph, read_record(chosen.graph)
+        raise OptionError(f"`new_tokens` is {new_tokens}; expected 1 to {MAX_NEW_TOKENS}")
+    graph, trace = chosen.graph, trace_of(chosen.graph)
     others = [each.other_skeleton() for each in listed]
     nodes = [each.nodes(chosen, other) for each, other in zip(listed, others, strict=True)]
-    if not record.baseline_ids and any(each.from_baseline for each in listed):
-        raise OptionError(f"{graph.name} has no baseline; give the other prompt with --from")
+    if not trace.baseline and any(each.from_baseline for each in listed):
+        raise OptionError(f"{graph.name} has no baseline; give the other prompt with `source`")
     with replaying(graph, model, device, device_map, MAX_TOKENS) as replay:
         patches = [_patch(replay, *each) for each in zip(listed, others, nodes, strict=True)]
         run = run_patched(replay.transformer, replay.embeddings, [patches], keep=True)
@@ -144,7 +145,7 @@ def steer(
                 if (features := [node for node in members if graph.is_feature[node]])
             },
             steered=tuple(label for label, members in chosen.groups if set_nodes & set(members)),
-            has_baseline=bool(record.baseline_ids),
+            has_baseline=bool(trace.baseline),
             actions=tuple(
                 action
                 for each, other, (own, theirs) in zip(listed, others, nodes, strict=True)
@@ -171,7 +172,7 @@ def _patch(
     other: Skeleton | None,
     nodes: tuple[list[int], list[int]],
 ) -> Patch:
-    own_ids, sites = replay.record.token_ids, replay.sites(nodes[0])
+    own_ids, sites = replay.trace.token_ids, replay.sites(nodes[0])
     source_ids = _source_tokens(replay, intervention, other)
     read = [aligned(position, own_ids, source_ids) for position in sites[:, 1].tolist()]
     if other is not None:
@@ -186,22 +187,32 @@ def _patch(
 def _source_tokens(
     replay: Replay, intervention: Intervention, other: Skeleton | None
 ) -> Sequence[int]:
-    record, vocabulary = replay.record, replay.vocabulary
+    trace, vocabulary = replay.trace, replay.vocabulary
     if other is not None:
-        if (theirs := read_record(other.graph)).model != record.model:
+        if (theirs := trace_of(other.graph)).model != trace.model:
             raise OptionError(f"{other.graph.name} was traced on another model, {theirs.model}")
         vocabulary.check(theirs.token_ids)
         return theirs.token_ids
     if isinstance(prompt := intervention.source, str):
         check_text(prompt, "other prompt")
+        if trace.response:
+            logger.warning(
+                'the other prompt is followed by the traced response, "%s"; for a response of its '
+                "own, trace it and give its skeleton as `source`",
+                trace.response.strip(),
+            )
         return vocabulary.encode(
-            (vocabulary.as_chat(prompt) if record.chat else prompt) + record.response
+            (vocabulary.as_chat(prompt) if trace.chat else prompt) + trace.response
         )
-    return record.baseline_ids if intervention.from_baseline else record.token_ids
+    return (
+        trace.baseline.token_ids
+        if trace.baseline and intervention.from_baseline
+        else trace.token_ids
+    )
 
 
 def _outcome(replay: Replay, run: Run, new_tokens: int) -> Outcome:
-    transformer, vocabulary, ids = replay.transformer, replay.vocabulary, [*replay.record.token_ids]
+    transformer, vocabulary, ids = replay.transformer, replay.vocabulary, [*replay.trace.token_ids]
     probabilities = transformer.next_logits(run)[0].softmax(-1)
     start = len(ids)
     ids.append(int(probabilities.argmax()))
@@ -219,7 +230,7 @@ def _outcome(replay: Replay, run: Run, new_tokens: int) -> Outcome:
 def _activity(replay: Replay, run: Run, nodes: list[int]) -> float:
     sites = replay.sites(nodes)
     old, new = (torch.cat(values_at(each, sites), dim=1)[0] for each in (replay.run, run))
-    if replay.record.baseline_ids:
+    if replay.trace.baseline:
         zero = torch.cat(values_at(replay.pair.run, sites), dim=1)[BASELINE]
         old, new = old - zero, new - zero
     return float(new @ old / (old @ old).clamp_min(1e-30))

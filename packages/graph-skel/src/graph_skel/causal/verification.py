@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graph_skel.causal.intervention import trace_of
 from graph_skel.causal.replay import Replay, replaying
-from graph_skel.causal.results import Ablation, Effect, Verification, prediction_failed
-from graph_skel.converting import SkeletonLike, as_skeleton
+from graph_skel.causal.results import Ablation, Patching, Verification, Zeroing, prediction_failed
 from graph_skel.errors import OptionError
-from graph_skel.formats.traced import read_record
 from graph_skel.graph import AttributionGraph
 from graph_skel.models.patching import Patch
+from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.tracing.contrast.pair import BASELINE
 from graph_skel.tracing.frozen.ablation import matched_neurons, predicted_changes
 from graph_skel.tracing.frozen.attribution import direct_effects
@@ -49,7 +49,7 @@ def verify(
     """
     chosen = as_skeleton(skeleton)
     graph = chosen.graph
-    record = read_record(graph)
+    trace = trace_of(graph)
     members = {
         label: features
         for label, nodes in chosen.groups
@@ -62,11 +62,11 @@ def verify(
         raise OptionError(f"{graph.name} has two supernodes of one name; rename one")
     sets = [*members.values(), kept]
     with replaying(graph, model, device, device_map) as replay:
-        if record.baseline_ids:
+        if trace.baseline:
             ablations, figures = _against_baseline(replay, sets)
         else:
             ablations, figures = _against_zero(replay, sets, seed)
-        return Verification(
+        return (Patching if trace.baseline else Zeroing)(
             token=replay.target.label,
             logit=replay.score,
             is_difference=bool(replay.target.against),
@@ -86,8 +86,10 @@ def _against_baseline(
     predicted = [-_joint_effect(replay.graph, nodes) for nodes in sets]
     return _ablations(replay, patches, predicted), {
         "baseline_logit": pair.baseline_score,
+        "baseline_probability": replay.target_probability(pair.probabilities[BASELINE]),
+        "has_same_answer": pair.has_same_answer,
         "alone": pair.alone(sites[-1]),
-        "error_share": replay.record.error_share,
+        "error_share": replay.trace.error_share,
     }
 
 
@@ -114,7 +116,7 @@ def _against_zero(
     drawn_size, kept_size = (
         linear.activations[rows.unbind(1)].abs().mean() for rows in (torch.cat(draws), neurons[-1])
     )
-    recorded = replay.record.error_share
+    recorded = replay.trace.error_share
     return ablations, {
         "random": tuple(score - replay.score for score in scores),
         "random_probability": replay.target_probability(outcomes.mean(0)),
@@ -127,9 +129,9 @@ def _ablations(replay: Replay, patches: list[Patch], predicted: list[float]) -> 
     scores, outcomes = replay.outcomes([[patch] for patch in patches])
     before, found = replay.target_probability(replay.probabilities), []
     for patch, expected, score, outcome in zip(patches, predicted, scores, outcomes, strict=True):
-        effect, after = Effect(expected, score - replay.score), replay.target_probability(outcome)
+        effect, after = (expected, score - replay.score), replay.target_probability(outcome)
         # A difference of logits says nothing of either token's probability.
-        failed = prediction_failed(effect, None if replay.target.against else (before, after))
+        failed = prediction_failed(*effect, None if replay.target.against else (before, after))
         found.append(Ablation(len(patch.sites), *effect, after, replay.top_tokens(outcome), failed))
     return found
 

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from graph_skel import __version__
 from graph_skel.cli import apply, compare, publish, run, score, steer, trace, verify, view
-from graph_skel.cli.console import Notes, error_line, say, warn
+from graph_skel.cli.console import FLAGS, Notes, error_line, say, warn
 from graph_skel.errors import EXPECTED_ERRORS
 
 
@@ -25,6 +25,7 @@ class Command(TyperCommand):
         for param in self.params:
             for names in (param.opts, param.secondary_opts):
                 names[:] = [name[:2] + _underscored(name[2:]) for name in names]
+            FLAGS.update({name[2:]: name for name in param.opts if name.startswith("--")})
 
     def invoke(self, ctx: Any) -> Any:
         logger = logging.getLogger("graph_skel")

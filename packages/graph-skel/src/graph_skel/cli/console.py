@@ -11,6 +11,23 @@ if TYPE_CHECKING:
 
 # Labels and tokens come from files, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_ARGUMENT = re.compile(r'`(\w+)(?:="([^"`]*)")?`')
+
+#: For each argument of the library, its flag. The commands add those of the same name.
+FLAGS = {"feature_store": "--features", "source": "--from"}
+
+
+def with_flags(message: str) -> str:
+    """A message of the library, with flags where it names Python's arguments.
+
+    >>> with_flags('try `feature_store="hub"`, or `int`')
+    'try --features hub, or `int`'
+    """
+
+    def flag(match: re.Match[str]) -> str:
+        return f"{FLAGS[match[1]]} {match[2] or ''}".rstrip() if match[1] in FLAGS else match[0]
+
+    return _ARGUMENT.sub(flag, message)
 
 
 def printable(text: str) -> str:
@@ -29,7 +46,7 @@ def say(line: str = "") -> None:
 
 def warn(line: str) -> None:
     """Print a line on standard error."""
-    typer.echo(printable(line), err=True)
+    typer.echo(printable(with_flags(line)), err=True)
 
 
 def warn_of_notes(graph: "AttributionGraph") -> None:

@@ -12,7 +12,7 @@ from graph_skel.errors import OptionError
 from graph_skel.grouping.methods import method_builder, method_names
 
 if TYPE_CHECKING:
-    from graph_skel.grouping.method import GroupingMethod
+    from graph_skel.grouping.method import Grouping
     from graph_skel.llm import LanguageModel
     from graph_skel.pipelines import Pipeline
 
@@ -47,8 +47,8 @@ class Methods:
         Literal["steps", "flow", "balanced", "top_impact"] | None,
         Option(
             help="Keep whole steps, the most flow, a fair part of each token's flow, or what "
-            "TopImpactScorer ranks highest.  [default: flow with --size; else steps, or balanced "
-            "for traced neurons and for Mapper]"
+            "TopImpactScorer ranks highest.  [default: steps; balanced for traced neurons and "
+            "for Mapper]"
         ),
     ] = None
     min_importance_for_selection: Annotated[
@@ -127,7 +127,7 @@ class Methods:
             **chosen,
         )
 
-    def _method(self) -> "GroupingMethod":
+    def _method(self) -> "Grouping":
         import msgspec
 
         takes = self._method_arguments

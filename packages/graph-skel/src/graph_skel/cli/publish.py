@@ -33,7 +33,7 @@ def publish(
     Needs NEURONPEDIA_API_KEY. A graph that is not there yet is uploaded, and anyone with its
     address can read it.
     """
-    from graph_skel.formats.reader import read_graph
+    from graph_skel.graph import read_graph
     from graph_skel.neuronpedia import addresses, publishing
     from graph_skel.neuronpedia.client import Neuronpedia
 

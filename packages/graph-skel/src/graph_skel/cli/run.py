@@ -85,7 +85,7 @@ def run(
         raise OptionError("a graph traced from --prompt has no pins for --keep_pins to keep")
 
     from graph_skel.batch import skeletonize_file
-    from graph_skel.formats.reader import read_graph
+    from graph_skel.graph import read_graph
     from graph_skel.samples import HEADS_SAMPLE, SAMPLE
 
     pipeline = methods.pipeline()
@@ -108,7 +108,7 @@ def run(
 def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int | None) -> None:
     """Go on past a bad file, and fail at the end with the list."""
     from graph_skel.folders import each_file, graph_files
-    from graph_skel.formats.reader import EXPORT_PT
+    from graph_skel.graph import EXPORT_PT
 
     paths = graph_files(folder)
     outcomes, failed, done = each_file(process, paths, workers), [], 0

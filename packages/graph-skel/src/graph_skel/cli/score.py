@@ -31,9 +31,9 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Say how much of its graph a skeleton explains, whoever made it."""
-    from graph_skel.formats.reader import read_graph
-    from graph_skel.pipelines import pinned_skeleton
+    from graph_skel.graph import read_graph
     from graph_skel.scoring.agreement import agreement
+    from graph_skel.skeleton import pinned_skeleton
 
     graph = read_graph(file)
     warn_of_notes(graph)

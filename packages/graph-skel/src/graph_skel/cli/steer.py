@@ -50,16 +50,16 @@ def steer(
     GROUP is a label, or a part that only one label has. For a graph of transcoder features, this
     writes the list of interventions that circuit-tracer runs.
     """
-    from graph_skel.causal.exporting import export_interventions
-    from graph_skel.formats.traced import RECORD_KEY
+    from graph_skel.causal.intervention import export_interventions
 
     interventions = _interventions(scale or [], ablate or [], swap or [], other)
     skeleton, stem = open_skeleton(file, output_dir)
-    if RECORD_KEY not in skeleton.graph.metadata:
+    if skeleton.graph.trace is None:
         say(listed := json.dumps(export_interventions(skeleton, interventions)))
         path = write_output(f"{stem}_interventions.json", listed)
         warn(
-            f"wrote {path}, for circuit-tracer's model.feature_intervention(prompt, interventions)"
+            f"wrote {path}, for circuit-tracer's "
+            "model.feature_intervention(model.ensure_tokenized(prompt), interventions)"
         )
         return
 
@@ -98,7 +98,7 @@ def _interventions(
 
 
 def _report(result: "Steering") -> Iterator[str]:
-    from graph_skel.causal.wording import listed_tokens
+    from graph_skel.causal.results import listed_tokens
 
     findings = result.findings()
     yield from (findings.verdict, *findings.lines[: len(result.actions)], "")

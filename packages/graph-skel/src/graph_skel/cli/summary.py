@@ -25,9 +25,7 @@ def headline(figures: "Figures") -> str:
 
 
 def _explained(figures: "Figures") -> str:
-    from graph_skel.formats.traced import has_baseline
-
-    if not has_baseline(figures.graph):
+    if not figures.graph.baseline:
         return (
             f"flow kept {figures.flow:.0%} ({figures.direct_flow:.0%} needs no feature); "
             f"influence from error nodes {figures.error_share:.0%}"
@@ -38,18 +36,13 @@ def _explained(figures: "Figures") -> str:
     return f"of the gap to the baseline, removed {removed:.0%} and alone {alone:.0%}"
 
 
-def _shares_of_gap(figures: "Figures") -> dict[str, float | None]:
+def _shares_of_gap(figures: "Figures") -> dict[str, float]:
     """``removed`` and ``alone``, if the tracer measured them for just these heads and neurons."""
-    from graph_skel.formats.traced import read_record
-    from graph_skel.grouping import heads
-
-    if not heads.applies(graph := figures.graph):
+    graph, pinned = figures.graph, figures.pinned
+    if not (graph.trace and graph.baseline):
         return {}
-    tested, pinned = heads.select(graph, None), figures.pinned
-    if set(tested[graph.is_feature[tested]]) != set(pinned[graph.is_feature[pinned]]):
-        return {}
-    record = read_record(graph)
-    return {"removed": record.removed, "alone": record.alone}
+    is_tested = set(graph.trace.chosen) == set(pinned[graph.is_feature[pinned]])
+    return {"removed": graph.baseline.removed, "alone": graph.baseline.alone} if is_tested else {}
 
 
 def outline(skeleton: "Skeleton") -> Iterator[str]:
@@ -84,10 +77,9 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
 
 def omissions(skeleton: "Skeleton") -> Iterator[str]:
     """A line for each token that matters in the graph and is missing from the skeleton."""
-    from graph_skel.formats.traced import has_baseline
     from graph_skel.similarity.lexical import is_filler
 
-    if has_baseline(graph := skeleton.graph):
+    if (graph := skeleton.graph).baseline:
         return
     for node, share in skeleton.figures.lost_tokens.items():
         token = graph.token(node).strip() or graph.ids[node]

@@ -21,6 +21,7 @@ _HELP = MODEL_HELP | {
     "baseline": "A prompt of as many tokens. Explain why the two differ, with attention heads.",
     "chat": "Put the prompt, as a user's message, into the model's chat template.",
     "response": "An answer to the prompt. Explain --target where it first stands in there.",
+    "baseline_response": "The baseline's own answer.  [default: --response follows both]",
     "model": "Hugging Face name or folder of the model to trace.  [default: gpt2]",
     "tracer": "Trace the model's own MLP neurons, or transcoder features with circuit-tracer.",
     "transcoders": "The transcoder set for circuit-tracer, such as gemma.",

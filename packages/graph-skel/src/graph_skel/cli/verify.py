@@ -37,10 +37,10 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Test in the real model whether a skeleton explains the prediction."""
-    from graph_skel.formats.traced import read_record
+    from graph_skel.causal.intervention import trace_of
 
     skeleton, stem = open_skeleton(file, output_dir)
-    read_record(skeleton.graph)  # refuses another tracer's graph before torch is imported
+    trace_of(skeleton.graph)  # refuses another tracer's graph before torch is imported
 
     from graph_skel.causal import verification
 
@@ -54,7 +54,7 @@ def verify(
 
 def open_skeleton(file: Path, output_dir: Path | None) -> tuple["Skeleton", Path]:
     """The skeleton in ``file``, and the path that the names of its results start with."""
-    from graph_skel.converting import as_skeleton
+    from graph_skel.pipelines import as_skeleton
 
     skeleton = as_skeleton(file)
     warn_of_notes(skeleton.graph)
@@ -63,7 +63,7 @@ def open_skeleton(file: Path, output_dir: Path | None) -> tuple["Skeleton", Path
 
 
 def _report(result: "Verification") -> Iterator[str]:
-    from graph_skel.causal.wording import listed_tokens, percent
+    from graph_skel.causal.results import listed_tokens, percent
 
     findings = result.findings()
     yield from (findings.verdict, "", *findings.lines, "", findings.scale, "")

@@ -27,8 +27,9 @@ def view(
 ) -> None:
     """Draw a graph's pins and supernodes as a page in which they can be checked and edited."""
     from graph_skel.evidence.stores import open_store
-    from graph_skel.formats.reader import read_graph
-    from graph_skel.pipelines import other_sizes, pinned_skeleton
+    from graph_skel.graph import read_graph
+    from graph_skel.pipelines import other_sizes
+    from graph_skel.skeleton import pinned_skeleton
 
     store = open_store(features) if features else None
     graph = read_graph(file)
@@ -47,7 +48,7 @@ def write_page(
     """
     from graph_skel.batch import SUFFIX
     from graph_skel.files import write_output
-    from graph_skel.viewer import render_page
+    from graph_skel.pages import render_page
 
     path = output or source.with_name(f"{source.stem.removesuffix(SUFFIX)}{SUFFIX}.html")
     if path.suffix.lower() not in {".html", ".htm"} or path.resolve() == source.resolve():

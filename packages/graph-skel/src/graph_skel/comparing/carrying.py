@@ -1,19 +1,21 @@
 """Carrying a person's supernodes and names over to the graph of another prompt."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from graph_skel.assembly import pinned_skeleton
+from graph_skel.columns import MAX_PINS, Supernode
 from graph_skel.comparing.matching import nodes_by_key, require_one_model
-from graph_skel.converting import SkeletonLike, as_skeleton
 from graph_skel.errors import OptionError
-from graph_skel.formats.reader import as_graph
-from graph_skel.graph import MAX_PINS, AttributionGraph, Supernode
-from graph_skel.labels.names import is_made_name
-from graph_skel.labels.words import word_name
+from graph_skel.graph import AttributionGraph, as_graph
+from graph_skel.labels.claims import word_name
+from graph_skel.labels.names import made_name
+from graph_skel.names import quoted_tokens
+from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.scoring.roles import token_name
-from graph_skel.skeleton import Skeleton
+from graph_skel.skeleton import Skeleton, pinned_skeleton
+from graph_skel.text import plain_text
 
 logger = logging.getLogger(__name__)
 
@@ -27,27 +29,30 @@ class Carried(NamedTuple):
     found: int
     wanted: int
     """How many of its features the new graph has, and how many there are."""
-    is_stale: bool
-    """Whether graph-skel made the label, from tokens that the new graph does not have."""
+    is_claim: bool
+    """Whether the label is a claim that graph-skel made of the other prompt."""
 
 
-def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
+def carry_over(
+    like: SkeletonLike, onto: SkeletonLike, *, without: Collection[int] = ()
+) -> Skeleton:
     """The skeleton ``onto``, with the supernodes and names of ``like`` wherever it has those.
 
     Args:
         like: A skeleton of another prompt on the same model, usually one that a person edited.
         onto: The new prompt's graph or skeleton. What it pins beyond the carried features stays,
             so that the steps which are new show too.
+        without: Nodes of the new graph that are not to be carried over.
 
     Returns:
-        The new skeleton. A supernode of which under half was found says so in its name. One that
-        graph-skel named after a token which the new prompt lacks, say “Austin”, is named afresh.
+        The new skeleton. A supernode of which under half was found says so in its name. What
+        graph-skel claimed of the other prompt, such as say “Austin”, is worked out afresh.
     """
     skeleton = as_skeleton(onto)
     graph = skeleton.graph
     carried = [
         Supernode(_carried_name(each), each.members)
-        for each in find_supernodes(like, graph)
+        for each in find_supernodes(like, graph, without)
         if each.found
     ]
     taken = {node for _, members in carried for node in members}
@@ -68,29 +73,44 @@ def carry_over(like: SkeletonLike, onto: SkeletonLike) -> Skeleton:
 
 def _carried_name(carried: Carried) -> str:
     """Empty for a group that must be named afresh."""
-    label, _, found, wanted, is_stale = carried
-    if is_stale:
+    label, _, found, wanted, is_claim = carried
+    if is_claim:
         return ""
     return label if 2 * found >= wanted else f"{label} ({found} of {wanted})"
 
 
-def report_carried(like: SkeletonLike, graph: AttributionGraph) -> None:
-    """Log a warning that names the supernodes of ``like`` which ``graph`` mostly lacks."""
-    named = [each for each in find_supernodes(like, graph) if each.label]
+def report_carried(
+    like: SkeletonLike, graph: AttributionGraph, without: Collection[int] = ()
+) -> None:
+    """Warn of supernodes that ``graph`` mostly lacks, and of names whose tokens it lacks."""
+    named = [each for each in find_supernodes(like, graph, without) if each.label]
     if lacking := [each for each in named if 2 * each.found < each.wanted]:
         listed = ", ".join(f"{each.label} ({each.found} of {each.wanted})" for each in lacking)
-        logger.warning("%s: --like found few or none of the features of %s", graph.name, listed)
+        logger.warning(
+            "%s: few or none of the features were carried over for %s", graph.name, listed
+        )
+    present = {name(graph, node) for name in (token_name, word_name) for node in range(len(graph))}
+    for each in (each for each in named if each.found and not each.is_claim):
+        if absent := [
+            token for token in quoted_tokens(plain_text(each.label)) if token not in present
+        ]:
+            logger.warning("%s has no %s; check your name %s", graph.name, absent[0], each.label)
 
 
-def find_supernodes(like: SkeletonLike, graph: AttributionGraph) -> list[Carried]:
+def find_supernodes(
+    like: SkeletonLike, graph: AttributionGraph, without: Collection[int] = ()
+) -> list[Carried]:
     """Each supernode of ``like`` that holds features, with their nodes in ``graph``."""
     model = as_graph(like)
     if not model.pins:
-        raise OptionError(f"{model.name} pins no nodes, so --like has nothing to carry over")
+        raise OptionError(f"{model.name} pins no nodes, so there is nothing to carry over")
     require_one_model([model, graph])
     grouped = {node for _, members in model.supernodes for node in members}
     loose = [Supernode("", (node,)) for node in model.pins if node not in grouped]
-    free = {key: list(nodes) for key, nodes in graph.derived(nodes_by_key).items()}
+    free = {
+        key: [node for node in nodes if node not in without]
+        for key, nodes in graph.derived(nodes_by_key).items()
+    }
 
     def counterpart(node: int) -> int | None:
         """The same feature: on the same token, else as far from the end, else its strongest."""
@@ -105,20 +125,12 @@ def find_supernodes(like: SkeletonLike, graph: AttributionGraph) -> list[Carried
         )
         return nodes.pop(0)
 
-    found, lacking = [], _token_names(model) - _token_names(graph)
+    found = []
     for label, members in [*model.supernodes, *loose]:
         if wanted := {model.keys[node] for node in members} - {None}:
             nodes = tuple(node for node in map(counterpart, members) if node is not None)
-            quotes_others = any(name in label for name in lacking)
-            is_stale = quotes_others and is_made_name(model, members, label)
+            name = made_name(model, members, label) if label else None
+            is_claim = name is not None and label != name.meaning
             count = len({graph.keys[node] for node in nodes})
-            found.append(Carried(label, nodes, count, len(wanted), is_stale))
+            found.append(Carried(label, nodes, count, len(wanted), is_claim))
     return found
-
-
-def _token_names(graph: AttributionGraph) -> set[str]:
-    """The prompt's words and the outputs, as names quote them."""
-    return {
-        token_name(graph, node) if graph.is_logit[node] else word_name(graph, node)
-        for node in range(len(graph))
-    }

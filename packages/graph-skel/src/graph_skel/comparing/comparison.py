@@ -10,18 +10,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graph_skel.assembly import build_skeleton
+from graph_skel.columns import Floats
 from graph_skel.comparing.joint_groups import JointGroup, graph_letter, group_jointly, jaccard
 from graph_skel.comparing.joint_names import name_jointly
 from graph_skel.comparing.matching import Matches, match_features, require_one_model
-from graph_skel.converting import SkeletonLike, as_skeleton
 from graph_skel.errors import OptionError, check_type
 from graph_skel.files import write_output
-from graph_skel.formats.reader import as_graph
-from graph_skel.graph import Floats
+from graph_skel.graph import as_graph
 from graph_skel.grouping.method import Group
-from graph_skel.pipelines import Pipeline
-from graph_skel.skeleton import Skeleton
+from graph_skel.pipelines import Pipeline, SkeletonLike, as_skeleton
+from graph_skel.skeleton import Skeleton, build_skeleton
 
 FORMAT_VERSION = 1
 # Every pair of features is weighed, so time and memory grow with the square of their number.
@@ -138,7 +136,7 @@ def compare(
     if len(matches) > MAX_FEATURES:
         raise OptionError(
             f"the skeletons pin {len(matches):,} features, and the limit is {MAX_FEATURES:,}; "
-            "compare fewer, or lower --size"
+            "compare fewer, or choose them with a lower `size`"
         )
     groups = name_jointly(list(map(as_graph, skeletons)), group_jointly(skeletons, matches))
     regrouped = [_regrouped(skeletons, number, groups) for number in range(len(skeletons))]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graph_skel.columns import Floats, Mask
 from graph_skel.comparing.matching import Matches
-from graph_skel.graph import AttributionGraph, Floats, Mask
-from graph_skel.grouping.chances import pair_chances
+from graph_skel.graph import AttributionGraph
+from graph_skel.grouping.pairs import opposed, pair_probabilities
 from graph_skel.grouping.partition import best_partition
-from graph_skel.grouping.stances import opposed
 from graph_skel.skeleton import Skeleton
 
 # Where a skeleton pins both of two features, its own grouping has this share of the say.
@@ -18,7 +18,7 @@ SKELETON_WEIGHT = 0.75
 # Features that not all graphs have stay apart if their sets of graphs overlap less (Jaccard).
 MIN_OVERLAP = 0.5
 # A fragment joins a group of all graphs if its features belong with that group's this surely.
-MIN_JOINING_CHANCE = 0.5
+MIN_JOINING_PROBABILITY = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ def group_jointly(skeletons: Sequence[Skeleton], matches: Matches) -> list[Joint
     if len(matches) < 2:
         return [JointGroup("", matches)] if matches else []
     has = np.array([[n in places for n in range(len(skeletons))] for places in matches.values()])
-    chances, opposite = _pairs(skeletons, matches, has)
+    probabilities, opposite = _pairs(skeletons, matches, has)
     counts, overlap = has.sum(axis=1), jaccard(has)
     is_strict = (counts == 1) | (counts == len(skeletons))
     apart = opposite | np.where(is_strict[:, None] | is_strict, overlap < 1, overlap < MIN_OVERLAP)
-    numbers = best_partition(np.where(apart, 0, chances), apart=apart)
+    numbers = best_partition(np.where(apart, 0, probabilities), apart=apart)
     clusters = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
     # Pruning drops a feature here and there, which would leave a shared step in several pieces.
@@ -81,11 +81,13 @@ def group_jointly(skeletons: Sequence[Skeleton], matches: Matches) -> list[Joint
     extras, alone = defaultdict[int, list[int]](list), []
     for rows in (rows for rows in clusters if not has[rows].all()):
         fits = [
-            0 if opposite[rows][:, [*core, *extras[at]]].any() else chances[rows][:, core].mean()
+            0
+            if opposite[rows][:, [*core, *extras[at]]].any()
+            else probabilities[rows][:, core].mean()
             for at, core in enumerate(cores)
         ]
         is_fragment = len(rows) == 1 or counts[rows].min() > 1
-        if is_fragment and max(fits, default=0) >= MIN_JOINING_CHANCE:
+        if is_fragment and max(fits, default=0) >= MIN_JOINING_PROBABILITY:
             extras[int(np.argmax(fits))] += rows.tolist()
         else:
             alone.append(rows)
@@ -106,17 +108,17 @@ def jaccard(sets: Mask) -> Floats:
 
 
 def _pairs(skeletons: Sequence[Skeleton], matches: Matches, has: Mask) -> tuple[Floats, Mask]:
-    """For each two features, the chance that they belong together and whether they are opposed."""
+    """For each two features: how likely they belong together, and whether they are opposed."""
     places = list(matches.values())
     votes, opposite = np.zeros((len(places),) * 2), np.zeros((len(places),) * 2, bool)
     for number, skeleton in enumerate(skeletons):
         if not len(rows := np.flatnonzero(has[:, number])):
             continue
         nodes = np.array([places[row][number][0] for row in rows], np.intp)
-        chances = pair_chances(skeleton.graph, nodes)
+        probabilities = pair_probabilities(skeleton.graph, nodes)
         group_of = {n: at for at, (_, members) in enumerate(skeleton.groups) for n in members}
         given = np.array([group_of.get(node, -1) for node in nodes.tolist()])
         trust = SKELETON_WEIGHT * np.outer(given >= 0, given >= 0)
-        votes[np.ix_(rows, rows)] += (1 - trust) * chances + trust * (given[:, None] == given)
+        votes[np.ix_(rows, rows)] += (1 - trust) * probabilities + trust * (given[:, None] == given)
         opposite[np.ix_(rows, rows)] |= opposed(skeleton.graph, nodes)
     return votes / np.maximum(has.astype(float) @ has.T, 1), opposite

@@ -8,17 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from graph_skel.columns import Supernode
 from graph_skel.comparing.joint_groups import JointGroup, graph_letter
-from graph_skel.graph import AttributionGraph, Supernode
-from graph_skel.labels.names import bare_name, is_made_name, joint_name, offline_name
-from graph_skel.text import plain_text, quoted
+from graph_skel.graph import AttributionGraph
+from graph_skel.labels.claims import SINGLING_OUT, home_word
+from graph_skel.labels.meanings import fitting_phrase, own_name
+from graph_skel.labels.names import bare_name, made_name, offline_name
+from graph_skel.names import Name, alternatives
+from graph_skel.text import plain_text
 
 # A name lists at most this many graphs, or their tokens.
 MAX_LISTED = 3
 # Two authors' names for one step are both given if they fit a card.
 MAX_JOINED_LENGTH = 60
-
-_QUOTATION = re.compile("“([^”]+)”")
 
 
 def name_jointly(
@@ -41,7 +43,7 @@ def _authored(graph: AttributionGraph) -> list[Supernode]:
         Supernode(name, members)
         for label, members in graph.supernodes
         if (name := plain_text(label)) and graph.is_feature[list(members)].any()
-        if not is_made_name(graph, members, name)
+        if made_name(graph, members, label) is None
     ]
 
 
@@ -58,9 +60,9 @@ def _authors_name(
         for name, members in authored[number]:
             common = len(nodes.intersection(members))
             if 2 * common >= len(nodes):
-                votes[_for_all(name, [graphs[n] for n in group.graphs])] += 1
+                votes[name] += 1
                 # One author's word is enough, unless it is "say Austin" and Oakland has the step.
-                is_general = own_words.isdisjoint(_QUOTATION.sub("", name).casefold().split())
+                is_general = own_words.isdisjoint(re.split(r"[\s“”]+", name.casefold()))
                 suffices = is_general and 2 * common >= len(members)
     best = [name for name, _ in votes.most_common(2)]
     if best and (2 * votes[best[0]] > len(group.graphs) or (votes.total() == 1 and suffices)):
@@ -70,44 +72,41 @@ def _authors_name(
     return both if len(both := " / ".join(best)) <= MAX_JOINED_LENGTH else best[0]
 
 
+def joint_name(groups: Sequence[tuple[AttributionGraph, Sequence[int]]]) -> str:
+    """One name for a step that several graphs share, given each graph and its members there.
+
+    The step is named in each graph by itself, so every token in the result is true of one of them.
+    """
+    members = [(graph, np.asarray(nodes, np.intp)) for graph, nodes in groups if len(nodes)]
+    each = [offline_name(graph, nodes) for graph, nodes in members]
+    if len(names := list(dict.fromkeys(each))) == 1:
+        return str(names[0])
+    # A head's label says what it does on one prompt, so a phrase of it may be untrue of the others.
+    has_heads = any(graph.baseline or graph.is_head[nodes].any() for graph, nodes in members)
+    if phrase := own_name(members) or (not has_heads and fitting_phrase(members)):
+        return phrase
+    if has_heads:
+        names = [Name.read(name.meaning) if name.meaning else name for name in names]
+    verbs = {name.verb for name in names}
+    if len(names) > MAX_LISTED and len(verbs) == 1 and verbs <= set(SINGLING_OUT):
+        return f"{verbs.pop()} each prompt's output"
+    [(verb, count)] = Counter(name.verb for name in each).most_common(1)
+    if len(verbs) > 1 and not (verb and 2 * count > len(each)) and not has_heads:
+        # No more than a place, since the graphs' own names disagree.
+        places = (home_word(graph, nodes) for graph, nodes in members)
+        names = [Name.listing("at", [place]) for place in dict.fromkeys(places)]
+    listed = names[:MAX_LISTED]
+    if joined := alternatives(listed):
+        return str(joined) + " / …" * (len(names) > MAX_LISTED)
+    texts = list(dict.fromkeys(str(replace(name, remark="")) for name in names))
+    count = MAX_LISTED if len(" / ".join(texts[:MAX_LISTED])) <= MAX_JOINED_LENGTH else 2
+    return " / ".join(texts[:count]) + " / …" * (len(texts) > count)
+
+
 def _made_name(group: JointGroup, graphs: Sequence[AttributionGraph]) -> str:
     # Extras help to name a small core, but a few should not lend their name to a large one.
     named = group if len(group.extras) > len(group.features) else replace(group, extras={})
-    holders = [graphs[number] for number in group.graphs]
-    members = [(graphs[number], named.members(number)) for number in group.graphs]
-    labels = [
-        graph.labels[node] for graph, nodes in members for node in nodes if graph.is_head[node]
-    ]
-    if any(labels):  # a head's label says what it does
-        return Counter(_for_all(plain_text(x), holders) for x in labels if x).most_common(1)[0][0]
-    name = joint_name(members)
-    if name.startswith("at "):  # no more than a place, since the graphs' own names disagree
-        names = [offline_name(graph, np.array(nodes, np.intp)) for graph, nodes in members]
-        [(verb, count)] = Counter(each.split()[0] for each in names).most_common(1)
-        if 2 * count > len(names):
-            agreeing = (each for each in names if each.split()[0] == verb)
-            name = min(agreeing, key=lambda each: len(_QUOTATION.findall(each)))
-    return name if " / " in name else _for_all(name, holders)
-
-
-def _for_all(name: str, graphs: Sequence[AttributionGraph]) -> str:
-    """``name``, with each token that it quotes joined by what the other prompts have there.
-
-    So ``moves “Anna” to the end`` becomes ``moves “Anna” / “Kate” to the end``.
-    """
-    # The output comes first, at the same place for prompts of any length.
-    rows = [[t.strip() for t in (g.outputs[g.top_logit], *reversed(g.tokens))] for g in graphs]
-
-    def alternatives(quotation: re.Match[str]) -> str:
-        places = [row.index(quotation[1]) for row in rows if quotation[1] in row]
-        if len(places) in (0, len(rows)):
-            return quotation[0]
-        if places[0] and len(set(map(len, rows))) > 1:
-            return f"{quotation[0]} / …"
-        tokens = list(dict.fromkeys(quoted(row[places[0]]) for row in rows))
-        return " / ".join(tokens if len(tokens) <= MAX_LISTED else [tokens[0], "…"])
-
-    return _QUOTATION.sub(alternatives, name)
+    return joint_name([(graphs[number], named.members(number)) for number in group.graphs])
 
 
 def _words(graph: AttributionGraph) -> set[str]:

@@ -7,11 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graph_skel.columns import FeatureKey
+from graph_skel.columns import FeatureKey, Floats
 from graph_skel.errors import OptionError
 from graph_skel.formats.provenance import repository_of, source_set_of
-from graph_skel.formats.traced import RECORD_KEY, read_record
-from graph_skel.graph import AttributionGraph, Floats
+from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.paths import Flow
 from graph_skel.skeleton import Skeleton
 
@@ -79,7 +78,7 @@ def _origin(graph: AttributionGraph) -> dict[str, str]:
     families = {key.family for key in graph.keys if key}
     scan = str(graph.metadata.get("scan") or "")
     names = {
-        "traced models": RECORD_KEY in graph.metadata and read_record(graph).model.split("/")[-1],
+        "traced models": graph.trace and graph.trace.model.split("/")[-1],
         "transcoders on Neuronpedia": source and "/".join(source),
         "transcoders": repository and "/".join(filter(None, repository[:2])),
         # Neurons and transcoder features of one model have nothing in common either.

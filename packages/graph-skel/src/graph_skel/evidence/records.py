@@ -28,7 +28,7 @@ def gather_evidence(
     """Evidence for those of ``nodes`` that have any: in the graph itself, or else in ``store``."""
     nodes = list(nodes)
     found = {node: graph.evidence[node] for node in nodes if graph.evidence[node]}
-    for node in graph.stand_ins.intersection(found):
+    for node in graph.placeholders.intersection(found):
         found[node] = replace(found[node], explanation=graph.labels[node])
     wanted = {n: feature for n in nodes if n not in found and (feature := feature_of(graph, n))}
     if store and wanted:

@@ -1,11 +1,11 @@
 """A skeleton as a networkx graph."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import networkx as nx
 
-if TYPE_CHECKING:
-    from graph_skel.skeleton import Skeleton
+from graph_skel.columns import Edge, Floats, GraphData
 
 
 class _Attributes(dict[str, Any]):
@@ -26,13 +26,12 @@ class _Diagram(nx.DiGraph):  # type: ignore[type-arg]
     node_attr_dict_factory = _Attributes
 
 
-def as_digraph(skeleton: "Skeleton") -> "nx.DiGraph[int]":
-    """See `Skeleton.to_networkx`."""
-    graph = skeleton.graph
+def as_digraph(graph: GraphData, edges: Sequence[Edge], scores: Floats) -> "nx.DiGraph[int]":
+    """The graph's supernodes and the ``edges`` between them; see `Skeleton.to_networkx`."""
     diagram = _Diagram(name=graph.name)
-    for index, (label, members) in enumerate(skeleton.groups):
-        score = float(skeleton.scores.total[list(members)].sum())
+    for index, (label, members) in enumerate(graph.supernodes):
+        score = float(scores[list(members)].sum())
         diagram.add_node(index, label=label, nodes=[graph.ids[n] for n in members], score=score)
-    for edge in skeleton.edges:
+    for edge in edges:
         diagram.add_edge(edge.source, edge.target, weight=edge.weight, share=edge.share)
     return diagram

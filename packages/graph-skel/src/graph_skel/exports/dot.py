@@ -1,9 +1,8 @@
 """A skeleton in Graphviz's DOT language."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-if TYPE_CHECKING:
-    from graph_skel.skeleton import Skeleton
+from graph_skel.columns import Edge, GraphData
 
 _HEADER = """\
   rankdir=BT; newrank=true; nodesep=0.3; ranksep=0.45;
@@ -13,11 +12,11 @@ _EXCITES = 'color="#4a5568"'
 _INHIBITS = 'color="#c53030", fontcolor="#c53030", style=dashed, arrowhead=tee'
 
 
-def as_dot(skeleton: "Skeleton", min_share: float) -> str:
-    """See `Skeleton.to_dot`."""
-    graph, lines = skeleton.graph, [f"digraph {_string(skeleton.graph.name)} {{", _HEADER]
+def as_dot(graph: GraphData, edges: Sequence[Edge], min_share: float) -> str:
+    """The graph's supernodes and the ``edges`` between them; see `Skeleton.to_dot`."""
+    lines = [f"digraph {_string(graph.name)} {{", _HEADER]
     ranks: dict[str, list[str]] = {"source": [], "sink": []}
-    for index, (label, members) in enumerate(skeleton.groups):
+    for index, (label, members) in enumerate(graph.supernodes):
         fill, first = "#f1f3f5", members[0]
         if graph.is_feature[first]:
             fill = "#dbe9f9"
@@ -28,10 +27,10 @@ def as_dot(skeleton: "Skeleton", min_share: float) -> str:
     lines += [f"  {{rank={rank}; {'; '.join(nodes)}}}" for rank, nodes in ranks.items() if nodes]
 
     # Each supernode keeps its strongest edge in and out, so that none floats.
-    ascending = sorted(skeleton.edges, key=lambda edge: abs(edge.share))
+    ascending = sorted(edges, key=lambda edge: abs(edge.share))
     strongest_out = {edge.source: edge for edge in ascending}
     strongest_in = {edge.target: edge for edge in ascending}
-    for edge in skeleton.edges:
+    for edge in edges:
         source, target, _, share = edge
         if abs(share) >= min_share or edge in (strongest_out[source], strongest_in[target]):
             look = f"penwidth={0.6 + 6 * abs(share):.2f}, {_EXCITES if share > 0 else _INHIBITS}"

@@ -1,17 +1,24 @@
-"""The ``nodes`` array, in all its dialects, as the columns of an `AttributionGraph`."""
+"""The ``nodes`` array, in all its dialects, as the columns of a `GraphData`."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from graph_skel.columns import Evidence, Example, FeatureKey, Kind, quoted_token
+from graph_skel.columns import (
+    EMBEDDING_LAYER,
+    Evidence,
+    FeatureKey,
+    GraphData,
+    Kind,
+    firing_examples,
+    quoted_token,
+)
 from graph_skel.errors import GraphFormatError
 from graph_skel.formats.numbering import HAIKU_SCAN, feature_key, index_in_layer
-from graph_skel.graph import EMBEDDING_LAYER, AttributionGraph
 
 MAX_NODES = 100_000
 
@@ -51,7 +58,7 @@ class _Node(msgspec.Struct, gc=False):
 def decode_nodes(
     raw: memoryview, metadata: Mapping[str, Any], tokens: Sequence[str]
 ) -> dict[str, Any]:
-    """The node table in the JSON array ``raw``, by the names of `AttributionGraph`'s fields."""
+    """The node table in the JSON array ``raw``, by the names of `GraphData`'s fields."""
     if (count := len(msgspec.json.decode(raw, type=list[msgspec.Raw]))) > MAX_NODES:
         raise GraphFormatError(f"{count:,} nodes; the limit is {MAX_NODES:,}")
     nodes = msgspec.json.decode(raw, type=list[_Node], strict=False)
@@ -93,31 +100,39 @@ def decode_nodes(
     }
 
 
-def node_records(graph: AttributionGraph, nodes: Iterable[int]) -> list[dict[str, Any]]:
-    """These nodes as the file has them, unknown fields included."""
-    items = msgspec.json.decode(graph.document["nodes"], type=list[msgspec.Raw])
-    return [msgspec.json.decode(items[node]) for node in nodes]
+def node_fields(graph: GraphData, node: int) -> dict[str, Any]:
+    """What the graph's columns say of ``node``, as the fields of its record."""
+    evidence = graph.evidence[node]
+    numbers = {
+        "token_prob": graph.stated_probabilities[node],
+        "activation": graph.activations[node],
+        "effect": graph.effects[node],
+    }
+    lists = {name: getattr(evidence, name) for name in ("promotes", "suppresses", "attention")}
+    return {
+        "node_id": graph.ids[node],
+        "feature": int(graph.features[node]),
+        "layer": "E" if graph.is_embedding[node] else str(graph.layers[node]),
+        "ctx_idx": int(graph.positions[node]),
+        "feature_type": graph.feature_types[node],
+        "jsNodeId": graph.pin_ids[node],
+        "clerp": graph.labels[node],
+        **({"head": int(graph.indices[node])} if graph.is_head[node] else {}),
+        **{name: float(number) for name, number in numbers.items() if math.isfinite(number)},
+        **{name: values for name, values in lists.items() if values},
+    }
 
 
-def encode_nodes(graph: AttributionGraph) -> bytes | memoryview:
-    """The file's ``nodes`` with the labels that were added since; the rest byte for byte."""
-    raw, labels = graph.document["nodes"], graph.labels
-    filled = [
-        i
-        for i, node in enumerate(msgspec.json.decode(raw, type=list[_Node], strict=False))
-        if labels[i] != _bare_label(node)
-        and i not in graph.own_labels  # these stay in qParams
+def patched(record: msgspec.Raw, old: Mapping[str, Any], new: Mapping[str, Any]) -> msgspec.Raw:
+    """A node's ``record``, with the fields that differ between ``old`` and ``new`` changed."""
+    changed = {key: new.get(key) for key in {**old, **new} if new.get(key) != old.get(key)}
+    fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
+    if "clerp" in changed:
+        label, node = changed.pop("clerp"), msgspec.json.decode(record, type=_Node, strict=False)
         # A bare "[group name]" reads as no label, but is someone's text.
-        and (_bare_label(node) or not _label(node).strip())
-    ]
-    if not filled:
-        return raw
-    items = msgspec.json.decode(raw, type=list[msgspec.Raw])
-    for i in filled:
-        fields = msgspec.json.decode(items[i], type=dict[str, msgspec.Raw])
-        key = "label" if "label" in fields and "clerp" not in fields else "clerp"
-        items[i] = msgspec.Raw(msgspec.json.encode({**fields, key: labels[i]}))
-    return msgspec.json.encode(items)
+        if _bare_label(node) or not _label(node).strip():
+            changed["label" if "label" in fields and "clerp" not in fields else "clerp"] = label
+    return msgspec.Raw(msgspec.json.encode({**fields, **changed})) if changed else record
 
 
 def _kind(feature_type: str) -> Kind:
@@ -180,14 +195,9 @@ def _probability(logit: _Node) -> float:
 def _evidence(node: _Node, tokens: Sequence[str]) -> Evidence:
     if not (node.fires_on or node.promotes or node.suppresses or node.attention):
         return _NO_EVIDENCE
-    position = _number(node.ctx_idx or 0)
-    here = tokens[position] if 0 <= position < len(tokens) else None
-    examples = (
-        Example.at(tokens, position) if token == here else Example("", token, "")
-        for token, _ in _if_shaped(node.fires_on, list[tuple[str, float]])
-    )
+    fires_on = _if_shaped(node.fires_on, list[tuple[str, float]])
     return Evidence(
-        examples=tuple(dict.fromkeys(examples)),
+        examples=firing_examples(fires_on, tokens, _number(node.ctx_idx or 0)),
         promotes=_if_shaped(node.promotes, tuple[str, ...]),
         suppresses=_if_shaped(node.suppresses, tuple[str, ...]),
         attention=_if_shaped(node.attention, tuple[float, ...]),

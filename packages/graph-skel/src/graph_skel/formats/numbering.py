@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from math import isqrt
 from typing import Any, NamedTuple
 
-from graph_skel.columns import FeatureKey
-from graph_skel.graph import AttributionGraph
+from graph_skel.columns import FeatureKey, GraphData
 
 # Graphs without a schema version number a feature as layer * this + index, but for three models.
 _LAYER_STRIDE = 100_000
@@ -69,7 +68,7 @@ def feature_key(
     return FeatureKey(family, layer, number) if number >= 0 else None
 
 
-def feature_of(graph: AttributionGraph, node: int) -> Feature | None:
+def feature_of(graph: GraphData, node: int) -> Feature | None:
     """The transcoder feature at ``node``, or None if it is none or its index is in doubt."""
     key = graph.keys[node]
     # Another feature's evidence would be worse than none.

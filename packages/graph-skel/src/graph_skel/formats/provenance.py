@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from graph_skel.graph import AttributionGraph
+from graph_skel.columns import GraphData
 
 # circuit-tracer's notation: owner/name, then optionally a folder after / or //, and @revision.
 _REPOSITORY = re.compile(
@@ -47,14 +47,14 @@ def parse_repository(text: str) -> Repository | None:
     return Repository(match[1], match[2] or None, match[3]) if match else None
 
 
-def repository_of(graph: AttributionGraph) -> Repository | None:
+def repository_of(graph: GraphData) -> Repository | None:
     """The repository of the graph's transcoders, if its metadata names one."""
     named = _field(graph, "info", "transcoder_set"), graph.metadata.get("scan")
     found = (parse_repository(str(name)) for name in [*named, *_source_urls(graph)])
     return next(filter(None, found), None)
 
 
-def source_set_of(graph: AttributionGraph) -> SourceSet | None:
+def source_set_of(graph: GraphData) -> SourceSet | None:
     """Where Neuronpedia has the graph's features, if its metadata tells."""
     urls = map(_SOURCE_SET_URL.fullmatch, _source_urls(graph))
     linked = next((SourceSet(url[1], url[2]) for url in urls if url), None)
@@ -67,11 +67,11 @@ def source_set_of(graph: AttributionGraph) -> SourceSet | None:
     return linked
 
 
-def _source_urls(graph: AttributionGraph) -> list[str]:
+def _source_urls(graph: GraphData) -> list[str]:
     urls = _field(graph, "info", "source_urls")
     return list(map(str, urls)) if isinstance(urls, list) else []
 
 
-def _field(graph: AttributionGraph, part: str, name: str) -> Any:
+def _field(graph: GraphData, part: str, name: str) -> Any:
     fields = graph.metadata.get(part)
     return fields.get(name) if isinstance(fields, dict) else None

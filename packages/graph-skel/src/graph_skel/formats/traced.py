@@ -1,168 +1,156 @@
-"""What a built-in trace records beyond an ordinary graph, and which of it may be shown."""
+"""A `Trace` in a graph's JSON: ``metadata.neuron_trace``, and fields of the nodes and links."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from graph_skel.columns import GraphData
 from graph_skel.errors import GraphFormatError
-from graph_skel.formats.stand_ins import read_stand_in
-from graph_skel.graph import AttributionGraph
-from graph_skel.model_names import is_local_folder, public_name
-from graph_skel.target import Target
+from graph_skel.formats.json_text import reading
+from graph_skel.migrations import trace_version, with_role
+from graph_skel.names import Name
+from graph_skel.traces import Baseline, Measured, Route, Target, Trace, read_placeholder
 
 RECORD_KEY = "neuron_trace"
-VERSION = 2
-_PATH_START = re.compile(r"[/\\.~]|[A-Za-z]:[/\\]")
+#: The ways into a head.
+HEAD_INPUTS = "query", "key", "value"
 
 
-@dataclass(frozen=True)
-class TraceRecord:
-    """``metadata.neuron_trace``: what it takes to run the trace's prompt again.
-
-    Version 1 has only the first three fields.
-    """
-
+class _Record(msgspec.Struct):
     model: str
-    """A name on the Hub, or the alias of a folder."""
     token_ids: tuple[int, ...]
-    version: int = VERSION
+    version: int = 1
     targets: tuple[Target, ...] = ()
-    """One for each logit node."""
     chat: bool = False
     response: str = ""
-    """The part of the response that precedes the target."""
     error_share: float | None = None
-    """The share of the influence that starts at error nodes, the first MLP among them."""
     baseline_ids: tuple[int, ...] = ()
     baseline_tokens: tuple[str, ...] = ()
     scores: tuple[float, ...] = ()
-    """The target's score on the prompt, and on the baseline."""
     size: int | None = None
-    """How many heads and neurons were chosen. `removed` and `alone` are theirs."""
     removed: float | None = None
     alone: float | None = None
-
-
-class Measured(msgspec.Struct):
-    """What a trace holds of a head or neuron besides the columns of the node table."""
-
-    effect: float = 0.0
-    role: str = ""
-    """``say``, ``suppress``, ``on`` or ``background``; for a head also ``steer``."""
-    top_words: tuple[str, ...] = ()
-    """Two words that a neuron promotes, if they stand out."""
-    label: str | None = msgspec.field(default=None, name="clerp")
-    rank: int | None = None
-    """With a baseline, its place in the tracer's choice, from 0."""
 
 
 class _Link(msgspec.Struct, gc=False):
     source: str
     target: str
-    query: float = 0.0
+    weight: float
+    query: float | None = None
     key: float = 0.0
     value: float = 0.0
     heads: tuple[tuple[int, int, float], ...] = ()
 
 
-def read_record(graph: AttributionGraph) -> TraceRecord:
-    """The record of a built-in trace, or an error if the graph came from elsewhere."""
-    if RECORD_KEY not in graph.metadata:
-        raise GraphFormatError(
-            f"{graph.name} was not made by graph-skel's built-in tracer, so its features "
-            "are not neurons that can be ablated"
-        )
-    if _field(graph, "version") not in (None, *range(1, VERSION + 1)):
-        raise GraphFormatError(f"{graph.name} was traced by a later graph-skel; upgrade to use it")
-    try:
-        return msgspec.convert(graph.metadata[RECORD_KEY], TraceRecord)
-    except msgspec.ValidationError as error:
-        raise GraphFormatError(f"{graph.name}: metadata.{RECORD_KEY}: {error}") from None
+class _RoutesInFile(Mapping[tuple[int, int], Route]):
+    """Decoded at first use: a trace may have millions of links, and only pages need their parts."""
+
+    def __init__(self, links: memoryview, graph: GraphData) -> None:
+        self._links, self._graph = links, graph
+
+    @cached_property
+    def _routes(self) -> dict[tuple[int, int], Route]:
+        node_of = {name: node for node, name in enumerate(self._graph.ids)}
+        signs, routes = self._graph.input_signs.tolist(), {}
+        with reading("links"):
+            links = msgspec.json.decode(self._links, type=list[_Link])
+        for link in links:
+            inputs = () if link.query is None else (link.query, link.key, link.value)
+            if inputs or link.heads:
+                route, target = Route(link.weight, inputs, link.heads), node_of[link.target]
+                routes[node_of[link.source], target] = (
+                    route if signs[target] > 0 else route.times(-1)
+                )
+        return routes
+
+    def __getitem__(self, link: tuple[int, int]) -> Route:
+        return self._routes[link]
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return iter(self._routes)
+
+    def __len__(self) -> int:
+        return len(self._routes)
 
 
-def has_baseline(graph: AttributionGraph) -> bool:
-    """Whether ``graph`` explains the difference between two prompts."""
-    return bool(_field(graph, "baseline_ids"))
+def decode_trace(
+    fields: object, document: Mapping[str, memoryview], graph: GraphData
+) -> tuple[Trace, set[int]]:
+    """The trace whose record has these ``fields``, and the neurons that bear a `Placeholder`."""
+    with reading(f"metadata.{RECORD_KEY}"):
+        trace_version(msgspec.convert(fields, dict[str, Any]))
+        record = msgspec.convert(fields, _Record)
+    with reading("nodes"):
+        nodes = msgspec.json.decode(document["nodes"], type=list[Measured])
+    placeholders = set()
+    for node in np.flatnonzero(graph.is_feature).tolist():
+        if graph.is_head[node]:
+            nodes[node] = replace(nodes[node], action=Name.read(graph.labels[node]))
+        elif label := read_placeholder(graph.labels[node]):
+            nodes[node] = with_role(nodes[node], label)
+            placeholders.add(node)
+    trace = Trace(
+        model=record.model,
+        token_ids=record.token_ids,
+        version=record.version,
+        targets=record.targets,
+        chat=record.chat,
+        response=record.response,
+        error_share=record.error_share,
+        baseline=_baseline(record) if record.baseline_ids else None,
+        nodes=tuple(nodes),
+        routes=_RoutesInFile(document["links"], graph) if record.version > 1 else {},
+    )
+    return trace, placeholders
 
 
-def recorded_error_share(graph: AttributionGraph) -> float | None:
-    """`TraceRecord.error_share`, or None for a graph that does not record it."""
-    return None if _field(graph, "error_share") is None else read_record(graph).error_share
+def encode_record(trace: Trace) -> dict[str, Any]:
+    """``metadata.neuron_trace``."""
+    record = _Record(
+        trace.model,
+        trace.token_ids,
+        trace.version,
+        trace.targets,
+        trace.chat,
+        trace.response,
+        trace.error_share,
+    )
+    if other := trace.baseline:
+        record.baseline_ids, record.baseline_tokens = other.token_ids, other.tokens
+        record.scores, record.size = other.scores, other.size
+        record.removed, record.alone = other.removed, other.alone
+    return dict(msgspec.to_builtins(record))
 
 
-def read_measured(graph: AttributionGraph) -> list[Measured]:
-    """For each node of a built-in trace. Empty for other graphs."""
-    if RECORD_KEY not in graph.metadata or not graph.document:
-        return []
-    nodes: list[Measured] = _decoded(graph, "nodes", list[Measured])
-    for node in nodes:
-        # Version 1 has these two only in the label.
-        if not node.role and (stand_in := read_stand_in(node.label or "")):
-            node.role, node.top_words = stand_in.role, stand_in.promotes
-    return nodes
+def measured_fields(graph: GraphData, trace: Trace, node: int) -> dict[str, Any]:
+    """The fields of a traced node beyond those of any node."""
+    measured = trace.nodes[node]
+    place, _, position = graph.ids[node].rpartition("_")
+    fields: dict[str, Any] = {"jsNodeId": f"{place}-{position}"}
+    if graph.is_logit[node]:
+        fields["jsNodeId"] = f"L_{graph.features[node]}-{position}"
+        fields["is_target_logit"] = node == graph.top_logit
+    elif graph.is_feature[node] and not graph.is_head[node]:
+        fields |= {"jsNodeId": f"{place}-0", "top_words": measured.top_words}
+    known = {name: value for name, value in vars(measured).items() if value not in (None, "", ())}
+    known.pop("action", None)  # which is the label
+    return fields | known | {"influence": measured.influence}
 
 
-def read_routes(graph: AttributionGraph) -> dict[tuple[int, int], dict[str, float]]:
-    """By source and target, the parts of each link that has any, signed as ``graph.weights`` is.
-
-    A link into a head has a ``query``, a ``key`` and a ``value`` part. Without a baseline, a link
-    between positions has one for each main head that carries it, such as ``head 9.6``.
-    """
-    if _field(graph, "version") != VERSION or not graph.document:
-        return {}
-    node_of, routes = {name: node for node, name in enumerate(graph.ids)}, {}
-    for link in _decoded(graph, "links", list[_Link]):
-        parts = {"query": link.query, "key": link.key, "value": link.value}
-        parts |= {f"head {layer}.{head}": part for layer, head, part in link.heads}
-        if any(parts.values()):
-            source, target = node_of[link.source], node_of[link.target]
-            sign = -1 if graph.activations[target] < 0 else 1
-            routes[source, target] = {name: sign * part for name, part in parts.items() if part}
-    return routes
+def route_fields(route: Route) -> dict[str, Any]:
+    """The fields of a link that hold its parts."""
+    inputs: dict[str, Any] = dict(zip(HEAD_INPUTS, route.inputs, strict=False))
+    return inputs | {"heads": route.heads} if route.heads else inputs
 
 
-def stand_in_nodes(metadata: Mapping[str, Any], labels: Sequence[str]) -> frozenset[int]:
-    """The nodes that still bear the tracer's label. Other graphs have none."""
-    traced = labels if RECORD_KEY in metadata else ()
-    return frozenset(node for node, label in enumerate(traced) if read_stand_in(label))
-
-
-def public_metadata(graph: AttributionGraph) -> dict[str, Any]:
-    """The metadata without the name of any local folder, for everything that we write."""
-    metadata = dict(graph.metadata)
-    # Version 1 holds the model as the user typed it, and its last part as the scan.
-    if _field(graph, "version") in (None, 1) and isinstance(model := _field(graph, "model"), str):
-        alias = public_name(model, salt=str(metadata.get("slug")))
-        if alias != model:
-            metadata |= {RECORD_KEY: metadata[RECORD_KEY] | {"model": alias}, "scan": alias}
-    # circuit-tracer writes the path of local transcoders in these places.
-    for key in metadata.keys() & {"scan", "transcoder_list"}:
-        metadata[key] = _without_folders(metadata[key])
-    if isinstance(info := metadata.get("info"), dict) and "transcoder_set" in info:
-        metadata["info"] = info | {"transcoder_set": _without_folders(info["transcoder_set"])}
-    return metadata
-
-
-def _without_folders(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_without_folders, value))
-    if isinstance(value, str) and (
-        _PATH_START.match(value) or ("/" in value and is_local_folder(value))
-    ):
-        return "local-transcoders"
-    return value
-
-
-def _field(graph: AttributionGraph, name: str) -> Any:
-    record = graph.metadata.get(RECORD_KEY)
-    return record.get(name) if isinstance(record, dict) else None
-
-
-def _decoded(graph: AttributionGraph, key: str, shape: Any) -> Any:
-    try:
-        return msgspec.json.decode(graph.document[key], type=shape)
-    except msgspec.ValidationError as error:
-        raise GraphFormatError(f"{graph.name}: the traced {key} are damaged: {error}") from None
+def _baseline(record: _Record) -> Baseline:
+    size, removed, alone = record.size, record.removed, record.alone
+    is_whole = len(record.baseline_ids) == len(record.token_ids) and len(record.scores) == 2
+    if not is_whole or size is None or removed is None or alone is None:
+        raise GraphFormatError(f"metadata.{RECORD_KEY}: the record of its baseline is damaged")
+    scores = record.scores[0], record.scores[1]
+    return Baseline(record.baseline_ids, record.baseline_tokens, scores, size, removed, alone)

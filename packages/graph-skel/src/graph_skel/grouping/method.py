@@ -11,7 +11,8 @@ from graph_skel.errors import OptionError
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from graph_skel.graph import AttributionGraph, Floats, Indices
+    from graph_skel.columns import Floats, Indices
+    from graph_skel.graph import AttributionGraph
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Group:
     label: str | None = None
 
 
-class GroupingMethod(Protocol):
+class Grouping(Protocol):
     """Partitions the nodes that a skeleton keeps."""
 
     def __call__(self, graph: AttributionGraph, nodes: Indices, scores: Floats, /) -> list[Group]:

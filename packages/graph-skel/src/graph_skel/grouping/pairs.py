@@ -1,17 +1,63 @@
-"""Evidence that two features belong in one supernode, for every pair at once."""
+"""Which features belong in one supernode, for every pair at once.
 
-from collections.abc import Hashable, Iterable
+A logistic model gives the probability that a researcher would group two features. Those that move
+the answer in opposite directions are never grouped.
+"""
+
+import functools
+import json
+from collections.abc import Hashable, Iterable, Mapping
+from importlib.resources import files
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.columns import Floats, Indices, Mask
+from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.impact import LabelSimilarity
+from graph_skel.scoring.roles import answer_effects, top_logit_links
 from graph_skel.similarity.lexical import label_similarity
 
 # In a larger skeleton groups are larger too, so its ranks are squeezed into this many. Without
 # that, a group of 20 falls apart. Chosen on the reference graphs.
 MAX_RANK = 30
+
+
+# A feature whose effect is a smaller share of the top logit's input takes no side. Researchers
+# freely group such features with either kind.
+MIN_EFFECT = 0.01
+# A traced neuron also takes a side by a link to the top logit of this weight.
+MIN_LINK = 0.05
+
+
+@functools.cache
+def fitted_coefficients() -> Mapping[str, float]:
+    """The weight of each kind of `pair_evidence`, as ``tools/fit_grouping.py`` wrote it."""
+    return dict(json.loads(files(__package__).joinpath("coefficients.json").read_bytes()))
+
+
+def pair_probabilities(
+    graph: AttributionGraph,
+    features: Indices,
+    coefficients: Mapping[str, float] | None = None,
+    similarity: LabelSimilarity = label_similarity,
+) -> Floats:
+    """For each pair of ``features``, the probability that they share a supernode.
+
+    Args:
+        graph: The whole graph.
+        features: Node indices, ``(n,)``.
+        coefficients: The weight of each kind of `pair_evidence`. By default the shipped ones.
+        similarity: Cosines between labels. Another measure needs coefficients fitted with it.
+
+    Returns:
+        A symmetric ``(n, n)`` matrix.
+    """
+    evidence = pair_evidence(graph, features, similarity)
+    weights = coefficients or fitted_coefficients()
+    log_odds = np.sum([weight * evidence[name] for name, weight in weights.items()], axis=0)
+    probabilities: Floats = (1 + np.tanh(log_odds / 2)) / 2
+    return probabilities
 
 
 def pair_evidence(
@@ -98,3 +144,30 @@ def _nearness(profiles: Floats) -> Floats:
     closer = (np.array(ends) - 1) / 2
     logs: Floats = np.log1p(closer * min(MAX_RANK / len(profiles), 1))
     return -(logs + logs.T) / 2
+
+
+def opposed(graph: AttributionGraph, features: Indices, min_effect: float = MIN_EFFECT) -> Mask:
+    """The pairs of ``features`` of which one raises the top logit and the other lowers it.
+
+    Args:
+        graph: The whole graph.
+        features: Node indices, ``(n,)``.
+        min_effect: The share of the logit's input up to which an effect counts as none. It is 0
+            for a total effect that a tracer has measured.
+
+    Returns:
+        A symmetric ``(n, n)`` mask. Direct links and total effects are compared separately.
+    """
+    direct, total, _ = graph.derived(answer_effects)
+    is_traced = ~np.isnan(graph.effects[features])
+    links = graph.derived(top_logit_links)[features] * is_traced
+    pairs = (
+        _raising_with_lowering(direct[features], min_effect)
+        | _raising_with_lowering(total[features], np.where(is_traced, 0, min_effect))
+        | _raising_with_lowering(links, MIN_LINK)
+    )
+    return pairs | pairs.T
+
+
+def _raising_with_lowering(effects: Floats, least: Floats | float) -> Mask:
+    return np.outer(effects > least, effects < -least)

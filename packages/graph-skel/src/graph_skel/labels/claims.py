@@ -1,13 +1,15 @@
 """Names from a group's wiring. Each one claims something, and is given only where that holds."""
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.labels.words import word_name
+from graph_skel.columns import Floats, Indices, token_text
+from graph_skel.graph import AttributionGraph
+from graph_skel.names import Name
 from graph_skel.scoring.roles import answer_effects, logit_influence, token_name, token_origins
+from graph_skel.similarity.lexical import is_filler
+from graph_skel.text import quoted
 
 # "say X" needs the group's direct links to be this share of X's input, and this share of all the
 # influence that leaves the group.
@@ -18,31 +20,21 @@ STANDS_OUT = 1.5
 MIN_ORIGIN_SHARE = 0.5
 # The most tokens that a name lists.
 MAX_NAMED = 3
+#: The verbs of a claim that singles outputs out. Those of any other are "raise" and "lower".
+SINGLING_OUT = "say", "suppress"
 
 
-class OutputClaim(NamedTuple):
-    """What a group does to the logits by its own links."""
-
-    raises: bool
-    tokens: tuple[str, ...]
-    """The logits that it singles out, strongest first. Empty if it moves more alike."""
-    among: tuple[str, ...] = ()
-    """Then, the logits that it moves more than the rest. Empty if it moves them all."""
-
-    def __str__(self) -> str:
-        if self.tokens:
-            return f"{'say' if self.raises else 'suppress'} {', '.join(self.tokens)}"
-        some = f"{', '.join(self.among[:2])} and {len(self.among) - 2} more"
-        return f"{'raise' if self.raises else 'lower'} {some if self.among else 'all outputs'}"
+# In a script without spaces, a longer run of letters is likelier a clause than a word.
+MAX_PIECES = 4
 
 
-def output_claim(graph: AttributionGraph, features: Indices) -> OutputClaim | None:
+def output_claim(graph: AttributionGraph, features: Indices) -> Name | None:
     """What ``features`` do to the logits, or None unless that is clearly their main role."""
     logits, weights, totals = graph.derived(_logit_inputs)
     links = weights[:, features]
     pulls = links.sum(axis=1)
     main = int(np.argmax(abs(pulls) / totals * graph.probabilities[logits]))
-    sign = np.sign(pulls[main])
+    sign = int(np.sign(pulls[main]))
     # Three quarters of the weight must pull one way.
     is_agreed = abs(pulls[main]) >= abs(links[main]).sum() / 2
     is_strong = abs(pulls[main]) >= MIN_LOGIT_SHARE * totals[main]
@@ -57,9 +49,13 @@ def output_claim(graph: AttributionGraph, features: Indices) -> OutputClaim | No
     word = _word(graph, logits[main])
     moved = _standing_out(graph, logits, sign * pulls, word)
     names = {each: token_name(graph, logit) for each, logit in moved.items()}
-    if len(names) <= MAX_NAMED:
-        return OutputClaim(sign > 0, tuple(names.values()))
-    return OutputClaim(sign > 0, (), (names.pop(word), *names.values()))
+    if 0 < len(names) <= MAX_NAMED:
+        return Name.listing("say" if sign > 0 else "suppress", list(names.values()), sign)
+    verb = "raise" if sign > 0 else "lower"
+    if not names:
+        return Name(verb, "all outputs", sign=sign)
+    first, second = names.pop(word), next(iter(names.values()))
+    return Name(verb, f"{{}}, {{}} and {len(names) - 1} more", (first, second), sign)
 
 
 def directness(graph: AttributionGraph, features: Indices) -> float:
@@ -71,20 +67,20 @@ def directness(graph: AttributionGraph, features: Indices) -> float:
     return float(direct / outgoing) if outgoing > 0 else 0.0
 
 
-def input_claim(graph: AttributionGraph, features: Indices) -> str:
+def input_claim(graph: AttributionGraph, features: Indices) -> Name:
     """Where ``features`` get their input: ``read “Dallas”``, ``carry “Dallas” to “is”``, ..."""
     home = home_word(graph, features)
     sources = main_sources(graph, features)
     if not sources:
-        return f"at {home}"
+        return Name.listing("at", [home])
     if sources == [home]:
-        return f"read {home}"
+        return Name.listing("read", [home])
     if len(sources) == 1:
-        return f"carry {sources[0]} to {home}"
+        return Name("carry", "{} to {}", (sources[0], home))
     # Members that each read the token under them combine nothing.
     if {word_name(graph, node) for node in features}.issuperset(sources):
-        return f"read {', '.join(sources)}"
-    return f"combine {' + '.join(sources)}"
+        return Name.listing("read", sources)
+    return Name.listing("combine", sources, between=" + ")
 
 
 def main_sources(graph: AttributionGraph, features: Indices) -> list[str]:
@@ -144,3 +140,32 @@ def _logit_inputs(graph: AttributionGraph) -> tuple[Indices, Floats, Floats]:
 
 def _direct_influence(graph: AttributionGraph) -> Floats:
     return np.asarray(graph.probabilities @ graph.shares)
+
+
+def word_name(graph: AttributionGraph, node: int) -> str:
+    """The word that ``node`` sits on, in quotation marks: “contraire” for either of its tokens."""
+    word = graph.derived(_split_words).get(int(graph.positions[node]))
+    return quoted(word) if word else token_name(graph, node)
+
+
+def _split_words(graph: AttributionGraph) -> dict[int, str]:
+    """By position, the whole word for each token that is only a piece of one."""
+    pieces = [token_text(token) for token in graph.tokens]
+    # Some files strip their tokens, and then nothing shows where an English word ends.
+    has_spaces = any(piece.startswith(" ") for piece in pieces)
+
+    def continues(before: str, piece: str) -> bool:
+        if not (before[-1:].isalpha() and piece[:1].isalpha()):
+            return False
+        if piece[0].lower() != piece[0].upper():
+            return has_spaces
+        # Scripts without case mostly lack spaces too, so there a function word ends a word.
+        return not (is_filler(before) or is_filler(piece))
+
+    starts = [at for at in range(1, len(pieces)) if not continues(pieces[at - 1], pieces[at])]
+    return {
+        position: "".join(pieces[run[0] : run[-1] + 1])
+        for run in np.split(np.arange(len(pieces)), starts)
+        if 1 < len(run) <= MAX_PIECES
+        for position in run.tolist()
+    }

@@ -1,16 +1,24 @@
 """Names from the members' labels, taken only where they fit the group."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Indices
-from graph_skel.labels.phrases import common_phrase, shared_phrases
+from graph_skel.columns import Indices
+from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.roles import fires_anywhere, logit_influence, on_start_token
-from graph_skel.similarity.lexical import content_words, shares_word
-from graph_skel.text import plain_text, shorten
+from graph_skel.similarity.lexical import (
+    FUNCTION_WORDS,
+    VAGUE_WORDS,
+    content_words,
+    likeness,
+    shares_word,
+)
+from graph_skel.text import plain_text, quoted, shorten
 
 Members: TypeAlias = tuple[AttributionGraph, Indices]
 
@@ -25,6 +33,23 @@ _NO_PATTERN = re.compile(
     r"(?i)\b(?:cod(?:e|ing)|snippets?|programming|licens\w+|technical|miscellaneous|various|random"
     r"|mix(?:ture)? of|formatting|foreign words|non-english|unclear)\b"
 )
+
+
+MAX_LENGTH = 36
+# Past this many characters, a phrase must fit its labels better to be chosen over a shorter one.
+_COMFORTABLE_LENGTH = 20
+# The trigram cosine from which two labels visibly have a word in common.
+_RELATED = 0.3
+# A phrase must fit at least this share of all members, labelled or not.
+_MIN_SUPPORT = 0.2
+# A label may be a paragraph, and its runs of words grow as the square of its length.
+_MAX_WORDS = 12
+# What each further word adds to a shared phrase: "say 8" in four labels beats "8" in five.
+_WORD_BONUS = 0.4
+
+_FILLER = "a|about|after|an|and|as|at|before|by|for|from|in|is|of|on|or|related|the|to|with"
+_VERB = "add|say|predicts?|promotes?|suppress(?:es)?"
+_NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.I)
 
 
 def own_name(groups: Sequence[Members]) -> str:
@@ -89,3 +114,123 @@ def _is_automatic(graph: AttributionGraph) -> bool:
 
 def _is_noise(graph: AttributionGraph, node: int) -> bool:
     return bool(graph.derived(fires_anywhere)[node] or _NO_PATTERN.search(graph.labels[node]))
+
+
+def common_phrase(labels: Sequence[str], needed: float | None = None) -> str | None:
+    """The label, or part of one, that fits most of ``labels``. The first wins a tie.
+
+    Args:
+        labels: One for each member of a group; empty for a member that has none.
+        needed: How many labels the phrase must fit. By default half of those that are filled
+            in, and a fifth of all.
+
+    Returns:
+        The phrase; two, if one leaves too many labels out; or None if that is not enough.
+
+    >>> common_phrase(["Texas cities", "", "Texas-related", "places in Texas"])
+    'Texas'
+    """
+    texts = [text for label in labels if (text := plain_text(label))]
+    if not texts:
+        return None
+    needed = needed or max(len(texts) / 2, len(labels) * _MIN_SUPPORT)
+    first, rest = _best_phrase(texts)
+    support = len(texts) - len(rest)
+    if rest and support < max(needed, 2):
+        second, unfitted = _best_phrase(rest)
+        if len(both := f"{first}; {second}") <= MAX_LENGTH and len(texts) - len(unfitted) >= needed:
+            return both
+    return first if support >= needed else None
+
+
+def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
+    """Parts of ``labels``, best first, each with the number of labels that hold all its words.
+
+    >>> shared_phrases(["Numbers and dates", "ordinal numbers", "a number", "code"])[0]
+    ('Numbers', 3)
+    """
+    texts = [text for label in labels if (text := plain_text(label))]
+    parts = [part for text in dict.fromkeys(texts) for part in _clauses(text)]
+    parts += _shared_runs(texts) + re.findall(r"\w+", " ".join(texts))
+    found = []
+    for part in dict.fromkeys(parts):
+        words = content_words(part) - VAGUE_WORDS
+        if words and len(part) <= MAX_LENGTH and part.split()[-1].casefold() not in VAGUE_WORDS:
+            negated = bool(_NEGATION.search(part))
+            alike = [text for text in texts if bool(_NEGATION.search(text)) == negated]
+            support = sum(all(shares_word(text, [word]) for word in words) for text in alike)
+            found.append((support * (1 + _WORD_BONUS * min(len(words), 3)), part, support))
+    # Of two that fit alike, "numbers" beats "a number".
+    found.sort(key=lambda entry: (-entry[0], entry[1].split()[0].casefold() in FUNCTION_WORDS))
+    return [(part, support) for _, part, support in found]
+
+
+def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:
+    """The phrase, and the texts that it does not fit."""
+
+    def merit(phrase: str) -> float:
+        excess = max(len(phrase) / _COMFORTABLE_LENGTH, 1)
+        return math.fsum(likeness(phrase, text) for text in texts) / math.sqrt(excess)
+
+    clauses = [clause for text in dict.fromkeys(texts) for clause in _clauses(text)]
+    best = max(clauses + (_shared_runs(texts) if len(texts) > 1 else []), key=merit)
+    name = re.sub(rf"(?i)(?: (?:{_FILLER}))+…$", "…", shorten(best, MAX_LENGTH))
+    rest = [text for text in texts if not _fits(best, text)]
+    return name if re.search(r"\w|“", name) else quoted(name), rest
+
+
+def _fits(phrase: str, text: str) -> bool:
+    if phrase in _clauses(text):
+        return True
+    if bool(_NEGATION.search(phrase)) != bool(_NEGATION.search(text)):
+        return False
+    # "say A" has a word in common with "say B", but not the one that matters.
+    subjects = (re.sub(rf"(?i)^(?:{_VERB}|on) ", "", words) for words in (phrase, text))
+    return likeness(*subjects) >= _RELATED or f" {phrase.casefold()} " in f" {text.casefold()} "
+
+
+def _clauses(text: str) -> Iterator[str]:
+    """The text, the same without a closing aside, and each of its alternatives."""
+    yield text
+    yield (text := re.sub(r"(?<=[\w”]) \([^()]*\)?$", "", text))
+    if not _NEGATION.search(text) and "(" not in text:
+        # Between letters only: "4 / 5" is no list.
+        yield from re.split(r"(?<=[^\W\d_]{2})(?: ?/ ?|[;,] (?:and |or )?)(?=[^\W\d_]{2})", text)
+
+
+def _shared_runs(texts: list[str]) -> list[str]:
+    """Runs of words that several texts share, each as long as those texts allow."""
+    counts: Counter[str] = Counter()
+    spelling: dict[str, str] = {}
+    for text in texts:
+        # "big, not small" must not count towards "small".
+        affirmed = _NEGATION.split(re.sub(r" \([^()]*\)?", "", text))[0]
+        words = re.findall(r"[^\s,;/()]+", affirmed.replace("-related", ""))[:_MAX_WORDS]
+        runs = [run for run in _runs(words) if run in text]
+        counts.update({run.casefold() for run in runs})
+        for run in runs:
+            spelling.setdefault(run.casefold(), run)
+    shared = [key for key in spelling if counts[key] > 1]
+    # Where a run only ever occurs within a longer one, it is a fragment.
+    fragments = {
+        (part, counts[key]) for key in shared for part in _runs(key.split()) if part != key
+    }
+    return [spelling[key] for key in shared if (key, counts[key]) not in fragments]
+
+
+def _runs(words: list[str]) -> list[str]:
+    return [
+        " ".join(words[start:stop])
+        for start in range(len(words))
+        for stop in range(start + 1, len(words) + 1)
+        if _stands_alone(words[start:stop])
+    ]
+
+
+def _stands_alone(words: list[str]) -> bool:
+    text = "".join(words)
+    return not (
+        re.fullmatch(rf"(?i){_FILLER}|\W+", words[0])
+        or re.fullmatch(rf"(?i){_FILLER}|{_VERB}|\W+", words[-1])
+        or text.count("“") != text.count("”")
+    )

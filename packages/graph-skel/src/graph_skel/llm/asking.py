@@ -1,14 +1,20 @@
-"""Getting a complete, checked answer to each question."""
+"""Getting a complete, checked answer to each question, from a cache on disk where it has one."""
 
 from __future__ import annotations
 
+import hashlib
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from graph_skel.llm.cache import ReplyCache
+from graph_skel.files import cache_folder, write_atomically
 from graph_skel.llm.question import LanguageModel, LanguageModelError, Question, Task, as_json
+
+logger = logging.getLogger(__name__)
+
 
 ATTEMPTS = 3
 MAX_NAME_LENGTH = 80
@@ -16,6 +22,39 @@ MAX_NAME_LENGTH = 80
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _PAIR = re.compile(rf"({_STRING})\s*:\s*({_STRING})")
 _THOUGHT = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
+
+
+class ReplyCache:
+    """One file for each answer, named by a hash of the model and the question.
+
+    Only the answer is stored: no prompt, address or key.
+    """
+
+    def __init__(self, identity: str) -> None:
+        self._folder = cache_folder("replies")
+        self._identity = identity
+        self._writable = True
+
+    def load(self, question: Question) -> str:
+        """The stored answer, or nothing."""
+        try:
+            return self._path(question).read_text(encoding="ascii")
+        except (OSError, UnicodeDecodeError):
+            return ""
+
+    def store(self, question: Question, answer: str) -> None:
+        """Keep an answer. A full or read-only disk must not cost the user a paid reply."""
+        if not self._writable:
+            return
+        try:
+            write_atomically(self._path(question), answer)
+        except OSError as error:
+            self._writable = False
+            logger.warning("replies are not being cached: %s", error)
+
+    def _path(self, question: Question) -> Path:
+        key = json.dumps([self._identity, question.turns, question.keys])
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
 
 def ask(model: LanguageModel, questions: Sequence[Question]) -> list[dict[str, str]]:

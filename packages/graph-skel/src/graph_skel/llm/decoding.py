@@ -99,7 +99,7 @@ class NameDecoder:
         if needed > limit:
             raise LanguageModelError(
                 f"the question needs {needed} tokens and {self._model.name_or_path} reads {limit}; "
-                "lower --size or choose another --local_model"
+                "lower `size` or choose another local model"
             )
         return tokens
 

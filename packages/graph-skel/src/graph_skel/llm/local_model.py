@@ -46,7 +46,7 @@ class LocalModel:
                 answers = self._decoder.answer(questions[start : start + self._batch_size])
             except torch.OutOfMemoryError:
                 raise LanguageModelError(
-                    f"{self.name} ran out of memory; choose a smaller --local_model"
+                    f"{self.name} ran out of memory; choose a smaller local model"
                 ) from None
             yield from enumerate(map(json.dumps, answers), start)
 

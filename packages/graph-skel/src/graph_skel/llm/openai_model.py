@@ -79,7 +79,7 @@ class OpenAIModel:
         if not key and self._url == OPENAI_URL:
             raise SetupError(
                 "OPENAI_API_KEY is not set; set it, point OPENAI_BASE_URL at a server of your own, "
-                "or use a local model (--open_source_labeling, --open_source_grouping)"
+                "or use a local model"
             )
         if not (key.isascii() and key.isprintable()):
             raise SetupError("OPENAI_API_KEY holds a character that no key has")
@@ -143,7 +143,7 @@ class OpenAIModel:
         if _prompt_tokens(again) <= counted:
             cause = (
                 f"the server read only {counted} tokens of the question and dropped its start; "
-                "raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or lower --size"
+                "raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH) or lower `size`"
             )
             raise LanguageModelError(self._placed(cause))
 

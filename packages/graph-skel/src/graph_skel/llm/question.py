@@ -62,7 +62,7 @@ class Task:
     instructions: str
     example: str
     answer: Mapping[str, str]
-    telltales: tuple[str, ...] = ()
+    example_words: tuple[str, ...] = ()
     """How the example's own words begin, in lower case. Small models carry them over."""
 
     def question(self, material: str, keys: Sequence[str]) -> Question:
@@ -73,7 +73,7 @@ class Task:
     def is_echo(self, name: str, material: str) -> bool:
         """Whether ``name`` comes from the instructions or the example, not from ``material``."""
         name, material = name.casefold(), material.casefold()
-        borrowed = (word for word in self.telltales if re.search(rf"\b{word}", name))
+        borrowed = (word for word in self.example_words if re.search(rf"\b{word}", name))
         return name in _PLACEHOLDERS or any(word not in material for word in borrowed)
 
 

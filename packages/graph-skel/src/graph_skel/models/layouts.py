@@ -52,7 +52,7 @@ def read_transformer(model: PreTrainedModel, length: int) -> Transformer:
     if any(parameter.is_meta for parameter in model.parameters()):
         raise GraphSkelError(
             "cannot trace a model that is partly offloaded; it must fit the devices of "
-            "--device_map, or else use --device cpu"
+            '`device_map`, or else use `device="cpu"`'
         )
     config = model.config.get_text_config()
     length = min(length, config.max_position_embeddings)

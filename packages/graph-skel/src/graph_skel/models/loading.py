@@ -61,7 +61,7 @@ def load_pretrained(
         The model, in evaluation mode, and its tokenizer.
     """
     if device and device_map:
-        raise OptionError("give --device or --device_map, not both")
+        raise OptionError("give `device` or `device_map`, not both")
     if device_map in DEVICE_MAPS:
         _usable_device(None)
     place = device_map if device_map in DEVICE_MAPS else _usable_device(device_map or device)
@@ -103,7 +103,7 @@ def _usable_device(name: str | None) -> torch.device:
         probe.add(1).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise OptionError(
-            f'cannot use the device "{chosen}" (try --device cpu): {_reason(error)}'
+            f'cannot use the device "{chosen}" (try `device="cpu"`): {_reason(error)}'
         ) from error
     return probe.device
 

@@ -70,12 +70,12 @@ class Vocabulary:
     def as_chat(self, message: str) -> str:
         """The text of a chat in which a user says ``message``, up to the start of the answer."""
         if not self._tokenizer.chat_template:
-            raise OptionError("--chat needs a model with a chat template, and this one has none")
+            raise OptionError("`chat` needs a model with a chat template, and this one has none")
         special = {str(t) for t in self._tokenizer.added_tokens_decoder.values() if t.special}
         if held := [token for token in sorted(special) if token in message]:
             raise OptionError(
                 f"the prompt holds the control token {held[0]}; if it is already a whole chat, "
-                "leave out --chat"
+                "leave out `chat`"
             )
         text = self._tokenizer.apply_chat_template(
             [{"role": "user", "content": message}],

@@ -7,12 +7,12 @@ from dataclasses import replace
 from urllib.parse import quote, urlencode
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.markup import without_tags
 from graph_skel.formats.numbering import HAIKU_SCAN, feature_of
-from graph_skel.formats.own_labels import neuronpedia_key
+from graph_skel.formats.params import neuronpedia_key
 from graph_skel.formats.provenance import source_set_of
-from graph_skel.formats.traced import public_metadata
+from graph_skel.formats.writer import public_metadata
 from graph_skel.graph import AttributionGraph
+from graph_skel.text import without_tags
 
 NEURONPEDIA_URL = "https://www.neuronpedia.org"
 # Where `circuit-tracer start-server` listens by default.
@@ -47,7 +47,7 @@ def site_address(
         if not _IDENTIFIER.fullmatch(value):
             raise OptionError(
                 f'Neuronpedia takes only letters, digits and "_.-" in a {flag}, not "{value}"; '
-                f"give one such as --{flag} {example}"
+                f'give one such as `{flag}="{example}"`'
             )
     return model, slug
 

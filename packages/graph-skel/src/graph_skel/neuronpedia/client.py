@@ -4,6 +4,7 @@ import os
 import ssl
 import textwrap
 import time
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,6 +19,10 @@ TIMEOUT = httpx.Timeout(120.0, connect=10.0)
 RETRY_WAITS = (0.5, 2.0)
 
 Reply = TypeVar("Reply")
+
+
+# Far below what the route takes, since each feature comes back with whole documents.
+BATCH_SIZE = 64
 
 
 class NeuronpediaError(SetupError):
@@ -119,3 +124,40 @@ class Neuronpedia:
 def _trust() -> ssl.SSLContext:
     """httpx's own settings for TLS. Kept, since reading the certificates is slow."""
     return httpx.create_ssl_context()
+
+
+class _Activation(msgspec.Struct):
+    tokens: list[str]
+    values: list[float]
+
+
+class _Explanation(msgspec.Struct):
+    description: str | None = None
+
+
+class Dashboard(msgspec.Struct):
+    """What Neuronpedia knows of a feature. ``layer`` is ``"<number>-<source set>"``."""
+
+    layer: str
+    index: int
+    pos_str: list[str] = []
+    neg_str: list[str] = []
+    activations: list[_Activation] = []
+    explanations: list[_Explanation] = []
+
+
+def fetch_dashboards(
+    site: Neuronpedia, model: str, source: str, features: Iterable[tuple[int, int]], examples: int
+) -> dict[tuple[int, int], Dashboard]:
+    """Dashboards by ``(layer, index)``, without the features that the site does not have."""
+    wanted = {(f"{layer}-{source}", index): (layer, index) for layer, index in features}
+    body = [
+        {"modelId": model, "layer": layer, "index": index, "maxActsToReturn": examples}
+        for layer, index in wanted
+    ]
+    return {
+        wanted[found.layer, found.index]: found
+        for start in range(0, len(body), BATCH_SIZE)
+        for found in site.call("features", body[start : start + BATCH_SIZE], reply=list[Dashboard])
+        if (found.layer, found.index) in wanted
+    }

@@ -9,9 +9,8 @@ import numpy as np
 
 from graph_skel.errors import GraphFormatError, OptionError
 from graph_skel.formats.numbering import HAIKU_SCAN
-from graph_skel.formats.own_labels import neuronpedia_key
-from graph_skel.formats.reader import GraphLike, as_graph, parse_graph
-from graph_skel.graph import AttributionGraph
+from graph_skel.formats.params import neuronpedia_key
+from graph_skel.graph import AttributionGraph, GraphLike, as_graph, parse_graph
 from graph_skel.neuronpedia.addresses import as_model, page_url, site_address, subgraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
 from graph_skel.neuronpedia.uploading import upload_graph
@@ -72,8 +71,7 @@ def publish(
     pins, supernodes = subgraph(graph)
     if not site.has_key:
         raise OptionError(
-            "NEURONPEDIA_API_KEY is not set; the key is under Settings on Neuronpedia. "
-            "--links_only needs none"
+            "NEURONPEDIA_API_KEY is not set; the key is under Settings on Neuronpedia"
         )
     place = {"modelId": model, "slug": slug}
     # First, since it is the one route that checks the key without changing anything.
@@ -109,7 +107,7 @@ def _hosted_copy(
     site: Neuronpedia, graph: AttributionGraph, hosted: _Hosted, slug: str
 ) -> AttributionGraph:
     """The site's copy of ``graph``. Slugs are first come, first served, so it may be another."""
-    taken = f'Neuronpedia has another graph named "{slug}" ({{}}); choose a new name with --slug'
+    taken = f'Neuronpedia has another graph named "{slug}" ({{}}); choose a new name with `slug`'
     if hosted.prompt != (graph.metadata.get("prompt") or "".join(graph.tokens)):
         raise OptionError(taken.format("its prompt differs"))
     try:

@@ -8,13 +8,10 @@ import msgspec
 import numpy as np
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.nodes import node_records
 from graph_skel.formats.numbering import feature_of, pair
-from graph_skel.formats.own_labels import neuronpedia_key
-from graph_skel.formats.pins import query_params
+from graph_skel.formats.params import neuronpedia_key, query_params
 from graph_skel.formats.provenance import source_set_of
-from graph_skel.formats.traced import public_metadata
-from graph_skel.formats.writer import encode_graph
+from graph_skel.formats.writer import Fields, around_params, file_fields, public_metadata
 from graph_skel.graph import AttributionGraph
 from graph_skel.neuronpedia.client import Neuronpedia, NeuronpediaError
 
@@ -37,9 +34,11 @@ def upload_graph(
     Anyone with its address can then read it. ``source_set`` overrides the one that it names.
     """
     named = source_set_of(graph)
+    fields = file_fields(graph)
+    _check_size(graph, sum(map(len, fields.values())))
     uploaded = _as_uploaded(graph, model, slug, source_set or (named.name if named else None))
     # The site refuses a smaller file.
-    content = _encode(uploaded).ljust(MIN_UPLOAD_BYTES)
+    content = _encode(uploaded, fields).ljust(MIN_UPLOAD_BYTES)
     request = {"filename": f"{slug}.json", "contentLength": len(content)}
     signed = site.call("graph/signed-put", request, reply=_SignedPut, repeatable=False)
     site.put_file(signed.url, content)
@@ -49,7 +48,7 @@ def upload_graph(
         if "ERR_MODEL_DOES_NOT_EXIST" not in str(error):
             raise
         raise NeuronpediaError(
-            f'Neuronpedia has no model "{model}"; give its id there with --model_id', error.status
+            f'Neuronpedia has no model "{model}"; give its id there with `model_id`', error.status
         ) from None
     return uploaded
 
@@ -57,9 +56,7 @@ def upload_graph(
 def _as_uploaded(
     graph: AttributionGraph, model: str, slug: str, source_set: str | None
 ) -> AttributionGraph:
-    """``graph`` with every field that the site's schema requires, which not all dialects have."""
-    if (size := sum(map(len, graph.document.values()))) > MAX_UPLOAD_BYTES:
-        raise _too_large(graph, size)
+    """``graph`` with the metadata and the feature numbers that the site needs."""
     if not graph.tokens:
         raise OptionError(f"{graph.name} has no metadata.prompt_tokens, which Neuronpedia needs")
     metadata = {
@@ -69,14 +66,21 @@ def _as_uploaded(
         "prompt": graph.metadata.get("prompt") or "".join(graph.tokens),
         "prompt_tokens": graph.tokens,
     }
-    records = node_records(graph, range(len(graph)))
     numbers = graph.features.copy()
     features = {
         node: feature_of(graph, node)
         for node, key in enumerate(graph.keys)
         if key and key.family == "transcoder"
     }
-    if source_set and all(features.values()):
+    if source_set and (
+        others := {k.family for k in graph.keys if k} & {"mlp_neuron", "attention_head"}
+    ):
+        # The site would look each one's number up among the transcoder's features.
+        raise OptionError(
+            f"{graph.name} has {min(others)} nodes, which would be shown with the dashboards of "
+            f'unrelated features of "{source_set}"; publish it without a source set'
+        )
+    if source_set and features and all(features.values()):
         # With a source set the site takes every number for a paired one, whatever the schema.
         numbers[list(features)] = [pair(*feature) for feature in features.values() if feature]
         details = metadata.get("feature_details")
@@ -84,21 +88,21 @@ def _as_uploaded(
         metadata["feature_details"] = details | {"neuronpedia_source_set": source_set}
         metadata["schema_version"] = 1
     elif features:
-        cause = "its feature numbers cannot be read" if source_set else "--source_set is needed"
+        cause = "its feature numbers cannot be read" if source_set else "`source_set` is needed"
         logger.warning("Neuronpedia may show no dashboards for %s: %s", graph.name, cause)
-    graph = replace(graph, features=numbers, metadata=metadata)
+    return replace(graph, features=numbers, metadata=metadata)
+
+
+def _encode(graph: AttributionGraph, fields: Fields) -> bytes:
+    """The file, with every field that the site's schema requires, which not all dialects have."""
+    records = msgspec.json.decode(fields["nodes"])
     nodes = [_completed(graph, node, record) for node, record in enumerate(records)]
-    changed = {"metadata": metadata, "nodes": nodes}
-    document = {key: memoryview(msgspec.json.encode(value)) for key, value in changed.items()}
-    return replace(graph, document={**graph.document, **document})
-
-
-def _encode(uploaded: AttributionGraph) -> bytes:
-    own = [(neuronpedia_key(uploaded, n), uploaded.labels[n]) for n in sorted(uploaded.own_labels)]
-    params = query_params(uploaded, uploaded.pins, uploaded.supernodes, labels=own)
-    content = b"".join(encode_graph(uploaded, _without_nulls(params)))
-    if len(content) > MAX_UPLOAD_BYTES:
-        raise _too_large(uploaded, len(content))
+    changed = {"metadata": msgspec.json.encode(graph.metadata), "nodes": msgspec.json.encode(nodes)}
+    own = [(neuronpedia_key(graph, n), graph.labels[n]) for n in sorted(graph.own_labels)]
+    params = _without_nulls(query_params(graph, graph.pins, graph.supernodes, labels=own))
+    head, tail = around_params(fields | changed)
+    content = b"".join([*head, msgspec.json.encode(params), *tail])
+    _check_size(graph, len(content))
     return content
 
 
@@ -127,8 +131,9 @@ def _without_nulls(value: Any) -> Any:
     return {key: _without_nulls(item) for key, item in value.items() if item is not None}
 
 
-def _too_large(graph: AttributionGraph, size: int) -> OptionError:
-    return OptionError(
-        f"{graph.name} is {size / 2**20:.0f} MiB, and Neuronpedia takes at most "
-        f"{MAX_UPLOAD_BYTES / 2**20:.0f}; trace it with lower thresholds"
-    )
+def _check_size(graph: AttributionGraph, size: int) -> None:
+    if size > MAX_UPLOAD_BYTES:
+        raise OptionError(
+            f"{graph.name} is {size / 2**20:.0f} MiB, and Neuronpedia takes at most "
+            f"{MAX_UPLOAD_BYTES / 2**20:.0f}; trace it with lower thresholds"
+        )

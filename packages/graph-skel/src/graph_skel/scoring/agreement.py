@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.reader import GraphLike, as_graph
-from graph_skel.graph import AttributionGraph
+from graph_skel.graph import AttributionGraph, GraphLike, as_graph
 
 
 class Agreement(NamedTuple):

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from graph_skel.formats.traced import recorded_error_share
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
+from graph_skel.columns import Floats, Indices, Mask
+from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.paths import Flow, Paths, influence_with_errors
 
 # A token is lost if it starts MAIN_TOKEN of the flow or more, and under LOST of that is kept.
@@ -62,12 +62,7 @@ class Figures:
     @cached_property
     def error_share(self) -> float:
         """Share of the logits' influence that starts at error nodes, whatever is pinned."""
-        graph = self.graph
-        if (recorded := recorded_error_share(graph)) is not None:
-            return recorded
-        influence = graph.derived(influence_with_errors)
-        errors = influence[graph.is_error].sum()
-        return _share(errors, errors + influence[graph.is_embedding].sum())
+        return error_share(self.graph)
 
     @property
     def replacement(self) -> float:
@@ -100,6 +95,15 @@ class Figures:
         errors, embeddings = influence[graph.is_error].sum(), influence[graph.is_embedding].sum()
         explained = influence @ (1 - shares @ graph.is_error.astype(float))
         return _share(embeddings, embeddings + errors), _share(explained, influence.sum())
+
+
+def error_share(graph: AttributionGraph) -> float:
+    """See `Figures.error_share`."""
+    if graph.trace and graph.trace.error_share is not None:
+        return graph.trace.error_share
+    influence = graph.derived(influence_with_errors)
+    errors = influence[graph.is_error].sum()
+    return _share(errors, errors + influence[graph.is_embedding].sum())
 
 
 def _onto_error_nodes(graph: AttributionGraph, dropped: Mask) -> csr_array:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,8 +12,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import xlogy
 
-from graph_skel.formats.reader import GraphLike, as_graph
-from graph_skel.graph import AttributionGraph, Floats, Indices, Kind, Mask
+from graph_skel.columns import Floats, Indices, Kind, Mask
+from graph_skel.graph import AttributionGraph, GraphLike, as_graph
 from graph_skel.scoring.paths import Flow, Paths, signed_shares, with_values
 
 LabelSimilarity: TypeAlias = Callable[[Sequence[str]], NDArray[np.floating[Any]]]
@@ -69,14 +70,19 @@ class Scores:
     prior: Floats
     parts: Mapping[str, Floats]
     """By the names of `VNSWeights`' fields, before weighting."""
-    weights: VNSWeights
+    scorer: "TopImpactScorer"
     sinks: Sinks
+
+    @cached_property
+    def ranking(self) -> Indices:
+        """All nodes, best first."""
+        return np.argsort(-self.total, kind="stable")
 
     def explain(self, node: int) -> dict[str, float]:
         """What each sub-score adds to the node's total, largest first."""
         terms = {
             name: float(self.prior[node] * weight * self.parts[name][node])
-            for name, weight in vars(self.weights).items()
+            for name, weight in vars(self.scorer.weights).items()
         }
         return dict(sorted(terms.items(), key=lambda term: -term[1]))
 
@@ -114,7 +120,7 @@ class TopImpactScorer:
         }
         prior = np.array([_prior(graph, node) for node in range(len(graph))])
         total = prior * sum(weight * parts[name] for name, weight in vars(self.weights).items())
-        return Scores(total, prior, parts, self.weights, sinks)
+        return Scores(total, prior, parts, self, sinks)
 
 
 def choose_sinks(graph: AttributionGraph) -> Sinks:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
+from graph_skel.columns import Floats, Indices, Mask
+from graph_skel.graph import AttributionGraph
 
 # With this many links and under this share of the nodes, copying their rows beats reading all.
 MANY_LINKS, FEW_NODES = 1_000_000, 0.15

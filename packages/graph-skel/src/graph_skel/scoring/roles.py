@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices, Mask
+from graph_skel.columns import Floats, Indices, Mask
+from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.paths import Flow, Paths, excitatory_shares, signed_shares
 from graph_skel.text import quoted
 

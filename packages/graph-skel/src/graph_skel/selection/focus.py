@@ -1,4 +1,4 @@
-"""Which paths a selection looks at: all of them, or those that the user asks about."""
+"""Which paths a selection looks at, and the embeddings and logits at the ends of those it keeps."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from graph_skel.columns import token_text
+from graph_skel.columns import Floats, Indices, Mask, token_text
 from graph_skel.errors import OptionError
-from graph_skel.graph import AttributionGraph, Floats, Mask
-from graph_skel.scoring.paths import Flow
-from graph_skel.selection.pool import Pool, pool_features
+from graph_skel.graph import AttributionGraph
+from graph_skel.scoring.impact import Scores
+from graph_skel.scoring.paths import NEGLIGIBLE, Flow
 from graph_skel.text import shorten
+
+# A long prompt has a link from every token. Show those that start this share of the kept flow.
+MIN_EMBEDDING_FLOW = 0.02
+MAX_EMBEDDINGS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +37,11 @@ class Focus:
         """The share of this flow that passes through each node."""
         return self.flow.through(self.graph.is_feature) / (self.flow.total or 1)
 
-    @cached_property
-    def pool(self) -> Pool:
-        """The features with most of this flow."""
-        return pool_features(self.graph, self.flow)
+    @property
+    def unwanted(self) -> Mask:
+        """The excluded nodes, and the features on no path from the tokens that were asked for."""
+        is_off_route = self.graph.is_feature & (self.node_flows == 0) & self.tokens.any()
+        return np.asarray(self.excluded | (is_off_route & ~self.included))
 
 
 def focus_on(
@@ -53,25 +58,20 @@ def focus_on(
         exclude: Nodes to leave out, with the paths through them, given in the same way.
         through: Tokens or words of the prompt. Only the paths that start at them count.
     """
-    whole = graph.derived(_whole)
+    whole, nothing = graph.derived(Flow), np.zeros(len(graph), bool)
     include, exclude, through = map(_texts, (include, exclude, through))
     if not (include or exclude or through):
-        return whole
+        return Focus(graph, whole, nothing, nothing, nothing)
     included, excluded = _nodes(graph, "include", include), _nodes(graph, "exclude", exclude)
     if (both := included & excluded).any():
         raise OptionError(f"{graph.ids[both.argmax()]} is both included and excluded")
     if excluded[graph.top_logit]:
-        raise OptionError("--exclude names the top logit, which every skeleton explains")
+        raise OptionError("`exclude` names the top logit, which every skeleton explains")
     tokens = np.isin(graph.positions, [p for text in through for p in _positions(graph, text)])
-    flow = whole.flow.narrowed(whole.flow.starts & (tokens | (not through)), excluded)
+    flow = whole.narrowed(whole.starts & (tokens | (not through)), excluded)
     if through and not flow.total:
         raise OptionError(f"no path of {graph.name} leads from {', '.join(through)} to a logit")
     return Focus(graph, flow, included, excluded, tokens)
-
-
-def _whole(graph: AttributionGraph) -> Focus:
-    nothing = np.zeros(len(graph), bool)
-    return Focus(graph, graph.derived(Flow), nothing, nothing, nothing)
 
 
 def _texts(given: object) -> list[str]:
@@ -91,7 +91,7 @@ def _nodes(graph: AttributionGraph, flag: str, texts: Sequence[str]) -> Mask:
             words = re.compile(rf"(?<!\w){re.escape(text.strip())}(?!\w)", re.IGNORECASE)
             found = graph.is_feature & [bool(words.search(label)) for label in graph.labels]
         if not found.any():
-            raise OptionError(f'--{flag} "{text}": no node of {graph.name} has that id or label')
+            raise OptionError(f'`{flag}` "{text}": no node of {graph.name} has that id or label')
         nodes |= found
     return nodes
 
@@ -110,5 +110,31 @@ def _positions(graph: AttributionGraph, text: str) -> list[int]:
                 break
     if not found:
         listed = shorten(" | ".join(token.strip() for token in graph.tokens), 200) or "not listed"
-        raise OptionError(f'--through "{text}": not in the prompt, whose tokens are {listed}')
+        raise OptionError(f'`through` "{text}": not in the prompt, whose tokens are {listed}')
     return found
+
+
+def with_endpoints(focus: Focus, features: Indices, scores: Scores) -> Mask:
+    """A mask of ``features``, their main logits and embeddings, and any others that they need.
+
+    A feature needs an embedding or logit if it is linked to none of the main ones.
+    """
+    graph, flow = focus.graph, focus.flow
+    kept = focus.included.copy()
+    kept[features] = True
+    paths, passable = flow.paths, (kept | ~graph.is_feature) & ~focus.excluded
+    reached = paths.forward(flow.starts, passable) > NEGLIGIBLE
+    leads_on = kept & graph.is_feature & (paths.backward(flow.ends, passable) > NEGLIGIBLE)
+
+    kept[scores.sinks.nodes] |= reached[scores.sinks.nodes]
+    kept[graph.top_logit] = True
+    while (stranded := leads_on & (paths.backward(flow.ends * kept, passable) == 0)).any():
+        kept[np.argmax(paths.forward(stranded, passable) * flow.ends)] = True
+
+    started = paths.backward(flow.ends * kept, passable) * (graph.is_embedding & flow.starts)
+    main = np.argsort(-started, kind="stable")[:MAX_EMBEDDINGS]
+    share = min(MIN_EMBEDDING_FLOW * started.sum(), started.max())
+    kept[main[(started[main] >= share) & (started[main] > 0)]] = True
+    while (stranded := kept & reached & (paths.forward(flow.starts & kept, passable) == 0)).any():
+        kept[np.argmax(paths.backward(stranded.astype(float), passable) * flow.starts)] = True
+    return kept

@@ -12,9 +12,9 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from graph_skel.columns import Floats
 from graph_skel.errors import SetupError
 from graph_skel.files import cache_folder, check_model_folder, write_atomically
-from graph_skel.graph import Floats
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

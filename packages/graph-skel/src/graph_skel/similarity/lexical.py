@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from graph_skel.graph import Floats
+from graph_skel.columns import Floats
 
 # Articles, prepositions and auxiliaries: English, and the commonest of a few other languages.
 FUNCTION_WORDS = frozenset(

@@ -11,8 +11,7 @@ import tempfile
 from pathlib import Path
 
 from graph_skel.errors import GraphFormatError, GraphSkelError, OptionError
-from graph_skel.formats.reader import parse_graph
-from graph_skel.graph import AttributionGraph
+from graph_skel.graph import AttributionGraph, parse_graph
 from graph_skel.tracing.settings import TraceSettings, trace_name
 
 #: Names the executable, where it is not on the PATH.
@@ -83,7 +82,7 @@ def _environment(device: str | None) -> dict[str, str]:
             raise OptionError(f'CUDA_VISIBLE_DEVICES is "{visible}", so there is no {device}')
         environment["CUDA_VISIBLE_DEVICES"] = chosen[0]
     elif device not in (None, "cuda"):
-        raise OptionError(f'--device is "{device}"; circuit-tracer runs on cpu, cuda or cuda:N')
+        raise OptionError(f'`device` is "{device}"; circuit-tracer runs on cpu, cuda or cuda:N')
     return environment
 
 

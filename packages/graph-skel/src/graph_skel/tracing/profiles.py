@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from graph_skel.formats.stand_ins import StandIn
-from graph_skel.formats.traced_json import NeuronProfile
+from graph_skel.columns import Evidence, firing_examples
 from graph_skel.models.transformer import Run, Transformer
+from graph_skel.traces import Measured, Placeholder
+from graph_skel.tracing.building import Node, neuron_node, rounded
 from graph_skel.tracing.request import Request
 
 TOKENS_SHOWN = 5
@@ -28,8 +29,8 @@ def describe_neurons(
     written: Tensor,
     effects: Tensor,
     answer: str,
-) -> list[NeuronProfile]:
-    """Evidence and a label for each neuron.
+) -> list[Node]:
+    """A node for each neuron, with its evidence and a label.
 
     Args:
         transformer: The model.
@@ -40,7 +41,7 @@ def describe_neurons(
         effects: Each one's direct and total effect on ``answer``, ``(neurons, 2)``.
         answer: The label of the main target.
     """
-    tokens, text = request.vocabulary.pieces(request.token_ids), request.vocabulary.text
+    tokens, text = request.tokens, request.vocabulary.text
     parts = written.split(_NEURONS_AT_ONCE) if len(neurons) else ()
     extremes = [row for part in parts for row in _vocabulary_extremes(transformer, part)]
     found = []
@@ -57,10 +58,18 @@ def describe_neurons(
         else:
             role, token = "on", tokens[position]
         promotes = list(map(text, up))
-        label = StandIn(role, _shown(token), _theme(promotes) if best >= HAS_THEME else ())
+        label = Placeholder(role, _shown(token), _theme(promotes) if best >= HAS_THEME else ())
         firing.sort(key=shares.__getitem__, reverse=True)
-        fires_on = [(tokens[at], activations[at]) for at in firing[:TOKENS_SHOWN]]
-        found.append(NeuronProfile(label, promotes, list(map(text, down)), fires_on))
+        fires_on = tuple((tokens[at], rounded(activations[at], 3)) for at in firing[:TOKENS_SHOWN])
+        examples = firing_examples(fires_on, tokens, position)
+        found.append(
+            neuron_node(
+                *(layer, position, index, str(label)),
+                effect=rounded(total),
+                evidence=Evidence(examples, tuple(promotes), suppresses=tuple(map(text, down))),
+                measured=Measured(role, label.promotes, fires_on),
+            )
+        )
     return found
 
 

@@ -1,6 +1,5 @@
 """Cutting the links of a dense attribution down to those that carry most of the influence."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 from torch import Tensor
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.traced_json import Fields, rounded
 
 MAX_TRACED_LINKS = 5_000_000
 
@@ -24,14 +22,6 @@ class PrunedLinks:
     weights: Tensor
     #: For each node but the logits, the share of influence held by it and by stronger nodes.
     cumulative_influence: Tensor
-
-    def with_fields(self, more: Iterable[Fields]) -> list[tuple[int, int, Fields]]:
-        """Each link's source, target and fields, given its fields besides the weight."""
-        columns = self.sources.tolist(), self.targets.tolist(), self.weights.tolist(), more
-        return [
-            (source, target, {"weight": rounded(weight), **fields})
-            for source, target, weight, fields in zip(*columns, strict=True)
-        ]
 
 
 def prune_links(
@@ -65,7 +55,7 @@ def prune_links(
     if (links := int(linked.count_nonzero())) > MAX_TRACED_LINKS:
         raise OptionError(
             f"the graph would have {links:,} links, and the limit is {MAX_TRACED_LINKS:,}; "
-            "lower --edge_threshold or --node_threshold"
+            "lower `edge_threshold` or `node_threshold`"
         )
     targets, sources = linked.nonzero().unbind(1)
     return PrunedLinks(

@@ -4,13 +4,14 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from torch import Tensor
 
 from graph_skel.errors import OptionError
 from graph_skel.models.vocabulary import Vocabulary
-from graph_skel.target import Target
-from graph_skel.tracing.settings import TraceSettings, check_text
+from graph_skel.traces import Target
+from graph_skel.tracing.settings import TraceSettings, check_text, trace_name
 
 #: A set of more tokens is labelled by its first and last.
 _MAX_LISTED = 3
@@ -26,6 +27,7 @@ class Request:
     settings: TraceSettings
     token_ids: list[int]
     baseline_ids: list[int]
+    prompt: str
     text: str
     """All that the model reads before the target."""
     lead_in: str = ""
@@ -33,6 +35,19 @@ class Request:
     given: tuple[Target, ...] = ()
     response_token: int | None = None
     """The target's token, as the response spells it."""
+
+    @property
+    def model(self) -> str:
+        """What the trace calls the model."""
+        return str(self.settings.model)
+
+    @property
+    def slug(self) -> str:
+        return trace_name(self.prompt, self.settings, *self.given)
+
+    @cached_property
+    def tokens(self) -> tuple[str, ...]:
+        return tuple(self.vocabulary.pieces(self.token_ids))
 
     def targets(self, probabilities: Tensor) -> tuple[Target, ...]:
         """What to explain, given the next token's probabilities.
@@ -109,19 +124,51 @@ def read_request(
     if settings.baseline is not None:
         check_text(settings.baseline, "baseline")
         other = vocabulary.as_chat(settings.baseline) if settings.chat else settings.baseline
-        baseline_ids = vocabulary.encode(other + lead_in)
+        if settings.baseline_response is None:
+            baseline_ids = vocabulary.encode(other + lead_in)
+        else:
+            length = len(token_ids) - len(vocabulary.encode(text))
+            baseline_ids = _with_own_response(vocabulary, other, settings, length)
         _check_pair(vocabulary, token_ids, baseline_ids)
     return Request(
-        vocabulary, settings, token_ids, baseline_ids, text + lead_in, lead_in, tuple(given), token
+        vocabulary,
+        settings,
+        token_ids,
+        baseline_ids,
+        prompt,
+        text + lead_in,
+        lead_in,
+        tuple(given),
+        token,
     )
+
+
+def _with_own_response(
+    vocabulary: Vocabulary, text: str, settings: TraceSettings, length: int
+) -> list[int]:
+    """The baseline's tokens, with its response up to an ``against`` word, or ``length`` long."""
+    check_text(response := settings.baseline_response or "", "baseline's response")
+    if word := next((word for word in settings.against or () if _places(response, word)), None):
+        return vocabulary.encode(text + _up_to_word(vocabulary, text, response, word)[0])
+    whole = vocabulary.encode(text + _spaced(text, response))
+    return whole[: len(vocabulary.encode(text)) + length]
+
+
+def _spaced(text: str, response: str) -> str:
+    """``response``, with a space before it unless ``text`` ends in one or in a control token."""
+    is_run_on = not text[-1].isspace() and text[-1] != ">" and response[0].isalnum()
+    return f" {response}" if is_run_on else response
+
+
+def _places(response: str, word: str) -> list[re.Match[str]]:
+    """Where ``word`` stands by itself in ``response``."""
+    return [*re.finditer(rf"(?<!\w){re.escape(word.strip() or word)}(?!\w)", response)]
 
 
 def _up_to_word(vocabulary: Vocabulary, text: str, response: str, word: str) -> tuple[str, int]:
     """The response before ``word``, and the first token of the word."""
-    if not text[-1].isspace() and text[-1] != ">" and response[0].isalnum():
-        response = f" {response}"
-    bare = re.escape(word.strip() or word)
-    places = [*re.finditer(rf"(?<!\w){bare}(?!\w)", response)] or [*re.finditer(bare, response)]
+    response = _spaced(text, response)
+    places = _places(response, word) or [*re.finditer(re.escape(word.strip() or word), response)]
     if not places:
         raise OptionError(f'the response does not hold the target "{word}"')
     if len(places) > 1:

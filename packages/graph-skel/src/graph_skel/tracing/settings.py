@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, get_args
 
 from graph_skel.errors import OptionError
@@ -63,10 +63,12 @@ class TraceSettings:
     dtype: str | None = None
     offload: str | None = None
     lazy_encoder: bool = False
+    baseline_response: str | None = field(default=None, repr=False)
+    """The baseline's own answer. By default `response` follows both prompts."""
 
     def __post_init__(self) -> None:
         if self.tracer not in get_args(TracerName):
-            raise OptionError(f'--tracer is "{self.tracer}"; expected neurons or circuit-tracer')
+            raise OptionError(f'`tracer` is "{self.tracer}"; expected neurons or circuit-tracer')
         for name in ("target", "against"):
             words = getattr(self, name)
             listed = [words] if isinstance(words, str) else words
@@ -85,38 +87,40 @@ class TraceSettings:
             # A NumPy number is as good as Python's.
             return msgspec.convert(getattr(value, "tolist", lambda: value)(), kind)
         except (msgspec.ValidationError, UnicodeError) as error:
-            raise OptionError(f"--{name} is {value!r}: {error}") from None
+            raise OptionError(f"`{name}` is {value!r}: {error}") from None
 
     def _check_combination(self) -> None:
         if (self.tracer == "circuit-tracer") != bool(self.transcoders):
-            raise OptionError("--tracer circuit-tracer and --transcoders NAME go together")
+            raise OptionError('`tracer="circuit-tracer"` and `transcoders` go together')
         if self.tracer == "neurons":
-            self._refuse(_CIRCUIT_TRACER_ONLY, "is an option of --tracer circuit-tracer")
+            self._refuse(_CIRCUIT_TRACER_ONLY, 'is an option of `tracer="circuit-tracer"`')
         else:
             self._refuse(_BUILT_IN_ONLY, "is an option of the built-in tracer")
         if self.baseline is not None:
-            self._refuse(_WITHOUT_BASELINE_ONLY, "has no meaning with --baseline; use --size")
+            self._refuse(_WITHOUT_BASELINE_ONLY, "has no meaning with `baseline`; use `size`")
         if not self.target:
-            self._refuse(("against", "response"), "needs a --target")
+            self._refuse(("against", "response"), "needs a `target`")
+        if self.baseline is None or self.response is None:
+            self._refuse(("baseline_response",), "needs a `baseline` and a `response`")
 
     def _refuse(self, names: tuple[str, ...], reason: str) -> None:
         for name in names:
             if getattr(self, name) not in (None, False):
-                raise OptionError(f"--{name} {reason}")
+                raise OptionError(f"`{name}` {reason}")
 
     def _check_ranges(self) -> None:
         for name in ("desired_logit_prob", "node_threshold", "edge_threshold"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
-                raise OptionError(f"--{name} is {value}; it must be above 0 and at most 1")
+                raise OptionError(f"`{name}` is {value}; it must be above 0 and at most 1")
         limits = {"max_n_logits": MAX_LOGITS, "max_feature_nodes": MAX_FEATURE_NODES}
         limits |= {} if self.baseline is None else {"size": MAX_SIZE}
         for name in (*limits, "graph_batch_size"):
             if (value := getattr(self, name)) is None:
                 continue
             if value < 1:
-                raise OptionError(f"--{name} is {value}; it must be at least 1")
+                raise OptionError(f"`{name}` is {value}; it must be at least 1")
             if self.tracer == "neurons" and value > limits.get(name, value):
-                raise OptionError(f"--{name} is {value:,}; the limit is {limits[name]:,}")
+                raise OptionError(f"`{name}` is {value:,}; the limit is {limits[name]:,}")
 
 
 def check_text(text: object, name: str = "prompt") -> None:
@@ -138,5 +142,7 @@ def trace_name(prompt: str, settings: TraceSettings, *more: object) -> str:
     words = "-".join(re.findall("[a-z0-9]+", prompt.lower())[:6])[:40].rstrip("-")
     size = None if settings.baseline is None else settings.size or DEFAULT_SIZE
     deciding = replace(settings, device=None, device_map=None, graph_batch_size=1, size=size)
+    # It is not in the repr, so that a trace without one has the name that it had in 0.2.0.
+    more += (settings.baseline_response,) if settings.baseline_response else ()
     digest = hashlib.sha256(ascii((prompt, deciding, *more)).encode()).hexdigest()[:6]
     return f"{words or 'prompt'}-{digest}"

@@ -5,24 +5,20 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-import msgspec
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from graph_skel.errors import OptionError
-from graph_skel.formats.reader import parse_graph
-from graph_skel.formats.traced import TraceRecord
-from graph_skel.formats.traced_json import trace_document
 from graph_skel.graph import AttributionGraph
 from graph_skel.model_names import DEFAULT_MODEL, model_location, public_name
 from graph_skel.models.checked import CheckedModel
 from graph_skel.models.layouts import require_layout
 from graph_skel.models.loading import load_pretrained
 from graph_skel.models.vocabulary import Vocabulary
-from graph_skel.target import Target
+from graph_skel.traces import Target
 from graph_skel.tracing.contrast.difference import trace_difference
 from graph_skel.tracing.frozen.neurons import trace_neurons
 from graph_skel.tracing.request import read_request
-from graph_skel.tracing.settings import Progress, TraceSettings, trace_name
+from graph_skel.tracing.settings import Progress, TraceSettings
 
 
 class Tracer:
@@ -102,23 +98,7 @@ class Tracer:
         request = read_request(self.vocabulary, prompt, settings, given)
         build = trace_difference if request.baseline_ids else trace_neurons
         with self.running(request.token_ids) as transformer:
-            traced = build(transformer, request, progress or (lambda done, total: None))
-        slug = trace_name(prompt, settings, *given)
-        metadata = {
-            "slug": slug,
-            "prompt": request.text,
-            "prompt_tokens": self.vocabulary.pieces(request.token_ids),
-            **traced.settings,
-        }
-        record = TraceRecord(
-            self.name,
-            tuple(request.token_ids),
-            chat=settings.chat,
-            response=request.lead_in,
-            **traced.record,
-        )
-        document = trace_document(metadata, record, traced.nodes, traced.influence, traced.links)
-        return parse_graph(msgspec.json.encode(document), slug)
+            return build(transformer, request, progress or (lambda done, total: None))
 
     def _settings(self, settings: object, options: dict[str, Any]) -> TraceSettings:
         settings = TraceSettings() if settings is None else settings

@@ -10,18 +10,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from graph_skel.columns import MAX_PINS, Indices
 from graph_skel.errors import OptionError
 from graph_skel.findings import Findings
-from graph_skel.formats.pins import query_params
-from graph_skel.formats.traced import has_baseline, read_measured, read_record, recorded_error_share
-from graph_skel.formats.writer import around_params
-from graph_skel.graph import MAX_PINS, AttributionGraph, Indices
-from graph_skel.scoring.coverage import LOST, MAIN_TOKEN
+from graph_skel.formats.params import query_params
+from graph_skel.formats.writer import around_params, file_fields
+from graph_skel.graph import AttributionGraph
+from graph_skel.scoring.coverage import LOST, MAIN_TOKEN, error_share
+from graph_skel.scoring.impact import Scores
 from graph_skel.scoring.paths import Flow
 from graph_skel.scoring.roles import token_name
-from graph_skel.skeleton import Skeleton
+from graph_skel.traces import Trace
 from graph_skel.viewer.graph_data import always_drawable, graph_data, group_data
-from graph_skel.viewer.saved_edits import saved_edits
+from graph_skel.viewer.saved_edits import SavedEdits
+from graph_skel.viewer.templates import fill_template
 
 # A larger file stays out of its page, which then offers the qParams alone.
 MAX_EMBEDDED_BYTES = 32_000_000
@@ -29,50 +31,66 @@ MAX_EMBEDDED_BYTES = 32_000_000
 MAX_PAGE_LINKS = 500_000
 # Half as many again as Neuronpedia lets a user pin. Far more, ungrouped, would stall the layout.
 MAX_DRAWN_NODES = 300
+_SCRIPTS = "edits history figures summary download panel search group_panel app"
+
+
+def editor_page(
+    graph: AttributionGraph,
+    scores: Scores,
+    edits: SavedEdits,
+    sizes: Sequence[AttributionGraph] = (),
+    findings: Findings | None = None,
+) -> str:
+    """The page of the skeleton that ``graph`` pins, with its other ``sizes`` and ``findings``."""
+    data = editor_data(graph, scores, edits, sizes, findings)
+    return fill_template("editor", _SCRIPTS.split(), data)
 
 
 def editor_data(
-    skeleton: Skeleton, sizes: Sequence[Skeleton], findings: Findings | None
+    graph: AttributionGraph,
+    scores: Scores,
+    edits: SavedEdits,
+    sizes: Sequence[AttributionGraph],
+    findings: Findings | None,
 ) -> dict[str, Any]:
-    """The scripts' ``DATA``, for ``skeleton``, its other ``sizes`` and what was found of it."""
-    graph = skeleton.graph
-    if not 0 < len(skeleton.nodes) <= MAX_DRAWN_NODES:
+    """The scripts' ``DATA``."""
+    if not 0 < len(graph.pins) <= MAX_DRAWN_NODES:
         raise OptionError(
-            f"{len(skeleton.nodes):,} nodes are pinned; the page draws 1 to {MAX_DRAWN_NODES:,}"
+            f"{len(graph.pins):,} nodes are pinned; the page draws 1 to {MAX_DRAWN_NODES:,}"
         )
-    edits = saved_edits(skeleton, sizes)
+    features = _pinned_features(graph)
     if all(
         label in edits.shaped
-        for label, nodes in skeleton.groups
+        for label, nodes in graph.supernodes
         if graph.is_feature[[*nodes]].any()
     ):
         # A person's groups stay whole, so a smaller size could take nothing away.
-        sizes = [each for each in sizes if each.figures.features > skeleton.figures.features]
-    by_size = {each.figures.features: each for each in [*sizes, skeleton]}
+        sizes = [each for each in sizes if len(_pinned_features(each)) > len(features)]
+    by_size = {len(_pinned_features(each)): each for each in [*sizes, graph]}
     skeletons = [by_size[size] for size in sorted(by_size)]
     everything = np.arange(len(graph))
-    linked = _pinnable(skeleton, np.concatenate([each.nodes for each in skeletons]))
-    groups = [group_data(each.groups, everything) for each in skeletons]
-    name, start = graph.name.removesuffix("_skeleton"), skeletons.index(skeleton)
+    linked = _pinnable(graph, scores, np.concatenate([each.pins for each in skeletons]))
+    groups = [group_data(each.supernodes, everything) for each in skeletons]
+    name, start = graph.name.removesuffix("_skeleton"), skeletons.index(graph)
     for group in groups[start]:
         group |= {"isOwn": group["label"] in edits.shaped, "isNamed": group["label"] in edits.named}
     # A draft names nodes by number, so it fits only a page that agrees in all these. The scale
     # tells the pages of verify and steer apart.
-    identity = [name, graph.ids, linked.tolist(), skeleton.groups, findings and findings.scale]
-    has_errors = graph.is_error.any() or recorded_error_share(graph) is not None
+    identity = [name, graph.ids, linked.tolist(), graph.supernodes, findings and findings.scale]
+    has_errors = graph.is_error.any() or (graph.trace and graph.trace.error_share is not None)
     return {
         "name": name,
-        "graph": graph_data(skeleton, everything, linked),
-        "baseline": _baseline(graph) if has_baseline(graph) else None,
+        "graph": graph_data(graph, scores, everything, linked),
+        "baseline": graph.trace and _baseline(graph.trace),
         "sizes": groups,
         "start": start,
         "unpinned": edits.unpinned,
-        "startKey": _key(skeleton.nodes[graph.is_feature[skeleton.nodes]]),
+        "startKey": _key(features),
         "draftKey": f"graph-skel {hashlib.sha256(msgspec.json.encode(identity)).hexdigest()}",
         "flow": _flow(graph, linked),
-        "errorShare": skeleton.figures.error_share if has_errors else None,
+        "errorShare": error_share(graph) if has_errors else None,
         "findings": findings and {**vars(findings), "marks": None},
-        "marks": _marks(skeleton, findings) if findings else {},
+        "marks": _marks(graph, findings) if findings else {},
         "maxPins": MAX_PINS,
         "params": [
             (key, msgspec.json.encode(value).decode())
@@ -82,11 +100,14 @@ def editor_data(
     }
 
 
-def _pinnable(skeleton: Skeleton, pins: Indices) -> Indices:
+def _pinned_features(graph: AttributionGraph) -> list[int]:
+    return [node for node in graph.pins if graph.is_feature[node]]
+
+
+def _pinnable(graph: AttributionGraph, scores: Scores, pins: Indices) -> Indices:
     """``pins``, and as many of the best-scoring other nodes as `MAX_PAGE_LINKS` has room for."""
-    graph = skeleton.graph
     needed = np.union1d(pins, always_drawable(graph))
-    ranked, count = np.argsort(-skeleton.scores.total, kind="stable"), len(graph)
+    ranked, count = np.argsort(-scores.total, kind="stable"), len(graph)
     while True:
         nodes = np.union1d(needed, ranked[:count])
         is_kept = np.isin(np.arange(len(graph)), nodes)
@@ -113,22 +134,21 @@ def _flow(graph: AttributionGraph, linked: Indices) -> dict[str, Any]:
     }
 
 
-def _baseline(graph: AttributionGraph) -> dict[str, Any]:
+def _baseline(trace: Trace) -> dict[str, Any] | None:
     """The second prompt, and what the tracer measured of the heads and neurons that it chose."""
-    record = read_record(graph)
-    ranks = enumerate(measured.rank for measured in graph.derived(read_measured))
-    chosen = [node for node, rank in ranks if rank is not None and rank < (record.size or 0)]
+    if trace.baseline is None:
+        return None
     return {
-        "prompt": "".join(record.baseline_tokens),
-        "key": _key(chosen),
-        "removed": record.removed,
-        "alone": record.alone,
+        "prompt": "".join(trace.baseline.tokens),
+        "key": _key(trace.chosen),
+        "removed": trace.baseline.removed,
+        "alone": trace.baseline.alone,
     }
 
 
-def _marks(skeleton: Skeleton, findings: Findings) -> dict[str, dict[str, Any]]:
+def _marks(graph: AttributionGraph, findings: Findings) -> dict[str, dict[str, Any]]:
     """Keyed by members, so that a finding survives a renaming, and no other edit."""
-    members_of = dict(skeleton.groups)
+    members_of = dict(graph.supernodes)
     if unknown := [label for label in findings.marks if label not in members_of]:
         raise OptionError(f"there is a finding for {unknown[0]!r}, but no such supernode")
     return {_key(members_of[label]): asdict(mark) for label, mark in findings.marks.items()}
@@ -140,9 +160,10 @@ def _key(nodes: Iterable[int]) -> str:
 
 def _packed_file(graph: AttributionGraph) -> list[str] | None:
     """The file's bytes before and after the value of ``qParams``, deflated, in base 64."""
-    if not 0 < sum(map(len, graph.document.values())) <= MAX_EMBEDDED_BYTES:
+    fields = file_fields(graph)
+    if sum(map(len, fields.values())) > MAX_EMBEDDED_BYTES:
         return None
     return [
         base64.b64encode(zlib.compress(b"".join(pieces), level=1)).decode()
-        for pieces in around_params(graph)
+        for pieces in around_params(fields)
     ]

@@ -1,43 +1,40 @@
 """A graph's nodes and links as the pages' scripts take them; see ``assets/diagram/nodes.js``."""
 
 import base64
-import logging
 import math
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_skel.errors import GraphSkelError, check_type
-from graph_skel.evidence.records import FeatureStore, gather_evidence
-from graph_skel.formats.traced import read_routes
-from graph_skel.graph import AttributionGraph, Indices, Kind, Supernode
+from graph_skel.columns import Indices, Kind, Supernode
+from graph_skel.formats.traced import HEAD_INPUTS
+from graph_skel.graph import AttributionGraph
 from graph_skel.labels.names import name_groups
 from graph_skel.neuronpedia.addresses import dashboard_urls
+from graph_skel.scoring.impact import Scores
 from graph_skel.scoring.roles import token_name
-from graph_skel.skeleton import Skeleton
 from graph_skel.text import plain_text, shorten
-
-logger = logging.getLogger(__name__)
+from graph_skel.traces import Route
 
 MAX_SHOWN_LENGTH = 40
 
 _KINDS = {Kind.EMBEDDING: "embedding", Kind.LOGIT: "logit", Kind.ERROR: "error"}
 
 
-def graph_data(skeleton: Skeleton, listed: Indices, linked: Indices) -> dict[str, Any]:
-    """The graph of ``skeleton``, in which a node is its place in ``listed``.
+def graph_data(
+    graph: AttributionGraph, scores: Scores, listed: Indices, linked: Indices
+) -> dict[str, Any]:
+    """``graph`` as JSON takes it, in which a node is its place in ``listed``.
 
     Args:
-        skeleton: Gives the graph and the nodes' scores.
+        graph: With the pins of the skeleton on show.
+        scores: Of all its nodes.
         listed: The nodes to describe, in rising order, with the top logit among them.
         linked: Those of them that can be drawn, in rising order. Only their links are sent.
     """
-    graph = skeleton.graph
-    records = {node: _summary(skeleton, node) for node in listed.tolist()}
-    for node, details in _details(skeleton, linked).items():
+    records = {node: _summary(graph, scores, node) for node in listed.tolist()}
+    for node, details in _details(graph, scores, linked).items():
         records[node] |= details
     place = {node: at for at, node in enumerate(listed.tolist())}
     is_linked = set(linked.tolist())
@@ -47,8 +44,8 @@ def graph_data(skeleton: Skeleton, listed: Indices, linked: Indices) -> dict[str
         "topLogit": place[graph.top_logit],
         "links": _links(graph, listed, linked),
         "routes": {
-            f"{place[source]},{place[target]}": routes
-            for (source, target), routes in read_routes(graph).items()
+            f"{place[source]},{place[target]}": _parts(route)
+            for (source, target), route in (graph.trace.routes if graph.trace else {}).items()
             if source in is_linked and target in is_linked
         },
     }
@@ -62,28 +59,13 @@ def group_data(groups: tuple[Supernode, ...], listed: Indices) -> list[dict[str,
     ]
 
 
-def with_evidence(skeleton: Skeleton, nodes: Iterable[int], store: FeatureStore | None) -> Skeleton:
-    """``skeleton``, with what ``store`` has on ``nodes``. A failure is only a warning."""
-    check_type("feature_store", store, FeatureStore | None, "from open_store")
-    if not store:
-        return skeleton
-    graph = skeleton.graph
-    try:
-        found = gather_evidence(graph, [node for node in nodes if not graph.evidence[node]], store)
-    except GraphSkelError as error:
-        logger.warning("the page has no evidence from --features: %s", error)
-        return skeleton
-    return replace(skeleton, graph=graph.with_evidence(found))
-
-
 def always_drawable(graph: AttributionGraph) -> Indices:
     """The embeddings and logits, which a diagram may show though they are not pinned."""
     return np.flatnonzero(graph.is_embedding | graph.is_logit)
 
 
-def _summary(skeleton: Skeleton, node: int) -> dict[str, Any]:
+def _summary(graph: AttributionGraph, scores: Scores, node: int) -> dict[str, Any]:
     """Enough to find a node by."""
-    graph = skeleton.graph
     label, node_id = graph.labels[node], graph.ids[node]
     record = {
         "id": graph.pin_ids[node],
@@ -92,16 +74,15 @@ def _summary(skeleton: Skeleton, node: int) -> dict[str, Any]:
         "name": shorten(plain_text(label) or plain_text(node_id) or "?", MAX_SHOWN_LENGTH),
         "layer": int(graph.layers[node]),
         "position": int(graph.positions[node]),
-        "score": _short(skeleton.scores.total[node]),
+        "score": _short(scores.total[node]),
     }
     return record if node_id == record["id"] else record | {"otherId": node_id}
 
 
-def _details(skeleton: Skeleton, nodes: Indices) -> dict[int, dict[str, Any]]:
+def _details(graph: AttributionGraph, scores: Scores, nodes: Indices) -> dict[int, dict[str, Any]]:
     """What it takes to draw, check and pin each of ``nodes``."""
-    graph, scores = skeleton.graph, skeleton.scores
     # Naming by role follows paths between features, which is affordable only for the pinned ones.
-    named = np.union1d(skeleton.nodes, always_drawable(graph))
+    named = np.union1d(graph.pins, always_drawable(graph))
     names = dict(zip(named.tolist(), name_groups(graph, named[:, None].tolist()), strict=True))
     dashboards = dashboard_urls(graph, nodes.tolist())
     inputs, fed = (graph.magnitudes @ mask for mask in (np.ones(len(graph)), ~graph.is_error))
@@ -131,6 +112,13 @@ def _details(skeleton: Skeleton, nodes: Indices) -> dict[int, dict[str, Any]]:
         if graph.heads[node] >= 0:
             found[node]["head"] = int(graph.heads[node])
     return found
+
+
+def _parts(route: Route) -> dict[str, float]:
+    """A link's parts by name: ``query``, ``key`` and ``value``, or ``head 9.6``."""
+    parts = dict(zip(HEAD_INPUTS, route.inputs, strict=False))
+    parts |= {f"head {layer}.{head}": part for layer, head, part in route.heads}
+    return {name: part for name, part in parts.items() if part}
 
 
 def _links(graph: AttributionGraph, listed: Indices, linked: Indices) -> dict[str, str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graph_skel.formats.pins import unpinned_nodes
-from graph_skel.pipelines import CircuitPipeline, other_sizes
-from graph_skel.skeleton import Skeleton
+from graph_skel.columns import Supernode
+from graph_skel.formats.params import unpinned_nodes
+from graph_skel.graph import AttributionGraph
 
 
 class SavedEdits(NamedTuple):
@@ -18,26 +18,27 @@ class SavedEdits(NamedTuple):
     unpinned: tuple[int, ...] = ()
 
 
-def saved_edits(skeleton: Skeleton, sizes: Sequence[Skeleton]) -> SavedEdits:
-    """How ``skeleton``, if it is its file's own, differs from what the defaults and ``sizes`` give.
+def saved_edits(
+    graph: AttributionGraph,
+    groups: Sequence[Supernode],
+    automatic: Sequence[Sequence[Supernode]] = (),
+) -> SavedEdits:
+    """How ``groups``, if they are the file's own, differ from those of the ``automatic`` skeletons.
 
     A file does not say who made its groups, and may have been edited on Neuronpedia or by hand.
-    Without ``sizes`` no group can be replaced, so the pipeline is not run to find out.
     """
-    graph = skeleton.graph
-    if set(skeleton.nodes.tolist()) != set(graph.pins):
+    if not is_saved(graph, groups):
         return SavedEdits()
-    automatic = list(sizes)
-    if sizes:
-        bare = graph.with_pins(())
-        automatic.append(default := CircuitPipeline().skeletonize(bare))
-        if _groups(skeleton) != _groups(default):
-            automatic += other_sizes(bare, sizes=[skeleton.figures.features])
-    made = set().union(*map(_groups, automatic))
-    shaped = frozenset(label for label, _ in _groups(skeleton) - made)
+    made = set().union(*map(_unordered, automatic))
+    shaped = frozenset(label for label, _ in _unordered(groups) - made)
     named = shaped & {label for label, _ in graph.supernodes} - {label for label, _ in made}
     return SavedEdits(shaped, named, unpinned_nodes(graph))
 
 
-def _groups(skeleton: Skeleton) -> set[tuple[str, frozenset[int]]]:
-    return {(label, frozenset(members)) for label, members in skeleton.groups}
+def is_saved(graph: AttributionGraph, groups: Sequence[Supernode]) -> bool:
+    """Whether ``groups`` hold just what the graph's file pins."""
+    return {node for _, members in groups for node in members} == set(graph.pins)
+
+
+def _unordered(groups: Sequence[Supernode]) -> set[tuple[str, frozenset[int]]]:
+    return {(label, frozenset(members)) for label, members in groups}

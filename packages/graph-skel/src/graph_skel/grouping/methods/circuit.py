@@ -5,26 +5,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices
-from graph_skel.grouping.chances import fitted_coefficients, pair_chances
+from graph_skel.columns import Floats, Indices
+from graph_skel.graph import AttributionGraph
 from graph_skel.grouping.method import Group, check_count, groups_from_clusters
+from graph_skel.grouping.pairs import fitted_coefficients, opposed, pair_probabilities
 from graph_skel.grouping.partition import best_partition
-from graph_skel.grouping.stances import opposed
 from graph_skel.labels.names import namesakes_but_for_layers
 from graph_skel.scoring.impact import LabelSimilarity
 from graph_skel.scoring.paths import Flow
 from graph_skel.similarity.lexical import label_similarity
 
 # Among a handful of features each is a near neighbour of every other, so a small skeleton is
-# grouped in the company of features that it leaves out. Chosen on the reference graphs.
-MIN_COMPANY = 20
+# grouped together with features that it leaves out. Chosen on the reference graphs.
+MIN_CONTEXT = 20
 
 
 @dataclass(frozen=True)
 class CircuitGrouping:
     """Groups features as researchers do, by what they read and drive and where they sit.
 
-    A logistic model gives the chance that two features share a supernode, and the partition is
+    A logistic model gives the probability that two features share a supernode, and the partition is
     the one expected to agree best with it. Embeddings and logits stand alone, and a feature that
     promotes the answer is never grouped with one that suppresses it.
     """
@@ -42,20 +42,20 @@ class CircuitGrouping:
         features = np.sort(nodes[graph.is_feature[nodes]])
         if (count := len(features)) < 2:
             return groups_from_clusters(nodes, [])
-        company = _with_company(graph, features)
-        chances, apart = self.chances(graph, company), opposed(graph, company)
+        context = _with_context(graph, features)
+        probabilities, apart = self.probabilities(graph, context), opposed(graph, context)
         if self.n_groups_hint is not None:
-            chances, apart = chances[:count, :count], apart[:count, :count]
-        group_of = best_partition(chances, self.n_groups_hint, apart)[:count]
+            probabilities, apart = probabilities[:count, :count], apart[:count, :count]
+        group_of = best_partition(probabilities, self.n_groups_hint, apart)[:count]
         clusters = [features[group_of == k] for k in np.unique(group_of)]
-        if self.n_groups_hint is None and graph.stand_ins.issuperset(features.tolist()):
+        if self.n_groups_hint is None and graph.placeholders.issuperset(features.tolist()):
             # Most traced neurons sit on the last token, where small differences split one role.
             clusters = _join_namesakes(graph, clusters)
         return groups_from_clusters(nodes, clusters)
 
-    def chances(self, graph: AttributionGraph, features: Indices) -> Floats:
-        """`pair_chances` with this method's coefficients, ``(n, n)``."""
-        return pair_chances(graph, features, self.coefficients, self.label_similarity)
+    def probabilities(self, graph: AttributionGraph, features: Indices) -> Floats:
+        """`pair_probabilities` with this method's coefficients, ``(n, n)``."""
+        return pair_probabilities(graph, features, self.coefficients, self.label_similarity)
 
 
 def build(*, n_groups_hint: int | None = None) -> CircuitGrouping:
@@ -63,13 +63,13 @@ def build(*, n_groups_hint: int | None = None) -> CircuitGrouping:
     return CircuitGrouping(n_groups_hint)
 
 
-def _with_company(graph: AttributionGraph, features: Indices) -> Indices:
-    """``features``, followed by the others with most flow, up to `MIN_COMPANY` in all."""
-    if len(features) >= MIN_COMPANY:
+def _with_context(graph: AttributionGraph, features: Indices) -> Indices:
+    """``features``, followed by the others with most flow, up to `MIN_CONTEXT` in all."""
+    if len(features) >= MIN_CONTEXT:
         return features
     flow = graph.derived(Flow).through(graph.is_feature) * graph.is_feature
     flow[features] = 0
-    others = np.argsort(-flow, kind="stable")[: MIN_COMPANY - len(features)]
+    others = np.argsort(-flow, kind="stable")[: MIN_CONTEXT - len(features)]
     return np.concatenate([features, others[flow[others] > 0]])
 
 

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graph_skel.graph import AttributionGraph, Floats, Indices
+from graph_skel.columns import Floats, Indices
+from graph_skel.graph import AttributionGraph
 from graph_skel.grouping.method import Group
 from graph_skel.grouping.methods.circuit import CircuitGrouping
-from graph_skel.grouping.stances import opposed
+from graph_skel.grouping.pairs import opposed
+from graph_skel.labels.asking import vetted_names
 from graph_skel.labels.names import name_groups
-from graph_skel.labels.proposals import vetted_names
 from graph_skel.llm import LanguageModel, Task, as_json, ask
 
 logger = logging.getLogger(__name__)
 
 # A small model can fall into repeating one name. A name is taken for that if it is given to more
 # than this many features, and to more than this share of all.
-RUT_SIZE, RUT_SHARE = 7, 0.75
+REPEATED_COUNT, REPEATED_SHARE = 7, 0.75
 
 _TASK = Task(
     "Group these features of a language model into supernodes, as an interpretability researcher "
@@ -98,7 +99,7 @@ class LLMGrouping:
         parts = defaultdict(list)
         for node in members:
             parts[drafts[node]].append(node)
-        if len(members) > max(RUT_SIZE, RUT_SHARE * len(drafts)) and len(parts) > 1:
+        if len(members) > max(REPEATED_COUNT, REPEATED_SHARE * len(drafts)) and len(parts) > 1:
             logger.warning(
                 "%s: %s gave %d of %d features one name, so they are grouped by their wiring",
                 *(graph.name, self.model.name, len(members), len(drafts)),

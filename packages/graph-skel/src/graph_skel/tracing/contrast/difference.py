@@ -1,47 +1,49 @@
 """An attribution graph of the difference between a prompt and its baseline."""
 
 import logging
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from graph_skel.columns import Kind
 from graph_skel.errors import OptionError
-from graph_skel.formats.traced_json import (
-    Fields,
+from graph_skel.graph import AttributionGraph
+from graph_skel.models.transformer import Transformer
+from graph_skel.traces import Baseline, Route, Target
+from graph_skel.tracing.building import (
+    Node,
+    build_graph,
     embedding_node,
     error_node,
-    head_node,
-    neuron_node,
+    logit_nodes,
     rounded,
 )
-from graph_skel.models.transformer import Transformer
-from graph_skel.target import Target
 from graph_skel.tracing.contrast.gradients import mean_gradients, strongest_sites
 from graph_skel.tracing.contrast.head_labels import describe_head, head_role
 from graph_skel.tracing.contrast.pair import Pair
 from graph_skel.tracing.contrast.search import CANDIDATES, rank_sites
-from graph_skel.tracing.contrast.wiring import INPUTS, Connections, connect
+from graph_skel.tracing.contrast.wiring import Connections, connect
 from graph_skel.tracing.profiles import describe_neurons
 from graph_skel.tracing.pruning import error_share, prune_links
 from graph_skel.tracing.request import Request
 from graph_skel.tracing.settings import DEFAULT_SIZE, Progress
-from graph_skel.tracing.traced_parts import TracedParts, logit_nodes
 
 EDGE_THRESHOLD = 0.98
 #: The graph has this many heads and neurons besides the chosen ones.
 RUNNERS_UP = 60
-#: In logits. A smaller gap is hardly a behaviour.
-SMALL_GAP = 0.5
 
 logger = logging.getLogger(__name__)
 
 
-def trace_difference(transformer: Transformer, request: Request, progress: Progress) -> TracedParts:
+def trace_difference(
+    transformer: Transformer, request: Request, progress: Progress
+) -> AttributionGraph:
     """Score all heads and neurons, choose those that explain the gap, and link them."""
     size = request.settings.size or DEFAULT_SIZE
     threshold = request.settings.edge_threshold or EDGE_THRESHOLD
     pair = Pair(transformer, request.token_ids, request.baseline_ids, lambda p: _target(request, p))
-    _warn_of_gap(pair)
+    _warn_of_gap(pair, request)
     gradients = mean_gradients(pair)
     progress(1, 3)
     sites, effects, strengths = strongest_sites(pair, gradients, CANDIDATES)
@@ -61,34 +63,31 @@ def trace_difference(transformer: Transformer, request: Request, progress: Progr
     links = prune_links(parts.sum(-1), length, one, threshold)
 
     nodes = _site_nodes(pair, request, sites, effects, gradients, connections)
-    for node, rank, effect in zip(nodes, ranks, effects.tolist(), strict=True):
-        node |= {"effect": rounded(effect), "rank": rank}
-    by_input = [
-        dict(zip(INPUTS, map(rounded, split), strict=True))
-        if row < len(sites) and "head" in nodes[row]
-        else {}
-        for row, split in zip(
-            links.rows.tolist(), parts[links.rows, links.sources].tolist(), strict=True
-        )
-    ]
+    nodes = [node.with_measured(rank=rank) for node, rank in zip(nodes, ranks, strict=True)]
     nodes += _other_nodes(pair, request)
-    record = {
-        "targets": (pair.target,),
-        "error_share": rounded(errors),
-        "baseline_ids": tuple(request.baseline_ids),
-        "baseline_tokens": tuple(request.vocabulary.pieces(request.baseline_ids)),
-        "scores": (rounded(pair.score), rounded(pair.baseline_score)),
-        "size": len(chosen),
-        "removed": rounded(pair.removed(chosen)),
-        "alone": rounded(pair.alone(chosen)),
-    }
+    columns = links.targets, links.weights, parts[links.rows, links.sources]
+    routes = [
+        Route(rounded(weight), tuple(map(rounded, split)) if nodes[end].kind == Kind.HEAD else ())
+        for end, weight, split in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    baseline = Baseline(
+        token_ids=tuple(request.baseline_ids),
+        tokens=tuple(request.vocabulary.pieces(request.baseline_ids)),
+        scores=(rounded(pair.score), rounded(pair.baseline_score)),
+        size=len(chosen),
+        removed=rounded(pair.removed(chosen)),
+        alone=rounded(pair.alone(chosen)),
+    )
     progress(3, 3)
-    return TracedParts(
+    return build_graph(
+        request,
         nodes,
-        links.cumulative_influence.tolist(),
-        links.with_fields(by_input),
-        {"pruning_settings": {"edge_threshold": threshold}},
-        record,
+        links,
+        routes,
+        settings={"pruning_settings": {"edge_threshold": threshold}},
+        targets=[pair.target],
+        error_share=errors,
+        baseline=baseline,
     )
 
 
@@ -99,10 +98,15 @@ def _target(request: Request, probabilities: Tensor) -> Target:
     return target
 
 
-def _warn_of_gap(pair: Pair) -> None:
+def _warn_of_gap(pair: Pair, request: Request) -> None:
     label = pair.target.label.strip()
-    if abs(pair.gap) < SMALL_GAP:
-        logger.warning('the two prompts differ by only %.2f logits on "%s"', abs(pair.gap), label)
+    if pair.has_same_answer:
+        shares_response = request.lead_in and request.settings.baseline_response is None
+        logger.warning(
+            'the two prompts hardly differ in their answer: "%s" scores %+.2f and %+.2f%s',
+            *(label, pair.score, pair.baseline_score),
+            "; the response follows both, so give a `baseline_response`" if shares_response else "",
+        )
     elif pair.gap < 0:
         logger.warning('"%s" scores higher on the baseline than on the prompt', label)
 
@@ -114,13 +118,13 @@ def _site_nodes(
     effects: Tensor,
     gradients: list[Tensor],
     connections: Connections,
-) -> list[Fields]:
+) -> list[Node]:
     outgoing = connections.parts[:, : len(sites)]
     direct, steering = outgoing[-1].sum(-1), outgoing[..., :-1].sum((0, 2))
     is_neuron = sites[:, 0] % 2 == 1
     neurons = torch.cat([sites[is_neuron, :1] // 2, sites[is_neuron, 1:]], dim=1)
     written, both = connections.written[is_neuron], torch.stack([direct, effects], 1)[is_neuron]
-    profiles = iter(
+    described = iter(
         describe_neurons(
             pair.transformer, pair.run, request, neurons, written, both, pair.target.label
         )
@@ -132,19 +136,18 @@ def _site_nodes(
         number, position, index = site
         if number % 2:
             values = pair.run.steps[number].units[:, position, index, 0].tolist()
-            node = neuron_node(number // 2, position, index, next(profiles))
-            nodes.append(node | {"activations": list(map(rounded, values))})
+            nodes.append(next(described).with_measured(activations=tuple(map(rounded, values))))
         else:
             gradient = gradients[number][position - pair.start, index]
-            profile = describe_head(pair, request, site, gradient, head_role(*figures))
-            nodes.append(head_node(number // 2, position, index, profile))
+            head = describe_head(pair, request, site, gradient, head_role(*figures))
+            nodes.append(replace(head, effect=rounded(figures[0])))
     return nodes
 
 
-def _other_nodes(pair: Pair, request: Request) -> list[Fields]:
+def _other_nodes(pair: Pair, request: Request) -> list[Node]:
     """Error nodes, embeddings and the logit, in the order of `Connections`."""
     token_ids, depth = request.token_ids, pair.transformer.depth
-    tokens = list(enumerate(request.vocabulary.pieces(token_ids)))[pair.start :]
+    tokens = list(enumerate(request.tokens))[pair.start :]
     return [
         *(
             error_node(number // 2, *token, of_heads=number % 2 == 0)

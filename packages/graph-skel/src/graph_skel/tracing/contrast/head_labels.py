@@ -1,9 +1,14 @@
 """What a head does, in words: which token it reads, where it puts it, and to what end."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
-from graph_skel.formats.traced_json import HeadProfile
+from graph_skel.columns import Evidence
+from graph_skel.names import AGAINST, ON_BASELINE, STEERING, Name
 from graph_skel.text import quoted
+from graph_skel.traces import Measured
+from graph_skel.tracing.building import Node, head_node
 from graph_skel.tracing.contrast.pair import BASELINE, PROMPT, Pair
 from graph_skel.tracing.profiles import DIRECT_SHARE
 from graph_skel.tracing.request import Request
@@ -31,8 +36,8 @@ def head_role(effect: float, direct: float, steering: float) -> str:
 
 def describe_head(
     pair: Pair, request: Request, site: list[int], gradient: Tensor, role: str
-) -> HeadProfile:
-    """The profile of the head at ``site``, given the score's mean gradient at its output."""
+) -> Node:
+    """The node of the head at ``site``, given the score's mean gradient at its output."""
     number, position, head = site
     _, pattern, _, values = pair.run.attended(number)
     attention = pattern[:, head, position, : position + 1]
@@ -47,22 +52,28 @@ def describe_head(
     copies = [at for at in range(1, position) if token_ids[at] == token_ids[position]]
     if source == position and copies and attention[row, copies].sum() >= MIN_AWAY:
         source = copies[-1]  # a head that matches tokens attends to its own as well
-    label = _action(request, token_ids, source, position)
-    label += " on the baseline" if row == BASELINE else ""
-    label += ", against the target" if role == "suppress" else ""
+    remark = ON_BASELINE if row == BASELINE else ""
+    remark += AGAINST if role == "suppress" else ""
     # Before the last position, nearly all that a head writes is for other heads to read.
-    label += ", to steer attention" if role == "steer" and position == len(token_ids) - 1 else ""
-    return HeadProfile(label, role, *attention.tolist())
+    remark += STEERING if role == "steer" and position == len(token_ids) - 1 else ""
+    action = _action(request, token_ids, source, position)
+    action = replace(action, sign=-1 if role == "suppress" else 0, remark=remark)
+    own, other = (tuple(round(weight, 3) for weight in each) for each in attention.tolist())
+    return head_node(
+        *(number // 2, position, head, str(action)),
+        evidence=Evidence(attention=own),
+        measured=Measured(role, action=action, baseline_attention=other),
+    )
 
 
-def _action(request: Request, token_ids: list[int], source: int, position: int) -> str:
+def _action(request: Request, token_ids: list[int], source: int, position: int) -> Name:
     read, here = (quoted(request.vocabulary.text(token_ids[at])) for at in (source, position))
     if source == position:
-        return f"rereads {read}"
+        return Name("rereads", "{}", (read,))
     if position == len(token_ids) - 1:
-        return f"moves {read} to the end"
+        return Name("moves", "{} to the end", (read,))
     if token_ids[source] == token_ids[position]:
-        return f"finds the earlier {read}"
+        return Name("finds", "the earlier {}", (read,))
     if token_ids[source - 1] == token_ids[position]:
-        return f"finds what followed {here}"
-    return f"moves {read} to {here}"
+        return Name("finds", "what followed {}", (here,))
+    return Name("moves", "{} to {}", (read, here))

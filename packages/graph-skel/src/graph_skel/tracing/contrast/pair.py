@@ -8,15 +8,18 @@ from torch import Tensor
 
 from graph_skel.errors import OptionError
 from graph_skel.models.patching import Patch, run_patched
-from graph_skel.models.readouts import Readout
 from graph_skel.models.sublayers import MLP, Attention
-from graph_skel.models.transformer import FIRST_MLP, Run, Transformer
-from graph_skel.target import Target
+from graph_skel.models.transformer import FIRST_MLP, Readout, Run, Transformer
+from graph_skel.traces import Target
 
 #: The rows of `Pair.run`.
 PROMPT, BASELINE = 0, 1
 #: In logits. Shares of a smaller gap would be rounding noise.
 MIN_GAP = 1e-3
+#: In logits. A smaller gap is hardly a behaviour.
+SMALL_GAP = 0.5
+#: Two prompts give the same answer if one prefers it at least this share as much as the other.
+SAME_ANSWER = 0.5
 
 
 class Pair:
@@ -50,6 +53,24 @@ class Pair:
                 f'"{self.target.label.strip()}" scores the same on the prompt and on the baseline, '
                 "so there is no difference to explain"
             )
+
+    @property
+    def has_same_answer(self) -> bool:
+        """Whether the prompts hardly differ in their answer, so that the gap does not explain it.
+
+        That is so if the gap is small, or one of the target's tokens is the likeliest on both, or
+        both prefer the target about as much: by logit difference, or without one by probability.
+        """
+        target, (top, baseline_top) = self.target, self.probabilities.argmax(1).tolist()
+        own, other = self.probabilities[:, list(target.tokens)].sum(1).tolist()
+        if target.against:
+            own, other = self.score, self.baseline_score
+        weaker, stronger = sorted([own, other], key=abs)
+        return (
+            abs(self.gap) < SMALL_GAP
+            or (top == baseline_top and top in (*target.tokens, *target.against))
+            or (weaker * stronger > 0 and weaker / stronger >= SAME_ANSWER)
+        )
 
     def change(self, sublayer: int) -> Tensor:
         """Units on the prompt less those on the baseline, ``(positions, units, width)``."""

@@ -15,8 +15,8 @@ from graph_skel.models.transformer import FIRST_MLP
 from graph_skel.tracing.contrast.gradients import final_gradient, path_between
 from graph_skel.tracing.contrast.pair import BASELINE, PROMPT, Pair
 
-#: The ways into a head. A neuron and the logit have one, which is kept in the last place.
-INPUTS = "query", "key", "value"
+#: The ways into a head: query, key and value. A neuron and the logit have one, the last.
+INPUTS = 3
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _gradient(
     at, length = position - pair.start, pair.embeddings.shape[1]
     path = path_between(pair.run.steps[number].stream[:, pair.start : position + 1])
     unit = pair.transformer.sublayers[number].only(torch.tensor([index], device=path.device))
-    inputs = path.repeat(len(INPUTS), 1, 1, 1).requires_grad_()
+    inputs = path.repeat(INPUTS, 1, 1, 1).requires_grad_()
     if isinstance(unit, Attention):
         output = unit.attend(*unit.norm(inputs)).units
     else:
@@ -86,6 +86,6 @@ def _gradient(
 
 
 def _logit_gradient(pair: Pair) -> Tensor:
-    gradient = pair.embeddings.new_zeros(len(INPUTS), *pair.embeddings.shape[1:])
+    gradient = pair.embeddings.new_zeros(INPUTS, *pair.embeddings.shape[1:])
     gradient[-1, -1] = final_gradient(pair)
     return gradient

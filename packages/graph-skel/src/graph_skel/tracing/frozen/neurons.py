@@ -1,17 +1,21 @@
 """An attribution graph over a model's own MLP neurons."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import torch
 
 from graph_skel.errors import GraphSkelError
-from graph_skel.formats.traced_json import (
-    Fields,
+from graph_skel.graph import AttributionGraph
+from graph_skel.models.transformer import Readout, Transformer
+from graph_skel.traces import Route
+from graph_skel.tracing.building import (
+    build_graph,
     embedding_node,
     error_node,
-    neuron_node,
+    logit_nodes,
     rounded,
 )
-from graph_skel.models.readouts import Readout
-from graph_skel.models.transformer import Transformer
 from graph_skel.tracing.frozen.attribution import Attribution, direct_effects
 from graph_skel.tracing.frozen.candidates import choose_neurons, total_effects
 from graph_skel.tracing.frozen.carriers import Carriers
@@ -20,14 +24,15 @@ from graph_skel.tracing.profiles import describe_neurons
 from graph_skel.tracing.pruning import PrunedLinks, error_share, prune_links
 from graph_skel.tracing.request import Request
 from graph_skel.tracing.settings import Progress
-from graph_skel.tracing.traced_parts import TracedParts, logit_nodes
 
 NODE_THRESHOLD, EDGE_THRESHOLD, MAX_NEURONS = 0.5, 0.8, 8192
 #: Rounding leaves about 1e-6 of a node's inputs unexplained; a misread layout leaves far more.
 _CONSERVATION_TOLERANCE = 1e-3
 
 
-def trace_neurons(transformer: Transformer, request: Request, progress: Progress) -> TracedParts:
+def trace_neurons(
+    transformer: Transformer, request: Request, progress: Progress
+) -> AttributionGraph:
     """Freeze the model on the prompt, choose neurons, link them and prune the links."""
     settings, token_ids = request.settings, request.token_ids
     node_threshold = settings.node_threshold or NODE_THRESHOLD
@@ -63,21 +68,12 @@ def trace_neurons(transformer: Transformer, request: Request, progress: Progress
 
     count, totals = len(chosen), top_effects[chosen.unbind(1)]
     effects = torch.stack([attribution.weights[count, :count], totals], dim=1)
-    profiles = describe_neurons(
+    neurons = describe_neurons(
         transformer, run, request, chosen, linear.outputs(chosen), effects, targets[0].label
     )
-    nodes = [
-        neuron_node(layer, position, index, profile)
-        | {"activation": rounded(value), "effect": rounded(total)}
-        for (layer, position, index), profile, value, total in zip(
-            chosen.tolist(),
-            profiles,
-            attribution.values[:count].tolist(),
-            totals.tolist(),
-            strict=True,
-        )
-    ]
-    tokens, depth = request.vocabulary.pieces(token_ids), transformer.depth
+    values = attribution.values[:count].tolist()
+    nodes = [replace(node, activation=rounded(x)) for node, x in zip(neurons, values, strict=True)]
+    tokens, depth = request.tokens, transformer.depth
     nodes += [error_node(layer, *at) for layer in range(depth) for at in enumerate(tokens)]
     nodes += map(embedding_node, range(len(tokens)), token_ids, tokens)
     nodes += logit_nodes(targets, probabilities[0], depth, len(tokens) - 1)
@@ -88,20 +84,22 @@ def trace_neurons(transformer: Transformer, request: Request, progress: Progress
         "all_neurons": all_neurons,
     }
     pruning = {"node_threshold": node_threshold, "edge_threshold": edge_threshold}
-    return TracedParts(
+    return build_graph(
+        request,
         nodes,
-        links.cumulative_influence.tolist(),
-        links.with_fields(_link_fields(links, carriers)),
-        {"generation_settings": generation, "pruning_settings": pruning},
-        {"targets": tuple(targets), "error_share": rounded(errors)},
+        links,
+        _routes(links, carriers),
+        settings={"generation_settings": generation, "pruning_settings": pruning},
+        targets=targets,
+        error_share=errors,
     )
 
 
-def _link_fields(links: PrunedLinks, carriers: Carriers) -> list[Fields]:
-    return [
-        {"heads": [(layer, head, rounded(part, 3)) for layer, head, part in heads]} if heads else {}
-        for heads in carriers.of(links.rows, links.sources)
-    ]
+def _routes(links: PrunedLinks, carriers: Carriers) -> Iterator[Route]:
+    carried = carriers.of(links.rows, links.sources)
+    for weight, heads in zip(links.weights.tolist(), carried, strict=True):
+        parts = tuple((layer, head, rounded(part, 3)) for layer, head, part in heads)
+        yield Route(rounded(weight), heads=parts)
 
 
 def _check_conservation(attribution: Attribution) -> None:
