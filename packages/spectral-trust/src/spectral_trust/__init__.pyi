@@ -41,9 +41,7 @@ from .metrics.velocity import (
 )
 from .models.loading import load_model as load_model
 from .models.settings import ModelSettings as ModelSettings
-from .published.analyzer import SpectralAnalyzer as SpectralAnalyzer
 from .published.config import GSPConfig as GSPConfig
-from .published.constructor import GraphConstructor as GraphConstructor
 from .published.framework import GSPDiagnosticsFramework as GSPDiagnosticsFramework
 from .published.instrumenter import LLMInstrumenter as LLMInstrumenter
 from .published.per_head import layer_delta_features as layer_delta_features
@@ -52,7 +50,9 @@ from .published.per_head import (
     per_head_metrics_all_layers as per_head_metrics_all_layers,
 )
 from .published.per_head import stack_feature_vector as stack_feature_vector
-from .published.topologist import DirectedTopologist as DirectedTopologist
+from .published.steps import DirectedTopologist as DirectedTopologist
+from .published.steps import GraphConstructor as GraphConstructor
+from .published.steps import SpectralAnalyzer as SpectralAnalyzer
 from .report.answers_page import write_answers_report as write_answers_report
 from .report.evaluation_page import write_evaluation_report as write_evaluation_report
 from .selftest import diagnose as diagnose

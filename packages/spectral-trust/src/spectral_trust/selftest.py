@@ -9,8 +9,7 @@ from spectral_trust.analysis.measure import measure
 from spectral_trust.analysis.results import versions
 from spectral_trust.attention import LayerCapture, capture
 from spectral_trust.models import Example, context_limit, encode_text, load_model
-from spectral_trust.models.loading import resolve_device
-from spectral_trust.published.config import GSPConfig
+from spectral_trust.models.loading import ModelSource, resolve_device
 from spectral_trust.settings import AnalysisSettings
 
 _TOLERANCE = 1e-5
@@ -18,12 +17,12 @@ _TOLERANCE = 1e-5
 _WORKLOADS = ((144, 16), (144, 64), (144, 512))
 
 
-def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str, Any]:
+def diagnose(device: str = "auto", config: ModelSource | None = None) -> dict[str, Any]:
     """Describe this installation and test it against known answers. It needs no network.
 
     Args:
         device: ``cpu``, ``cuda``, ``cuda:1`` and so on; ``auto`` takes a GPU if there is one.
-        config: If given, its model is loaded too, and analyses one sentence.
+        config: A model's name or settings. If given, it is loaded too, and analyses one sentence.
 
     Returns:
         JSON values: the library ``versions``, the ``device`` and its ``hardware``, the eigensolver
@@ -54,7 +53,7 @@ def diagnose(device: str = "auto", config: GSPConfig | None = None) -> dict[str,
     }
 
 
-def _model_facts(config: GSPConfig) -> dict[str, Any]:
+def _model_facts(config: ModelSource) -> dict[str, Any]:
     model, tokenizer = load_model(config)
     example = encode_text(tokenizer, "The capital of France is Paris.")
     [measured] = measure(model, [example], AnalysisSettings(per_head=True))

@@ -108,7 +108,7 @@ def test_a_templated_prompt_is_refused_unless_it_is_called_raw(tiny_tokenizer, b
         ids = encode_prompt(tokenizer, "Hi")
         assert encode_prompt(tokenizer, tokenizer.decode(ids), raw=True) == ids
         for text in (tokenizer.decode(ids), "<s>[INST] Hi [/INST]"):
-            with pytest.raises(InputError, match="--raw-prompt"):
+            with pytest.raises(InputError, match="set raw_prompt"):
                 encode_prompt(tokenizer, text)
 
 

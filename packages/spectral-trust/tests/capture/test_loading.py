@@ -71,7 +71,7 @@ def test_a_repositorys_own_code_is_not_run_by_default(tiny_model_dir, tmp_path):
     config = {"model_type": "custom", "auto_map": {"AutoConfig": "own.Config"}}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    with pytest.raises(ModelError, match="--trust_remote_code"):
+    with pytest.raises(ModelError, match="set trust_remote_code"):
         load_model(GSPConfig(model_name=str(folder)))
     assert not (tmp_path / "ran").exists()
 
@@ -117,7 +117,7 @@ def test_a_card_that_torch_cannot_use_is_one_line(tiny_model_dir, monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", no_kernel)
-    with pytest.raises(InputError, match=r"^device 'cuda'.*no kernel image.*--device cpu.*$"):
+    with pytest.raises(InputError, match=r"^device 'cuda'.*no kernel image.*device to cpu.*$"):
         load_model(tiny_model_dir)
 
 

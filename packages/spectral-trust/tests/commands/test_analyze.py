@@ -268,7 +268,7 @@ def test_a_device_map_reaches_the_loader(command, run):
 
 def test_a_templated_prompt_needs_its_flag(run):
     flags = ("--prompt", "<|start|>user\nHi<|end|>\n<|start|>assistant\n", "--response", "Yes")
-    assert "--raw-prompt" in run("analyze", *flags).stderr
+    assert "set raw_prompt" in run("analyze", *flags).stderr
     raw = json.loads(run("analyze", *flags, "--raw_prompt", "--json").stdout)
     plain = json.loads(run("analyze", "--prompt", "Hi", "--response", "Yes", "--json").stdout)
     assert raw["layer_diagnostics"] == plain["layer_diagnostics"]

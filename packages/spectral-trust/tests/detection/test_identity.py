@@ -184,7 +184,7 @@ def test_no_output_names_a_relative_folder_and_score_still_finds_it(
     assert len(written) >= 4
     assert not any(b"acme" in content or b"tuned" in content for content in written)
     shutil.rmtree(tmp_path / "cache")
-    assert "give it with --model" in gsp_cli(*score).stderr
+    assert "give it as the model" in gsp_cli(*score).stderr
 
 
 def test_a_relative_folder_is_no_hub_name_from_elsewhere(build_model):

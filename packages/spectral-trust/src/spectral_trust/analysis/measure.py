@@ -58,7 +58,7 @@ def measure(
     wanted = range(limit) if limit and limit < len(anatomy.blocks) else None
     blocks = wanted or range(len(anatomy.blocks))
     depth = sum(anatomy.attention(layer) is not None for layer in blocks) or len(blocks)
-    tally = _Tally(depth * _work(examples), on_progress)
+    progress = _Progress(depth * _work(examples), on_progress)
     graph = settings.graph
     plain_mean = (graph.head_aggregation, graph.symmetrization) == ("uniform", "symmetric")
     hidden, mean_heads = settings.per_layer, plain_mean and not settings.per_head
@@ -66,22 +66,22 @@ def measure(
     shared = SharedPrefixes(model, examples)
     for positions in shared.batches(settings.batch_size):
         batch = [examples[position] for position in positions]
-        buffer = _Buffer(batch, settings, depth, tally)
+        pending = _PendingGraphs(batch, settings, depth, progress)
         try:
             capture(
                 model,
                 batch,
-                buffer.add,
+                pending.add,
                 hidden=hidden,
                 mean_heads=mean_heads,
                 layers=wanted,
                 prefixes=shared,
             )
-            buffer.solve()
+            pending.solve()
         except (NonFiniteError, _EnergyOverflowError) as error:
             _locate_overflow(model, batch)
             raise NonFiniteAttentionError("the residual stream's energy overflows") from error
-        results.update(zip(positions, buffer.results, strict=True))
+        results.update(zip(positions, pending.results, strict=True))
     return [results[position] for position in range(len(examples))]
 
 
@@ -94,7 +94,7 @@ def _work(examples: Sequence[Example]) -> int:
     return sum(len(example.rows) ** 3 for example in examples)
 
 
-class _Tally:
+class _Progress:
     """Adds up the work that is done, and reports its share."""
 
     def __init__(self, total: int, on_progress: OnProgress | None) -> None:
@@ -107,13 +107,13 @@ class _Tally:
             self.on_progress(min((self.done + under_way) / self.total, 1))
 
 
-class _Buffer:
+class _PendingGraphs:
     """Reduces each layer of a batch to graphs as it arrives, and solves those that gather."""
 
     def __init__(
-        self, batch: list[Example], settings: AnalysisSettings, depth: int, tally: _Tally
+        self, batch: list[Example], settings: AnalysisSettings, depth: int, progress: _Progress
     ) -> None:
-        self.batch, self.settings, self.depth, self.tally = batch, settings, depth, tally
+        self.batch, self.settings, self.depth, self.progress = batch, settings, depth, progress
         self.results = [Measurement() for _ in batch]
         self._clear()
 
@@ -153,8 +153,8 @@ class _Buffer:
             self._solve_heads(work)
         if self.graphs:
             self._solve_layers()
-        self.tally.done += work
-        self.tally.report()
+        self.progress.done += work
+        self.progress.report()
         self._clear()
 
     def _solve_heads(self, work: int) -> None:
@@ -164,7 +164,7 @@ class _Buffer:
         def count(heads: int) -> None:
             nonlocal solved
             solved += heads
-            self.tally.report(work * solved / steps)
+            self.progress.report(work * solved / steps)
 
         spectra = head_spectra(self.heads, graph, count)
         for position, result in enumerate(self.results):

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from spectral_trust.attention.listener import LayerCapture
-from spectral_trust.attention.live import Live, placed
+from spectral_trust.attention.live import Live, on_all_keys
 from spectral_trust.attention.scores import Scores
 from spectral_trust.models.anatomy import Model
 from spectral_trust.precision import widened
@@ -24,7 +24,7 @@ _NO_ROWS = torch.empty(0)
 
 
 @dataclass
-class _Notes:
+class _LayerLog:
     """One layer's notes. The lists have the prompt's last token first, then each generated one."""
 
     settings: Scores | None = None  # the scaling, soft cap and sinks
@@ -51,7 +51,7 @@ class DecodingLog(Live):
         self.column_sums, self.hidden = column_sums, hidden
         self.width, self.is_usable = 0, True
         self.padding: list[int] = []
-        self._layers: dict[int, _Notes] = defaultdict(_Notes)
+        self._layers: dict[int, _LayerLog] = defaultdict(_LayerLog)
         self._ids: list[Tensor] = []
         self._final: list[Tensor] = []
         self._fed: Tensor | None = None
@@ -81,10 +81,10 @@ class DecodingLog(Live):
         self._note(self._layers[layer], attention, length)
         return LayerCapture(layer, _NO_ROWS) if self.hidden else None
 
-    def _note(self, notes: _Notes, attention: Scores | Tensor, length: int) -> None:
+    def _note(self, notes: _LayerLog, attention: Scores | Tensor, length: int) -> None:
         if isinstance(attention, Tensor) or attention.bias is not None:
             weights = attention if isinstance(attention, Tensor) else attention.whole()
-            notes.rows.append(placed(widened(weights[:, :, -1:]), length))
+            notes.rows.append(on_all_keys(widened(weights[:, :, -1:]), length))
             return
         query = attention.query[:, :, -1:].clone() if self.past == 0 else attention.query
         notes.queries.append(query)
@@ -160,7 +160,7 @@ class DecodingLog(Live):
             row = torch.zeros((1, 1, 1, length), device=device) if given is None else given
             row = row[min(index, len(row) - 1), None]
             row = torch.where(row, 0.0, -torch.inf) if row.dtype == torch.bool else row.float()
-            additive.append(placed(row, length, -torch.inf))
+            additive.append(on_all_keys(row, length, -torch.inf))
         return _stacked(additive, -torch.inf)
 
     def _note_hidden(self, captured: LayerCapture) -> None:

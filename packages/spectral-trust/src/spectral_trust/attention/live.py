@@ -91,7 +91,7 @@ class Live(Layout):
     def read(self, layer: int, attention: Scores | Tensor, length: int) -> LayerCapture | None:
         """Take a layer's scores or weights. Their last key is at position ``length - 1``."""
         weights = attention.whole() if isinstance(attention, Scores) else widened(attention)
-        rows = placed(weights, length)
+        rows = on_all_keys(weights, length)
         if (real := self.real_queries(attention)) is not None:
             rows = rows.where(real[:, None, :, None].to(rows.device), 0)
         return LayerCapture(layer, rows)
@@ -112,7 +112,7 @@ class Live(Layout):
         return itself if itself.dtype == torch.bool else itself == 0
 
 
-def placed(weights: Tensor, length: int, fill: float = 0.0) -> Tensor:
+def on_all_keys(weights: Tensor, length: int, fill: float = 0.0) -> Tensor:
     """Weights on the newest keys as weights on all ``length``: a sliding cache drops the oldest."""
     return nn.functional.pad(weights, (length - weights.shape[-1], 0), value=fill)
 

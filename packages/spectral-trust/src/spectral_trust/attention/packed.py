@@ -131,7 +131,7 @@ class Packed(Layout):
                     )
                     seen = values[:, :, :stop]
                     output[:, place] = (
-                        part.unread_output(seen) if start < cut else part.output(seen, read)
+                        part.fused_output(seen) if start < cut else part.output(seen, read)
                     )
             if captured is not None:
                 _add_sums(captured, piece, kept)

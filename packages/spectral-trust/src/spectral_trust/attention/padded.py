@@ -89,7 +89,7 @@ class Padded(Layout):
         """A layer's attention output and, if the layer is wanted, what is read of it."""
         scores, value = call.parts(self.longest)
         if not self.wanted.reads(layer):
-            return scores.unread_output(value), None
+            return scores.fused_output(value), None
         sweep, output = self._sweep(value.device, value.shape[2]), None
         if sweep.wants_sums or sweep.wants_whole:
             # Probabilities that are needed anyway also give the output, except in half precision,
@@ -99,7 +99,7 @@ class Padded(Layout):
             else:
                 for start, chunk in scores.sweep():
                     sweep.add(start, chunk)
-        output = scores.unread_output(value) if output is None else output
+        output = scores.fused_output(value) if output is None else output
         at = sweep.at
         return output, self._captured(layer, sweep, lambda: scores.rows(at.rows, at.causal_bias))
 

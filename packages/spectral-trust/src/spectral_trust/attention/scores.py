@@ -108,7 +108,7 @@ class Scores:
                 on_chunk(start, chunk)
         return output
 
-    def unread_output(self, value: Tensor) -> Tensor:
+    def fused_output(self, value: Tensor) -> Tensor:
         """The attention output where no row is wanted: from SDPA, if that can compute it."""
         if not self.fusable:
             return self.output(value)

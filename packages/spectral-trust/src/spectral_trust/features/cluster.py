@@ -15,10 +15,9 @@ import pyarrow as pa
 
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.features.worker import Job, Worker
-from spectral_trust.models.folders import remember_folder
 from spectral_trust.models.identity import ModelIdentity, identify
 from spectral_trust.models.loading import load_model, resolve_device
-from spectral_trust.models.names import model_folder
+from spectral_trust.models.names import model_folder, remember_folder
 from spectral_trust.models.settings import ModelSettings
 from spectral_trust.tables.rows import Row
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_core import count_components, eigh, laplacian
+from spectral_core import count_components, eigh, laplacian, spectral_masses
+from spectral_trust.errors import NonFiniteAttentionError
 from spectral_trust.graphs import symmetric, without_loops
 from spectral_trust.metrics.definitions import METRIC_FAMILIES
-from spectral_trust.metrics.directed import directed_metrics
 from spectral_trust.metrics.formulas import (
     Array,
     ratio,
@@ -19,9 +19,12 @@ from spectral_trust.metrics.formulas import (
     spectral_radius,
     spectrum_metrics,
 )
-from spectral_trust.metrics.signals import WEAKLY_CONNECTED, signal_spectra, symmetric_problem
+from spectral_trust.metrics.heads import graph_spectra
 from spectral_trust.precision import widened
 from spectral_trust.settings import AnalysisSettings, GraphSettings
+
+# Below this share of the largest eigenvalue, float32 leaves too few digits of the second.
+WEAKLY_CONNECTED = 1e-3
 
 
 @dataclass(eq=False)
@@ -115,3 +118,57 @@ def split_layers(layers: Sequence[int], columns: dict[str, Array]) -> list[Spect
         SpectralDiagnostics(layer, **{name: values[position] for name, values in lists.items()})
         for position, layer in enumerate(layers)
     ]
+
+
+def symmetric_problem(
+    graph: Tensor, signal: Tensor, settings: GraphSettings
+) -> tuple[Tensor, Tensor]:
+    """The symmetric Laplacian and the signal that give the hybrid metrics of a directed graph.
+
+    The random-walk Laplacian is symmetric under the degree-weighted inner product, so its
+    metrics are those of ``sym`` on D^1/2 X.
+    """
+    weights = symmetric(without_loops(graph, settings))
+    signal = signal.to(weights)
+    if settings.normalization == "rw":
+        return laplacian(weights, "sym"), weights.sum(-1, keepdim=True).sqrt() * signal
+    return laplacian(weights, settings.normalization), signal
+
+
+def signal_spectra(
+    graphs: Sequence[Tensor], signals: Sequence[Tensor], settings: GraphSettings
+) -> list[tuple[Tensor, Tensor]]:
+    """Eigenvalues and spectral masses, for graphs ``(..., n, n)`` and signals ``(..., n, d)``."""
+    problems = [symmetric_problem(*pair, settings) for pair in zip(graphs, signals, strict=True)]
+    solved = spectral_masses([matrix for matrix, _ in problems], [x for _, x in problems])
+    results = []
+    for graph, (eigenvalues, masses) in zip(graphs, solved, strict=True):
+        eigenvalues = eigenvalues.clamp(min=0)
+        # Exactly 0: the first mass is large, and would carry any rounding into the energy.
+        eigenvalues[..., 0] = 0
+        weak = eigenvalues[..., 1] <= WEAKLY_CONNECTED * eigenvalues[..., -1]
+        if torch.any(weak):
+            eigenvalues[weak] = graph_spectra([graph[weak]], settings)[0]
+        results.append((eigenvalues, masses))
+    return results
+
+
+def directed_metrics(laplacians: Tensor) -> dict[str, Array]:
+    """Two metrics of directed Laplacians by name, each ``(..., n, n) -> (...)``.
+
+    Over the complex eigenvalues l, ``spectral_radius`` is max |l| and ``max_imaginary`` is
+    max |Im l| (spectral-trust 0.3.0).
+
+    >>> print(directed_metrics(torch.tensor([[0.0, 0.0], [-0.75, 0.75]]))["spectral_radius"])
+    0.75
+    """
+    if not laplacians.isfinite().all():
+        raise NonFiniteAttentionError("the directed Laplacian holds NaN or infinity")
+    if laplacians.triu(1).any() and laplacians.tril(-1).any():
+        eigenvalues = torch.linalg.eigvals(laplacians.cpu().double())
+    else:  # causal attention is triangular, so its eigenvalues stand on the diagonal
+        eigenvalues = laplacians.diagonal(0, -2, -1).cpu().to(torch.complex128)
+    return {
+        "spectral_radius": eigenvalues.abs().amax(-1).numpy(force=True),
+        "max_imaginary": eigenvalues.imag.abs().amax(-1).numpy(force=True),
+    }

@@ -39,8 +39,8 @@ def refuse_templated(tokenizer: Tokenizer, text: str) -> None:
     is_chat = first and not _CLOSES_TURN.search(first[0]) and marker.search(body, first.end())
     if is_own or is_chat:
         raise InputError(
-            "the prompt already has a chat template; give its messages instead, or pass "
-            "--raw-prompt (raw_prompt=True) if the template is this model's"
+            "the prompt already has a chat template; give its messages instead, or set "
+            "raw_prompt if the template is this model's"
         )
 
 

@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from spectral_trust.errors import InputError
 from spectral_trust.fingerprints import digest
-from spectral_trust.models.folders import find_folder, is_local_name, remember_folder
-from spectral_trust.models.names import LOCAL_MODEL, model_folder, shown_name
+from spectral_trust.models.names import (
+    LOCAL_MODEL,
+    find_folder,
+    is_local_name,
+    model_folder,
+    remember_folder,
+    shown_name,
+)
 
 if TYPE_CHECKING:  # evaluating stored features loads no torch
     from spectral_trust.models import Model, Tokenizer

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import torch
 
@@ -18,14 +18,21 @@ from spectral_trust.errors import (
     is_out_of_memory,
 )
 from spectral_trust.models.anatomy import Model, require_plain_adapters
-from spectral_trust.models.folders import find_folder, is_local_name
-from spectral_trust.models.names import model_folder, resolve_model_name
+from spectral_trust.models.names import find_folder, is_local_name, model_folder, resolve_model_name
 from spectral_trust.models.settings import ModelSettings
 from spectral_trust.models.tokens import Tokenizer
-from spectral_trust.published.config import GSPConfig
+
+
+@runtime_checkable
+class NamesModel(Protocol):
+    """Settings that include a model's, such as a ``GSPConfig``."""
+
+    def model_settings(self) -> ModelSettings:
+        """Which model to load, and how."""
+
 
 # The ways to say which model to load.
-ModelSource: TypeAlias = ModelSettings | GSPConfig | str | os.PathLike[str]
+ModelSource: TypeAlias = ModelSettings | NamesModel | str | os.PathLike[str]
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -41,19 +48,19 @@ def resolve_device(name: str | torch.device) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(
             f"device {str(name)!r} is not available to this build of torch "
-            f"({first_line(error).rstrip('.')}); pass --device cpu, or install a build that fits"
+            f"({first_line(error).rstrip('.')}); set device to cpu, or install a build that fits"
         ) from error
     return probe.device
 
 
 def as_settings(source: ModelSource) -> ModelSettings:
     """The settings of ``source``, named by the full path of a folder or by the hub's full name."""
-    if isinstance(source, GSPConfig):
+    if isinstance(source, NamesModel):
         source = source.model_settings()
     elif isinstance(source, str | os.PathLike):
         source = ModelSettings(os.fspath(source))
     elif not isinstance(source, ModelSettings):
-        raise InputError(f"expected a model's name or a GSPConfig, not {type(source).__name__}")
+        raise InputError(f"expected a model's name or ModelSettings, not {type(source).__name__}")
     name = os.fspath(source.name)
     folder = find_folder(name) if is_local_name(name) else model_folder(name)
     return replace(source, name=str(folder.resolve()) if folder else resolve_model_name(name))
@@ -72,9 +79,10 @@ def load_model(source: ModelSource) -> tuple[Model, Tokenizer]:
     device = resolve_device(settings.device)
     if options["device_map"] is None and device.type != "cpu":
         options["device_map"] = {"": device}
-    tokenizer = load_tokenizer(settings)
+    config = _config(settings)
+    tokenizer = _tokenizer(settings, config)
     with _explained(settings):
-        model, report = _model_class(settings).from_pretrained(
+        model, report = _model_class(config).from_pretrained(
             settings.name, **options, dtype=dtype, output_loading_info=True
         )
     if missing := report["missing_keys"]:  # transformers would carry on with random ones
@@ -90,12 +98,16 @@ def load_model(source: ModelSource) -> tuple[Model, Tokenizer]:
 
 def load_tokenizer(source: ModelSource) -> Tokenizer:
     """Load only the tokenizer of the model that ``source`` names."""
+    settings = as_settings(source)
+    # The tokenizer's loader hides why a model could not be found; the config's does not.
+    return _tokenizer(settings, _config(settings))
+
+
+def _tokenizer(settings: ModelSettings, config: Any) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    settings = as_settings(source)
     with _explained(settings):
-        # The tokenizer's loader hides why a model could not be found; the config's does not.
-        known = {} if _adapter_base(settings) else {"config": _config(settings)}
+        known = {} if _adapter_base(settings) else {"config": config}
         tokenizer = AutoTokenizer.from_pretrained(settings.name, **known, **_hub_options(settings))
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what transformers makes of no files
         raise ModelError(f"{settings.name} has no tokenizer; save the model's tokenizer into it")
@@ -110,11 +122,11 @@ def _dtype(asked: Any) -> str:
     return name
 
 
-def _model_class(settings: ModelSettings) -> Any:
+def _model_class(config: Any) -> Any:
     """The causal class, or the image-and-text one for a wrapper that has no other, as Mistral 3."""
     import transformers
 
-    kind = type(_config(settings))
+    kind = type(config)
     is_wrapper = kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if is_wrapper and kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         return transformers.AutoModelForImageTextToText
@@ -124,8 +136,9 @@ def _model_class(settings: ModelSettings) -> Any:
 def _config(settings: ModelSettings) -> Any:
     from transformers import AutoConfig
 
-    name = _adapter_base(settings) or settings.name
-    return AutoConfig.from_pretrained(name, **_hub_options(settings))
+    with _explained(settings):
+        name = _adapter_base(settings) or settings.name
+        return AutoConfig.from_pretrained(name, **_hub_options(settings))
 
 
 def _adapter_base(settings: ModelSettings) -> str | None:
@@ -159,7 +172,7 @@ def _advice(error: BaseException, settings: ModelSettings) -> str:
     from huggingface_hub import errors, is_offline_mode
 
     if is_out_of_memory(error):
-        return "out of memory; try --dtype bfloat16, or --device_map auto to spread it out"
+        return "out of memory; set dtype to bfloat16, or device_map to auto to spread it out"
     if isinstance(error, ImportError):  # a quantised checkpoint's error names what to install
         return f"it needs a library that is not installed ({' '.join(str(error).split())})"
     cause: BaseException | None = error
@@ -178,5 +191,5 @@ def _advice(error: BaseException, settings: ModelSettings) -> str:
             return "it is not cached and the hub did not serve it; check the name and the network"
         cause = cause.__cause__
     if "trust_remote_code" in str(error):
-        return "it runs its own code; if you trust its author, pass --trust_remote_code"
+        return "it runs its own code; if you trust its author, set trust_remote_code"
     return first_line(error)

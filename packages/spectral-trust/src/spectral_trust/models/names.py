@@ -1,8 +1,17 @@
-"""What models are called: short names, folders, and the name that an output may show."""
+"""What models are called: short names, folders, and the name that an output may show.
 
+An output names a local model by a fingerprint, and the user's cache remembers its folder.
+"""
+
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+
+from spectral_trust.errors import InputError
+from spectral_trust.files import cache_folder, write_file
+from spectral_trust.fingerprints import digest
 
 DEFAULT_MODEL = "gpt2"
 # What outputs call a model from a folder, whose path is nobody else's business.
@@ -62,3 +71,28 @@ def shown_name(name: str | os.PathLike[str]) -> str:
         return LOCAL_MODEL
     is_folder = model_folder(name) if name in SHORT_NAMES else Path(name).is_dir()
     return LOCAL_MODEL if is_folder else name
+
+
+def remember_folder(name: str, folder: Path) -> None:
+    """Note in the user's cache that the local model called ``name`` was seen in ``folder``."""
+    with suppress(OSError):  # with a read-only cache, the user is asked for the folder
+        write_file(_notes(name) / digest(str(folder)), json.dumps(str(folder)))
+
+
+def find_folder(name: str) -> Path:
+    """The folder in which the local model called ``name`` was last seen, and still is."""
+    with suppress(OSError, ValueError):
+        notes = sorted(_notes(name).glob("[!.]*"), key=lambda note: -note.stat().st_mtime_ns)
+        for note in notes:
+            if folder := model_folder(json.loads(note.read_bytes())):
+                return folder
+    raise InputError(f"the folder of {name} is not known on this machine; give it as the model")
+
+
+def is_local_name(name: str) -> bool:
+    """Whether ``name`` stands for a model in a folder, as in ``local model 1f3a9c07``."""
+    return name.startswith(LOCAL_MODEL) and not model_folder(name)
+
+
+def _notes(name: str) -> Path:
+    return cache_folder() / "models" / digest(name)

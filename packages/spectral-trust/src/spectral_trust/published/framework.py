@@ -19,10 +19,9 @@ from spectral_trust.errors import InputError
 from spectral_trust.exchange import Prompt
 from spectral_trust.metrics.heads import PerHeadDiagnostics
 from spectral_trust.models import Model, Tokenizer
-from spectral_trust.published.analyzer import SpectralAnalyzer
 from spectral_trust.published.config import GSPConfig
-from spectral_trust.published.constructor import GraphConstructor
 from spectral_trust.published.instrumenter import LLMInstrumenter
+from spectral_trust.published.steps import GraphConstructor, SpectralAnalyzer
 from spectral_trust.report.outputs import save
 
 if TYPE_CHECKING:

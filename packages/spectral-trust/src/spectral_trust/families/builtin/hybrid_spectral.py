@@ -15,7 +15,7 @@ def hybrid(readings: Sequence[Reading]) -> list[Array]:
     """Four metrics of each answer's hidden states on its head-averaged subgraph, ``(L, 4)``."""
     from torch.nn.functional import pad
 
-    from spectral_trust.metrics.signals import signal_spectra
+    from spectral_trust.metrics.layers import signal_spectra
 
     settings = GraphSettings()
     graphs = [answer_graph(reading.within.mean(1)) for reading in readings]

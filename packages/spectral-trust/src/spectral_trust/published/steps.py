@@ -1,5 +1,6 @@
-"""The layer metrics one at a time, for a Laplacian that you have built yourself."""
+"""The steps of an analysis one at a time, on your own tensors: graph, Laplacian and metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -7,12 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spectral_core import eigh
-from spectral_trust.errors import InputError
-from spectral_trust.graphs import select_nodes
+from spectral_core import NonFiniteError, eigh, laplacian, second_eigenvalue
+from spectral_trust.errors import InputError, NonFiniteAttentionError
+from spectral_trust.graphs import (
+    induced,
+    merged_heads,
+    rescaled,
+    select_nodes,
+    symmetric,
+    without_loops,
+)
 from spectral_trust.metrics import formulas
 from spectral_trust.metrics.formulas import Array
-from spectral_trust.metrics.layers import SpectralDiagnostics, layer_columns, split_layers
+from spectral_trust.metrics.layers import (
+    SpectralDiagnostics,
+    directed_metrics,
+    layer_columns,
+    split_layers,
+)
+from spectral_trust.precision import widened
 from spectral_trust.published.config import GSPConfig
 
 Matrix: TypeAlias = Tensor | Array
@@ -20,6 +34,43 @@ Matrix: TypeAlias = Tensor | Array
 _SYMMETRY_TOLERANCE = 1e-5
 # Makes the singular system for a random walk's degrees solvable, far below float32's precision.
 _SHIFT = 1e-11
+
+
+@dataclass
+class GraphConstructor:
+    """The steps from attention to a Laplacian, under the graph settings of ``config``.
+
+    >>> GraphConstructor(GSPConfig(normalization="none")).construct_laplacian(torch.ones(2, 2))
+    tensor([[[ 1., -1.],
+             [-1.,  1.]]])
+    """
+
+    config: GSPConfig = field(default_factory=GSPConfig)
+
+    def symmetrize_attention(self, attention: Tensor) -> Tensor:
+        """Each head's undirected weights (A + A^T) / 2, ``(..., T, T) -> (..., T, T)``."""
+        return symmetric(rescaled(widened(attention), self.config.graph_settings()))
+
+    def aggregate_heads(self, attention: Tensor, attn_mask: Tensor | None = None) -> Tensor:
+        """The mean of a layer's heads, ``(batch, heads, T, T) -> (batch, T, T)``.
+
+        A token at which ``attn_mask``, ``(batch, T)``, is 0 loses its edges.
+        """
+        if attn_mask is not None:
+            real = attn_mask.to(attention.device, torch.bool)
+            attention = attention.where(real[..., None, :, None] & real[..., None, None, :], 0)
+        return merged_heads(attention, self.config.graph_settings())
+
+    def construct_laplacian(self, adjacency: Tensor) -> Tensor:
+        """Each graph's Laplacian, ``(batch, T, T)``, from weights of that shape or ``(T, T)``."""
+        batch = adjacency[None] if adjacency.ndim == 2 else adjacency
+        settings = self.config.graph_settings()
+        return laplacian(without_loops(batch, settings), settings.normalization)
+
+    def subgraph_laplacian(self, full_adjacency: Tensor, target_indices: Sequence[int]) -> Tensor:
+        """The Laplacian among the n ``target_indices``, ``(batch, T, T) -> (batch, n, n)``."""
+        nodes = select_nodes(full_adjacency.shape[-1], indices=target_indices)
+        return self.construct_laplacian(induced(full_adjacency, nodes))
 
 
 @dataclass
@@ -148,3 +199,44 @@ def _symmetric_form(laplacian: Matrix) -> tuple[Tensor, Tensor]:
     if not (matrix - matrix.T).abs().max() <= tolerance:
         raise InputError("this Laplacian is of a directed graph; use DirectedTopologist")
     return matrix, root_degrees
+
+
+@dataclass
+class DirectedTopologist:
+    """Directed diagnostics of one graph. With ``device="auto"``, tensors stay where they are.
+
+    >>> topologist, cycle = DirectedTopologist(), torch.eye(4).roll(1, 0)
+    >>> metrics = topologist.get_directed_metrics(topologist.compute_directed_laplacian(cycle))
+    >>> round(metrics["spectral_radius"], 6), round(metrics["max_imaginary"], 6)
+    (2.0, 1.0)
+    """
+
+    device: str = "auto"
+
+    def compute_directed_laplacian(self, adjacency: Tensor) -> Tensor:
+        """I - D^-1 A for the ``adjacency`` A, ``(n, n) -> (n, n)``, with row sums D.
+
+        A node that attends to nothing gets a row of zeros.
+        """
+        return laplacian(self._placed(adjacency), "rw")
+
+    def get_directed_metrics(self, L: Tensor, k: int = 6) -> dict[str, float]:
+        """``spectral_radius`` = max |l| and ``max_imaginary`` = max |Im l| of ``L``, ``(n, n)``.
+
+        Both are taken over all eigenvalues l, so ``k`` is ignored (spectral-trust 0.3.0).
+        """
+        return {name: value.item() for name, value in directed_metrics(self._placed(L)).items()}
+
+    def get_fiedler_value(self, L_sym: Tensor, exact_threshold: int = 512, seed: int = 0) -> float:
+        """The second-smallest eigenvalue of the symmetric ``L_sym``, ``(n, n)`` (Fiedler 1973).
+
+        Past ``exact_threshold`` nodes it is found by Lanczos, from a start drawn by ``seed``.
+        """
+        matrix = self._placed(L_sym)
+        try:
+            return float(second_eigenvalue(matrix, exact_up_to=exact_threshold, seed=seed))
+        except NonFiniteError as error:
+            raise NonFiniteAttentionError("the Laplacian holds NaN or infinity") from error
+
+    def _placed(self, matrix: Tensor) -> Tensor:
+        return torch.as_tensor(matrix, device=None if self.device == "auto" else self.device)
