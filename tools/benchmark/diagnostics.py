@@ -59,14 +59,14 @@ def _exchanges(tokenizer, asked: int, answered: int) -> list[tuple[str, str]]:
 
 
 def _beside_forward(name: str, device: str) -> Iterator[Row]:
-    from spectral_trust import GSPConfig, GSPDiagnosticsFramework
-    from spectral_trust.features.worker import Worker
+    from spectral_trust import DEFAULT_FAMILIES, GSPConfig, GSPDiagnosticsFramework, load_model
+    from spectral_trust.features.extraction import Extractor
     from spectral_trust.models import encode_exchange
     from spectral_trust.tables import rows
 
     config = GSPConfig(model_name=name, device=device)
-    worker = Worker(config)
-    model, tokenizer = worker.extract.model, worker.extract.tokenizer
+    model, tokenizer = load_model(config)
+    extract = Extractor(model, tokenizer, DEFAULT_FAMILIES)
     framework = GSPDiagnosticsFramework(config, model=model, tokenizer=tokenizer)
 
     def measure(asked: int, answered: int) -> Iterator[Row]:
@@ -78,7 +78,7 @@ def _beside_forward(name: str, device: str) -> Iterator[Row]:
         forward, heads, features = race(
             torch.inference_mode()(lambda: model.base_model(batch, use_cache=False)),
             lambda: framework.analyze_heads(prompts=prompts, responses=responses),
-            lambda: list(worker.parts({0: table})),
+            lambda: extract(table),
             rounds=7,
         )
         case = f"{name.split('/')[1][:7]}, 8 x ({asked} + {answered}) tokens"

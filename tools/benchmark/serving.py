@@ -13,7 +13,7 @@ from http.client import HTTPConnection
 from importlib.util import find_spec
 
 from spectral_trust import GSPConfig, WordDetector
-from spectral_trust.detector.scoring import score_answers
+from spectral_trust.detectors.score_tables import score_answers
 from tools.benchmark.measuring import Row, Setup, require_agreement
 
 CLIENTS, ROWS, WARM_UP = 32, 96, 4

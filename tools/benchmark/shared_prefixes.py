@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import spectral_trust as trust
-from spectral_trust.detector.probes import Probe
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.models import encode_prompt
 from spectral_trust.models.identity import identify
+from spectral_trust.probes.components import Probe
+from spectral_trust.probes.head import ProbeHead
 from tools.benchmark.attention import TEXT
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
 from tools.benchmark.released import RELEASE, ROOT, run_code
@@ -123,7 +124,7 @@ def _every_attention_family(model, tokenizer) -> trust.Scorer:
         )
         for name, values in found.features.items()
     }
-    detector = trust.Detector(identify(model, tokenizer), "", probes, 0.0, 1, definitions=families)
+    detector = trust.Detector(identify(model, tokenizer), ProbeHead(probes, 0.0, families))
     return trust.Scorer(detector, model, tokenizer)
 
 

@@ -10,14 +10,13 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from spectral_trust.checking.checker import Checker
-from spectral_trust.checking.word_detector import SHIPPED, WordDetector
-from spectral_trust.checking.word_evaluation import judge_rows, split_by_group
-from spectral_trust.checking.word_fitting import fit_rows
+from spectral_trust.detectors.detector import SHIPPED, WordDetector
+from spectral_trust.detectors.scorer import Checker
 from spectral_trust.models import load_model
 from spectral_trust.models.identity import identify
 from spectral_trust.models.settings import ModelSettings
 from tools.shipped_detector import brief, corpora, material, quality
+from tools.shipped_detector.folds import fit_rows, judge_rows, split_by_group
 
 READER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -45,7 +44,7 @@ def main() -> None:
     rows, by_id = material.labelled(table, reader, model, work), {row["id"]: row for row in table}
     for step in given.steps or ["fit"]:
         if step == "fit":
-            detector = replace(fit_rows(model, rows)[0], revision=REVISION)
+            detector = replace(fit_rows(model, rows), revision=REVISION)
             SHIPPED.unlink(missing_ok=True)
             print("wrote", detector.save(SHIPPED), "for", READER, flush=True)
         elif step in ("hybrid", "attention"):

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from spectral_trust.checking.cues import content_stems
 from spectral_trust.text.sentences import sentence_ranges
+from spectral_trust.words.cues import content_stems
 from tools.shipped_detector.corpora import read_lines
 from tools.shipped_detector.planting import NAME, planted
 

@@ -9,15 +9,19 @@ from pathlib import Path
 
 import torch
 
-from spectral_trust.checking import word_folder
-from spectral_trust.checking.glances import Glancer, Glances
-from spectral_trust.checking.layout import Arranger
-from spectral_trust.checking.responses import LabelledResponse, ReadResponse
-from spectral_trust.checking.token_features import token_features
+from spectral_trust.features.states import read_states, states_path
+from spectral_trust.files import write_file
+from spectral_trust.fingerprints import digest
 from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.models.prefixes import common_length
 from spectral_trust.tables.forms import read_exchange
 from spectral_trust.text.statements import read_statements
+from spectral_trust.words.glances import Glancer, Glances
+from spectral_trust.words.head import WordHead
+from spectral_trust.words.layout import Arranger
+from spectral_trust.words.responses import ReadResponse
+from spectral_trust.words.token_features import token_features
+from tools.shipped_detector.folds import NamedResponse
 
 TASKS = ("qa", "summary", "data2txt")
 # The share of epochs that draw each kind of extra row, and a planted error's weight.
@@ -27,15 +31,15 @@ AFTER_EDIT = 10
 
 
 def labelled(rows: Sequence[dict], reader: tuple, identity: ModelIdentity, folder: Path) -> list:
-    """``rows`` as ``LabelledResponse`` objects; those that ``folder`` lacks are read first."""
-    keys = {row["id"]: word_folder.content_key(identity, read_exchange(row)) for row in rows}
+    """``rows`` as ``NamedResponse`` objects; those that ``folder`` lacks are read first."""
+    keys = {row["id"]: digest([identity.to_json(), vars(read_exchange(row))]) for row in rows}
     arranger, glancer = Arranger(*reader), Glancer(*reader, batch_size=8)
     for source in (list(same) for _, same in groupby(rows, lambda row: row["context"])):
-        if not all(word_folder.row_path(folder, keys[row["id"]]).exists() for row in source):
+        if not all(states_path(folder, keys[row["id"]]).exists() for row in source):
             print("reading", source[0]["id"], file=sys.stderr)
             for row, read in zip(source, read_source(source, arranger, glancer), strict=True):
-                word_folder.write_row(folder, keys[row["id"]], read)
-    return [_labelled(row, partial(word_folder.read_row, folder, keys[row["id"]])) for row in rows]
+                write_file(states_path(folder, keys[row["id"]]), WordHead.pack(read).to_bytes())
+    return [_labelled(row, partial(_read, states_path(folder, keys[row["id"]]))) for row in rows]
 
 
 def read_source(
@@ -64,6 +68,10 @@ def read_source(
         yield ReadResponse(reply.text, features, reply.offsets, reply.owners, reply.sentences)
 
 
+def _read(path: Path) -> ReadResponse:
+    return WordHead.unpack(read_states(path))
+
+
 def _continued(start: Glances, original: Glances, count: int) -> Glances:
     if not count:
         return start
@@ -72,9 +80,11 @@ def _continued(start: Glances, original: Glances, count: int) -> Glances:
     return replace(start, **joined)
 
 
-def _labelled(row: dict, read: partial) -> LabelledResponse:
+def _labelled(row: dict, read: partial) -> NamedResponse:
     spans = [(span["start"], span["end"]) for span in row["spans"]] if "spans" in row else None
-    usual = LabelledResponse(read, row["label"], spans, str(row["group"]), row["id"], row["task"])
+    usual = NamedResponse(
+        read, row["label"], spans, str(row["group"]), name=row["id"], task=row["task"]
+    )
     is_brief = row["task"].startswith("brief")
     if "original" in row:
         share = BRIEF_SHARE if is_brief else PLANTED_SHARE

@@ -8,22 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
-from spectral_trust.checking.checker import Checker
-from spectral_trust.checking.responses import LabelledResponse
-from spectral_trust.checking.word_evaluation import Judged, judge_rows, split_by_group, word_figures
-from spectral_trust.checking.word_fitting import fit_rows
+from spectral_trust.detectors.scorer import Checker
 from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.text.sentences import sentence_ranges
+from tools.shipped_detector.folds import (
+    Judged,
+    NamedResponse,
+    fit_rows,
+    judge_rows,
+    split_by_group,
+    word_figures,
+)
 from tools.shipped_detector.material import TASKS
 from tools.shipped_detector.planting import KINDS, NUMBER
 
-Rows = Sequence[LabelledResponse]
+Rows = Sequence[NamedResponse]
 
 
 def show(name: str, judged: Sequence[Judged]) -> None:
-    figures = {
-        key: np.round(value, 3).tolist() for key, value in asdict(word_figures(judged)).items()
-    }
+    figures = {key: np.round(value, 3).tolist() for key, value in word_figures(judged).items()}
     print(name, len(judged), json.dumps(figures), flush=True)
 
 
@@ -34,13 +37,13 @@ def cross_validate(model: ModelIdentity, rows: Rows, table: dict, family: str, w
     splits, judged = split_by_group(natural, seed=0), []
     for fold, (_, held) in enumerate(splits):
         unseen = {row.group for row in held}.union(others[fold :: len(splits)])
-        detector, _ = fit_rows(model, [row for row in rows if row.group not in unseen], family)
+        detector = fit_rows(model, [row for row in rows if row.group not in unseen], family)
         detector.save(work / f"{family}-{fold}.safetensors")
         judged += judge_rows(detector, (row for row in rows if row.group in unseen))
     with (work / f"{family}-scores.jsonl").open("w") as file:
         for one in judged:
-            said = {"probability": one.probability, "flagged": one.flagged}
-            marks = {"unsupported": list(map(asdict, one.unsupported))}
+            said = {"probability": one.verdict.probability, "flagged": one.verdict.flagged}
+            marks = {"unsupported": list(map(asdict, one.verdict.unsupported))}
             print(json.dumps({"id": one.row.name} | said | marks), file=file)
     for tasks in (
         TASKS,
@@ -54,7 +57,11 @@ def cross_validate(model: ModelIdentity, rows: Rows, table: dict, family: str, w
         _show_planted(f"{family}, {kind}", [one for one in judged if one.row.task == kind])
     new = [x for x in judged if x.row.task == "number" and _is_new_number(table[x.row.name])]
     _show_planted(f"{family}, number that the context lacks", new)
-    refusals = [(one.flagged, one.probability) for one in judged if one.row.task == "refusal"]
+    refusals = [
+        (one.verdict.flagged, one.verdict.probability)
+        for one in judged
+        if one.row.task == "refusal"
+    ]
     print(f"{family}, refusals", len(refusals), "flagged, probability", np.mean(refusals, 0))
 
 
@@ -65,7 +72,11 @@ def _is_new_number(row: dict) -> bool:
 
 def _show_planted(name: str, judged: Sequence[Judged]) -> None:
     marked = [
-        any(m.start < end and start < m.end for m in x.unsupported for start, end in x.row.spans)
+        any(
+            m.start < end and start < m.end
+            for m in x.verdict.unsupported
+            for start, end in x.row.spans
+        )
         for x in judged
     ]
     print(name, len(judged), f"marked {np.mean(marked):.3f}", flush=True)
@@ -75,7 +86,7 @@ def leave_tasks_out(model: ModelIdentity, rows: Rows) -> None:
     """Judge each task with a detector that saw none of its sources."""
     for task in TASKS:
         unseen = {row.group for row in rows if row.task == task}
-        detector, _ = fit_rows(model, [row for row in rows if row.group not in unseen])
+        detector = fit_rows(model, [row for row in rows if row.group not in unseen])
         show(f"without {task}", judge_rows(detector, (row for row in rows if row.task == task)))
 
 

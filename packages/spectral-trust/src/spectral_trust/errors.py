@@ -1,6 +1,10 @@
 """Failures that a user can act on. Each message is one line that names the cause."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+Given = TypeVar("Given")
+Computed = TypeVar("Computed")
 
 # Stored as the cause of a skipped row, where it marks the row to be tried again.
 NO_MEMORY = "out of memory, even alone in a batch"
@@ -14,12 +18,46 @@ class InputError(SpectralTrustError):
     """A text, span, setting or file cannot be used as given."""
 
 
+class RowError(InputError):
+    """One row has no result. It takes the result's place in a list, and the other rows go on."""
+
+
 class ModelError(SpectralTrustError):
     """A model cannot be loaded, or its attention cannot be read."""
 
 
 class NonFiniteAttentionError(SpectralTrustError):
     """Attention holds NaN or infinity, so no metric of it means anything."""
+
+
+def map_rows(
+    compute: Callable[[Given], Computed], rows: Iterable[Given | InputError]
+) -> list[Computed | RowError]:
+    """``compute`` of each row. One that it refuses, or that had failed before, gets a ``RowError``.
+
+    >>> map_rows(lambda name: require_known([name], ["a"]), ["a", "b"])
+    [None, RowError('there is no b=; expected a')]
+    """
+    results: list[Computed | RowError] = []
+    for row in rows:
+        try:
+            results.append(RowError(str(row)) if isinstance(row, InputError) else compute(row))
+        except (InputError, NonFiniteAttentionError) as error:
+            results.append(RowError(str(error)))
+    return results
+
+
+def map_batch(
+    compute: Callable[[list[Given]], Iterable[Computed | RowError]],
+    rows: Sequence[Given | InputError],
+) -> list[Computed | RowError]:
+    """One call of ``compute`` on all rows that have not failed. Those that have keep their place.
+
+    >>> map_batch(sorted, [2, RowError("bad"), 1])
+    [1, RowError('bad'), 2]
+    """
+    done = iter(compute([row for row in rows if not isinstance(row, InputError)]))
+    return [RowError(str(row)) if isinstance(row, InputError) else next(done) for row in rows]
 
 
 def require_known(given: Iterable[str], known: Sequence[str]) -> None:

@@ -73,6 +73,23 @@ class AnalysisSettings(_Checked):
 
 
 @dataclass(frozen=True)
+class BatchSettings(_Checked):
+    """The most rows in one forward pass, and the most tokens in a row."""
+
+    batch_size: int = 8
+    max_length: int | None = None
+
+    @classmethod
+    def of(cls, config: object, batch_size: int | None, max_length: int | None) -> "BatchSettings":
+        """The values given, or else those of ``config`` if it is a ``GSPConfig``."""
+        own = config if hasattr(config, "model_settings") else None
+        return cls(
+            getattr(own, "batch_size", cls.batch_size) if batch_size is None else batch_size,
+            getattr(own, "max_length", None) if max_length is None else max_length,
+        )
+
+
+@dataclass(frozen=True)
 class RunSettings(_Checked):
     """How many continuations of a text are sampled, and how."""
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import torch
 
-from spectral_trust import Checker, Detector, InputError, WordDetector, read_exchange
-from spectral_trust.checking.glances import Glancer
-from spectral_trust.checking.layout import Arranger
-from spectral_trust.checking.word_reader import ResponseReader
+from spectral_trust import Checker, InputError, WordDetector, read_exchange
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.statements import read_statements
+from spectral_trust.words.glances import Glancer
+from spectral_trust.words.layout import Arranger
+from spectral_trust.words.reader import ResponseReader
 
 CONTEXT = "Graz is old. It has 31 parks."
 
@@ -213,7 +213,7 @@ def test_a_wrong_argument_is_named(checker, tiny_model, tmp_path):
         (lambda: Checker(path, tiny_model, None), "a loaded tokenizer"),
         (lambda: Checker.load(path, devise="cpu"), "no devise="),
         (lambda: Checker.load(tmp_path / "absent"), "is not a file"),
-        (lambda: Detector.load(path), "is a detector of words"),
+        (lambda: checker.generating("Why?"), "only a detector of whole answers"),
     ]:
         with pytest.raises(InputError, match=cause):
             call()

@@ -3,7 +3,7 @@
 import pytest
 
 from spectral_trust import WordDetector, check
-from spectral_trust.checking.word_detector import SHIPPED
+from spectral_trust.detectors.detector import SHIPPED
 
 CONTEXT = (
     "The Harlow Point lighthouse was built in 1874 by the engineer Marta Quist. It is 41 metres "

@@ -2,28 +2,26 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from spectral_trust import (
     InputError,
     ModelSettings,
+    Verdict,
+    evaluate_words,
     extract_word_features,
     fit_word_detector,
     write_answers_report,
 )
-from spectral_trust.checking import training
-from spectral_trust.checking.responses import LabelledResponse
-from spectral_trust.checking.verdicts import Unsupported
-from spectral_trust.checking.word_evaluation import (
-    Judged,
-    evaluate_words,
-    split_by_group,
-    word_figures,
-)
-from spectral_trust.checking.word_folder import load_labelled
-from spectral_trust.checking.word_reader import ResponseReader
+from spectral_trust.detectors.evaluation import marking_figures
+from spectral_trust.features.labelled import labelled
+from spectral_trust.features.store import open_features
 from spectral_trust.files import write_output
+from spectral_trust.heads.verdict import Unsupported
+from spectral_trust.words import training
+from spectral_trust.words.reader import ResponseReader
 
 
 def table(path, rows):
@@ -60,21 +58,14 @@ def test_spans_lead_from_features_to_a_detector_and_its_span_f1(
         "both fitted on and tested"
         in gsp_cli("evaluate", tmp_path / "a", "--test", tmp_path / "a").stderr
     )
-    assert "features of words" in gsp_cli("heads", tmp_path / "a").stderr
+    assert "needs per-head families" in gsp_cli("heads", tmp_path / "a").stderr
 
 
 def test_span_f1_counts_the_characters_of_rows_with_known_spans():
-    def judged(label, spans, marks, group):
-        row = LabelledResponse(None, label, spans, group)
-        return Judged(row, 0.2 + 0.6 * label, bool(marks), [Unsupported(*m, "", 1) for m in marks])
-
-    rows = [
-        judged(1, [(0, 10)], [(5, 12)], "a"),
-        judged(0, [], [(0, 3)], "b"),
-        judged(1, None, [(0, 99)], "c"),
-    ]
-    figures = word_figures(rows)
-    assert (figures.span_f1, figures.f1) == pytest.approx((2 * 5 / (10 + 7 + 3), 0.8))
+    rows = SimpleNamespace(labels=[1, 0, 1], spans=[[(0, 10)], [], None])
+    marks = [(5, 12), (0, 3), (0, 99)]
+    figures = marking_figures(rows, [Verdict("", 1, True, [Unsupported(*m, "", 1)]) for m in marks])
+    assert (figures["span_f1"], figures["f1"]) == pytest.approx((2 * 5 / (10 + 7 + 3), 0.8))
 
 
 def test_only_new_rows_are_read_again(
@@ -185,21 +176,12 @@ def test_one_context_is_never_on_both_sides_of_a_test(
 ):
     rows = [
         row | {"group": f"{row['id']}-{copy}", "id": "again"}
-        for row in marked_rows[:3]
+        for row in marked_rows[6:14]
         for copy in "ab"
     ]
     extract_word_features(rows, str(tiny_model_dir), tmp_path)
-    groups = [row.group for row in load_labelled(tmp_path)[1]]
+    groups = labelled(open_features(tmp_path)).groups.tolist()
     assert groups[::2] == groups[1::2]
-    assert len(set(groups)) == 3
+    assert len(set(groups)) == 8
     with pytest.raises(InputError, match='"again" is also fitted on'):
         evaluate_words(word_folder, test=tmp_path)
-
-
-def test_each_row_is_held_out_once_and_with_its_whole_group(word_folder):
-    rows = load_labelled(word_folder)[1]
-    splits = split_by_group(rows, seed=0)
-    assert sorted(row.name for _, held in splits for row in held) == sorted(r.name for r in rows)
-    for taught, held in splits:
-        assert len(taught) + len(held) == len(rows)
-        assert {row.group for row in taught}.isdisjoint(row.group for row in held)

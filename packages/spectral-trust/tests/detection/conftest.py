@@ -53,7 +53,7 @@ def tiny_config(tiny_model_dir):
 @pytest.fixture(scope="session")
 def features_dir(answers_file, tiny_config, tmp_path_factory):
     """Features of ``exchanges``. Shared: copy it before changing it."""
-    from spectral_trust.features.run import extract_features
+    from spectral_trust.detectors.extraction import extract_features
 
     return extract_features(answers_file, tiny_config, tmp_path_factory.mktemp("features")).path
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from spectral_trust.detector.fitting import fit_detector
-from spectral_trust.detector.model import Detector
-from spectral_trust.detector.probes import Probe
+from spectral_trust.detectors.detector import Detector
+from spectral_trust.detectors.fitting import fit_detector
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import DEFAULT_FAMILIES, FAMILIES
 from spectral_trust.features.store import load_features
+from spectral_trust.probes.components import Probe
+from spectral_trust.probes.head import ProbeHead
 
 # Written once by the first release. Never regenerate these: add a folder for a new version.
 STORED = Path(__file__).parent / "stored" / "version-1"
@@ -42,7 +43,7 @@ def test_a_file_a_table_and_one_response_get_the_same_probability(
     detector, row = Detector.load(path), exchanges[3]
     verdict = detector.score(tiny_model, tiny_tokenizer, row["prompt"], row["response"])
     assert verdict.probability == pytest.approx(expected[3], abs=1e-3)
-    kinds = {FAMILIES[name].kind for name in detector.probes}
+    kinds = {FAMILIES[name].kind for name in detector.head.probes}
     assert (kinds == {"attention"}) == (family == "attention")
 
 
@@ -54,7 +55,7 @@ def test_the_tokens_account_for_the_whole_score_of_pooled_families(
         values = features.families[name]
         weights = random.normal(size=values.shape[1]) / 20
         probes[name] = Probe(values.mean(0), values.std(0) / 3, weights)
-    detector = Detector(features.model, "attention", probes, 0.25, 40)
+    detector = Detector(features.model, ProbeHead(probes, 0.25))
     verdict = detector.score(tiny_model, tiny_tokenizer, "Oslo has 7 parks\nWhich city?", "Oslo 8")
     assert verdict.probability == pytest.approx(expit(0.25 + sum(verdict.token_scores)), abs=1e-4)
     assert verdict.whole_answer == pytest.approx(0, abs=1e-3)
@@ -63,7 +64,7 @@ def test_the_tokens_account_for_the_whole_score_of_pooled_families(
 def test_a_detector_of_uncopied_words_blames_those(features_dir, tiny_model, tiny_tokenizer):
     against_copying = Probe(np.full(24, 0.001), np.ones(24), np.tile([-1.0, 0.0], 12))
     model = load_features(features_dir).model
-    detector = Detector(model, "copying", {"copying": against_copying}, 0, 40)
+    detector = Detector(model, ProbeHead({"copying": against_copying}, 0))
     verdict = detector.score(tiny_model, tiny_tokenizer, "1 2 3 1 2 3", "12973")
     assert {token for token, _ in verdict.raised_by()} == {"9", "7"}
 
@@ -92,7 +93,7 @@ def test_evaluate_prints_json_alone_and_writes_the_report(features_dir, gsp_cli,
 
 def test_a_file_that_is_no_detector_or_a_later_one_is_named_as_such(tmp_path):
     whole = (STORED / "detector.safetensors").read_bytes()
-    later = whole.replace(b'format_version\\": 1', b'format_version\\": 3')
+    later = whole.replace(b'format_version\\": 1', b'format_version\\": 4')
     for content, message in [
         (whole[:-8], "damaged"),
         (b"{}", "not a detector"),

@@ -10,12 +10,12 @@ from scipy.stats import norm
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from spectral_trust.detector import ridge
-from spectral_trust.detector.components import Components
-from spectral_trust.detector.evaluation import evaluate
-from spectral_trust.detector.fitting import fit_detector
+from spectral_trust.detectors.evaluation import evaluate
+from spectral_trust.detectors.extraction import extract_features
+from spectral_trust.detectors.fitting import fit_detector
 from spectral_trust.errors import InputError
-from spectral_trust.features.run import extract_features
+from spectral_trust.probes import ridge
+from spectral_trust.probes.components import Components
 from spectral_trust.report.evaluation_page import write_evaluation_report
 from spectral_trust.statistics import intervals, measures
 from spectral_trust.statistics.folds import grouped_folds
@@ -122,7 +122,7 @@ def test_it_says_when_groups_do_not_keep_a_prompt_on_one_side(
 
 def test_no_label_of_a_fold_reaches_its_own_predictions(planted, evaluation, monkeypatch):
     folds = grouped_folds(planted.labels, planted.groups, 0)
-    monkeypatch.setattr("spectral_trust.detector.evaluation.grouped_folds", lambda *_: folds)
+    monkeypatch.setattr("spectral_trust.detectors.evaluation.grouped_folds", lambda *_: folds)
     flipped = evaluate(replace(planted, labels=np.where(folds[0], 1 - LABELS, LABELS)))
     for name, values in evaluation.probabilities.items():
         assert flipped.probabilities[name][folds[0]].tolist() == values[folds[0]].tolist()
@@ -199,7 +199,7 @@ def test_recall_is_taken_at_no_more_than_five_percent_false_positives():
 
 def test_the_page_sorts_the_methods_and_says_whether_a_lead_is_real(evaluation, tmp_path):
     page = write_evaluation_report(evaluation, tmp_path / "a.html").read_text("utf-8")
-    rows = re.findall(r'<th scope="row">(.*?)<span>(.+?)</span>.*?<td>(.*?)</td>', page, re.S)
+    rows = re.findall(r'<th scope="row">.*?> (.*?)<span>(.+?)</span>.*?<td>(.*?)</td>', page, re.S)
     aurocs = [float(auroc) for *_, auroc in rows]
     assert (len(rows), rows[0][0], aurocs) == (16, "Hybrid detector", sorted(aurocs, reverse=True))
     assert re.search(r"Lookback, it is \+0.0.*?lead is real", page)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from spectral_trust.errors import InputError
+from spectral_trust.errors import InputError, RowError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
 from spectral_trust.features import confidence, extraction, reduction
@@ -227,5 +227,5 @@ def test_a_row_on_which_the_model_overflows_costs_no_other(build_model, tiny_tok
     model = build_model("llama")
     model.model.embed_tokens.weight.data[tiny_tokenizer.convert_tokens_to_ids("9")] = torch.nan
     results = Extractor(model, tiny_tokenizer, ["spectral", "sink"])(ROWS)
-    assert [isinstance(result, str) for result in results] == [False, True, False]
-    assert results[1] == "the model gave NaN or infinity"
+    assert [isinstance(result, RowError) for result in results] == [False, True, False]
+    assert str(results[1]) == "the model gave NaN or infinity"

@@ -13,8 +13,8 @@ from unittest.mock import ANY
 import pyarrow.parquet as pq
 import pytest
 
+from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.errors import InputError, SpectralTrustError
-from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
 from spectral_trust.models.identity import identify
 
@@ -49,7 +49,7 @@ def test_the_folder_is_one_parquet_table_that_loads_in_the_order_of_the_input(
     assert features.families["length"][:, 1].tolist() == [len(r["response"]) for r in exchanges]
     table = pq.read_table(features_dir)
     about = json.loads(table.schema.metadata[b"spectral_trust"])
-    assert (len(table), about["format_version"]) == (40, 2)
+    assert (len(table), about["format_version"]) == (40, 3)
     assert about["model"] == identify(tiny_model, tiny_tokenizer).to_json() | {"name": ANY}
 
 
@@ -160,6 +160,6 @@ def test_a_damaged_or_later_folder_is_named_as_such(features_dir, tmp_path):
     part.write_bytes(whole[:5000] + bytes(8) + whole[5008:])
     with pytest.raises(InputError, match=r"part-00000\.parquet is damaged"):
         load_features(folder)
-    manifest.write_text('{"format_version": 3}')
-    with pytest.raises(InputError, match="format version 3; upgrade"):
+    manifest.write_text('{"format_version": 4}')
+    with pytest.raises(InputError, match="format version 4; upgrade"):
         load_features(folder)

@@ -12,9 +12,9 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 from spectral_trust import Detector, evaluate, fit_detector, load_features, rank_heads
-from spectral_trust.detector import components
-from spectral_trust.detector.stacking import weigh
 from spectral_trust.errors import InputError
+from spectral_trust.probes import components
+from spectral_trust.probes.stacking import weigh
 from spectral_trust.statistics.thresholds import fit_calibration, threshold_at
 
 STORED = Path(__file__).parent / "stored"
@@ -131,7 +131,7 @@ def test_the_features_of_version_1_fit_the_detector_that_version_1_fitted(tmp_pa
     fitted = Detector.load(fit_detector(features, force=True).save(tmp_path / "detector"))
     recorded = json.loads((STORED / "version-1" / "probabilities.json").read_text())
     assert fitted.predict(features) == pytest.approx(recorded, abs=1e-3)
-    assert {family.version for family in fitted.families} == {1}
+    assert {family.version for family in fitted.head.families} == {1}
 
 
 def test_the_files_of_version_2_give_the_recorded_probabilities_and_flags():

@@ -8,15 +8,16 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations import sdpa_attention
 
-from spectral_trust.detector.model import Detector
-from spectral_trust.detector.probes import Probe
-from spectral_trust.detector.scorer import Scorer
+from spectral_trust.detectors.detector import Detector
+from spectral_trust.detectors.scorer import Scorer
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.models import encode_prompt
 from spectral_trust.models.identity import identify
+from spectral_trust.probes.components import Probe
+from spectral_trust.probes.head import ProbeHead
 
 PROMPTS = ["Oslo has 7 parks.\nWhich city?", "Who?\nLima has 12 very old parks.", "Rome?"]
 
@@ -32,7 +33,7 @@ def scorer_for(tiny_tokenizer):
             weights = random.normal(size=len(values)) / len(values) ** 0.5 / 4
             probes[name] = Probe(values, np.abs(values) + 0.1, weights)
         identity = identify(model, tiny_tokenizer)
-        detector = Detector(identity, "hybrid", probes, 0.0, 1, definitions=FAMILIES)
+        detector = Detector(identity, ProbeHead(probes, 0.0, FAMILIES))
         return Scorer(detector, model, tiny_tokenizer)
 
     return make

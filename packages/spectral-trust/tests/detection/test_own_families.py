@@ -95,12 +95,12 @@ def test_every_stored_number_has_a_name_of_its_own(features_dir):
 
 
 def test_reading_stored_features_loads_no_torch():
-    code = "import sys, spectral_trust.detector.fitting; sys.exit('torch' in sys.modules)"
+    code = "import sys, spectral_trust.detectors.fitting; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_scoring_loads_no_library_that_only_fitting_needs():
-    code = "import sys, spectral_trust.detector.scoring, spectral_trust.checking.checker\n"
+    code = "import sys, spectral_trust.detectors.score_tables, spectral_trust.detectors.scorer\n"
     code += "sys.exit(' '.join({'sklearn', 'scipy.stats'} & set(sys.modules)) or 0)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

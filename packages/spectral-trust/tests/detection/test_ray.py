@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.errors import SpectralTrustError
-from spectral_trust.families.catalogue import DEFAULT_FAMILIES
-from spectral_trust.features.cluster import _Actor, _attempt_counter, private_cluster
-from spectral_trust.features.run import extract_features
 from spectral_trust.features.store import load_features
-from spectral_trust.features.worker import Job
-from spectral_trust.models.loading import as_settings
+from spectral_trust.jobs.cluster import _Actor, _attempt_counter, private_cluster
+from spectral_trust.jobs.engines import Worker
 
 pytestmark = [
     pytest.mark.slow,
@@ -76,10 +74,10 @@ def test_what_a_worker_cannot_do_is_one_line(cluster, answers_file, tiny_config,
         )
 
 
-def test_a_part_that_has_killed_four_workers_is_given_up(cluster, tiny_config):
+def test_a_part_that_has_killed_four_workers_is_given_up(cluster):
     attempts = _attempt_counter()
-    actor = _Actor(as_settings(tiny_config), Job(DEFAULT_FAMILIES, 8, None), attempts)
-    batch = pa.table({"index": [7], "rows": ["[]"]})
+    actor = _Actor(None, lambda _: Worker(None, list), attempts)
+    batch = pa.table({"index": [7], "rows": [cluster.cloudpickle.dumps([])]})
     cluster.get([attempts.add.remote(7) for _ in range(3)])
     assert actor(batch)["index"].to_pylist() == [7]
     with pytest.raises(SpectralTrustError, match="4 workers died on part 7"):

@@ -7,10 +7,9 @@ from unittest.mock import Mock
 import pytest
 
 from spectral_trust import ModelSettings
+from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.errors import InputError
-from spectral_trust.features.cluster import Cluster
-from spectral_trust.features.run import extract_features
-from spectral_trust.features.worker import Job
+from spectral_trust.jobs.cluster import Cluster
 
 ray = pytest.importorskip("ray")
 
@@ -44,7 +43,7 @@ def test_every_way_to_a_new_cluster_is_guarded(address, run, init, monkeypatch):
 
 def test_a_ray_whose_internals_have_moved_is_not_started(run, init, monkeypatch):
     monkeypatch.delattr("ray._private.node.Node.start_api_server")
-    with pytest.raises(InputError, match=r"cannot be kept private.*--ray-address"):
+    with pytest.raises(InputError, match=r"cannot be kept private.*Ray address"):
         run(None)
     init.assert_not_called()
 
@@ -70,7 +69,7 @@ def test_a_gpu_that_ray_counts_does_not_force_cuda(
     monkeypatch.setattr(ray, "nodes", lambda: [node])
     monkeypatch.setattr(ray, "remote", Mock())
     monkeypatch.setattr(ray, "get", lambda _: (None, on_worker))
-    cluster = Cluster(ModelSettings("lab/model", device), Job([], 8, None), None)
+    cluster = Cluster(ModelSettings("lab/model", device), None, None)
     assert (cluster.settings.device, cluster.workers, cluster.resources) == (given, 1, resources)
 
 

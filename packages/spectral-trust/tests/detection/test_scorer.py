@@ -21,11 +21,11 @@ from spectral_trust import (
     fit_detector,
     load_features,
 )
-from spectral_trust.detector import scorer as scorer_module
-from spectral_trust.detector.probes import Probe
-from spectral_trust.errors import InputError
+from spectral_trust.errors import InputError, RowError
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.transformer import FeatureTransformer
+from spectral_trust.probes.components import Probe
+from spectral_trust.probes.head import ProbeHead
 
 NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
 TOOLS = [
@@ -42,12 +42,12 @@ def test_the_model_is_checked_once_and_a_bad_row_costs_no_other(
     detector, exchanges, features_dir, tiny_model, tiny_tokenizer, monkeypatch
 ):
     scorer, expected = Scorer(detector, tiny_model, tiny_tokenizer), detector.predict(features_dir)
-    monkeypatch.delattr(scorer_module, "identify")
+    monkeypatch.delattr("spectral_trust.heads.head.identify")
     bad = [7, {"prompt": "p", "response": ""}, {"prompt": "x" * 3000, "response": "y"}]
     first, *errors, last = scorer.score_batch([exchanges[0], *bad, exchanges[1]])
     assert [first.probability, last.probability] == pytest.approx(expected[:2], abs=1e-3)
     assert (first.flagged, last.flagged) == (True, False)
-    assert list(map(type, errors)) == [InputError] * 3
+    assert list(map(type, errors)) == [RowError] * 3
     framed = scorer.score_batch(pd.DataFrame(exchanges[:3]))
     assert [verdict.probability for verdict in framed] == pytest.approx(expected[:3], abs=1e-3)
 
@@ -72,7 +72,7 @@ def test_a_verdict_names_the_uncopied_argument_and_states_schema_faults(
     detector, tiny_model, tiny_tokenizer
 ):
     against_copying = Probe(np.full(24, 0.001), np.ones(24), np.tile([-1.0, 0.0], 12))
-    blaming = Detector(detector.model, "copying", {"copying": against_copying}, 0, 40)
+    blaming = Detector(detector.model, ProbeHead({"copying": against_copying}, 0))
     scorer = Scorer(blaming, tiny_model, tiny_tokenizer)
 
     def judged(name, **arguments):
@@ -84,7 +84,7 @@ def test_a_verdict_names_the_uncopied_argument_and_states_schema_faults(
         assert (verdict.suspect_argument, verdict.schema_faults) == (wrong, [])
         worst = max(verdict.arguments, key=lambda argument: argument.score)
         assert call[worst.start : worst.end] == "99"
-    columns = judged("add", a="12", b=99)[1].call_columns()
+    columns = judged("add", a="12", b=99)[1].to_dict()
     assert (columns["suspect_argument"], columns["schema_faults"][0]["kind"]) == ("a", "wrong_type")
     assert [fault.kind for fault in judged("sum", a=12)[1].schema_faults] == ["unknown_tool"]
 
@@ -104,8 +104,8 @@ def test_a_table_with_tools_gives_a_hybrid_detector_the_arguments_probability(
     table, folder = write_jsonl(tmp_path / "calls.jsonl", rows), tmp_path / "calls"
     gsp_cli("features", table, "--model", tiny_model_dir, "--out", folder)
     assert "--family hybrid" in gsp_cli("fit", folder, "--out", tmp_path / "a.safetensors").stderr
-    assert "argument_probability" not in fit_detector(folder).probes
-    assert "argument_probability" in fit_detector(folder, family="hybrid").probes
+    assert "argument_probability" not in fit_detector(folder).head.probes
+    assert "argument_probability" in fit_detector(folder, family="hybrid").head.probes
 
     scorer = Scorer(fit_detector(folder, family="argument_probability"), tiny_model, tiny_tokenizer)
     for wrong, response in {"a": call(123456, 3), "b": call(3, 123456)}.items():
@@ -127,7 +127,9 @@ def test_calibrating_follows_the_new_labels_and_changes_no_weight(
     assert detector.predict(features_dir).mean() + 0.2 < after.mean()
     assert after.mean() == pytest.approx(labels.mean(), abs=0.03)
     assert 0 < new.calibration.flagged(after)[labels == 0].mean() <= 0.2
-    assert all((new.probes[n].weights == p.weights).all() for n, p in detector.probes.items())
+    assert all(
+        (new.head.probes[n].weights == p.weights).all() for n, p in detector.head.probes.items()
+    )
     verdict = new.score(tiny_model, tiny_tokenizer, rows[0]["prompt"], rows[0]["response"])
     parts = verdict.prior + verdict.whole_answer + sum(verdict.token_scores)
     assert [verdict.probability, expit(parts)] == pytest.approx([after[0]] * 2, abs=1e-3)
@@ -144,7 +146,7 @@ def test_a_user_s_family_is_fitted_evaluated_and_scored_and_changes_no_default(
     own, folder = Family("digits", digits, ["count"], per="answer"), tmp_path / "features"
     options = {"tokenizer": tiny_tokenizer, "families": ["lookback", own]}
     extract_features(exchanges, tiny_model, folder, **options)
-    assert "digits" not in fit_detector(folder, force=True).probes
+    assert "digits" not in fit_detector(folder, force=True).head.probes
     results = evaluate(folder, families=[own]).results
     assert list(results) == ["default", "default+own", "lookback", "digits"]
     assert results["digits"].auroc > 0.9
@@ -175,7 +177,7 @@ def test_a_pipeline_is_cross_validated_with_one_pass_over_each_row(
 
 
 def test_a_detector_with_no_family_gives_its_prior(detector, tiny_model, tiny_tokenizer):
-    blank = Detector(detector.model, "attention", {}, -1.0, 40)
+    blank = Detector(detector.model, ProbeHead({}, -1.0))
     assert blank.score(tiny_model, tiny_tokenizer, "Why?", "So").probability == expit(-1)
 
 

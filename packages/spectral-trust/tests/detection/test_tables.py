@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spectral_trust.detectors.score_tables import scored_rows
 from spectral_trust.errors import InputError
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.rows import read_rows
@@ -187,8 +188,10 @@ def test_parquet_text_stored_as_bytes_is_text(tmp_path):
 
 def test_only_an_earlier_runs_error_is_cleared_by_success(tmp_path, write_jsonl):
     own = {"prompt": "p", "response": "r", "error": "of the user's"}
-    rows = read_rows(write_jsonl(tmp_path / "a.jsonl", [own, own | {"probability": None}]))
-    assert ["error" in row.with_cells(probability=0.5) for row in rows] == [True, False]
+    failed = {"probability": None, "flagged": None}
+    rows = read_rows(write_jsonl(tmp_path / "a.jsonl", [own, own | failed]))
+    scored = scored_rows(rows, [{"probability": 0.5}] * 2)
+    assert ["error" in row for row in scored] == [True, False]
 
 
 def test_begin_is_read_as_it_is(shared_data):

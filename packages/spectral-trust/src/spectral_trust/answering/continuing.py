@@ -6,7 +6,7 @@ import torch
 
 from spectral_trust.attention import plan_batches
 from spectral_trust.attention.prefill import prefill
-from spectral_trust.errors import is_out_of_memory
+from spectral_trust.errors import RowError, is_out_of_memory
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.models.anatomy import Model, context_limit
 from spectral_trust.models.continuous import (
@@ -30,7 +30,7 @@ def continue_prompts(
     prompts: dict[int, list[int]],
     max_new_tokens: int,
     batcher: Batcher,
-) -> Iterator[tuple[int, list[int] | str]]:
+) -> Iterator[tuple[int, list[int] | RowError]]:
     """Each key of ``prompts``, in any order, with its greedy continuation or why there is none."""
     waiting = dict(prompts)
     budgets = {key: token_budget(model, ids, max_new_tokens) for key, ids in prompts.items()}
@@ -42,7 +42,7 @@ def continue_prompts(
         try:
             for index, ids in generate_continuously(model, *given, ends, batcher.size):
                 del waiting[keys[index]]
-                yield keys[index], "the model gave NaN" if ids is None else ids
+                yield keys[index], RowError("the model gave NaN") if ids is None else ids
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise

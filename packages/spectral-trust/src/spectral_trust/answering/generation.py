@@ -10,7 +10,7 @@ from spectral_trust.answering.gold import gold_answers, join_gold
 from spectral_trust.answering.labelling import judge_response
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
-from spectral_trust.errors import InputError
+from spectral_trust.errors import InputError, RowError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import (
     Cells,
@@ -19,7 +19,9 @@ from spectral_trust.jobs.resuming import (
     check_output,
     in_instalments,
     plan_chunks,
-    write_resumably,
+    resumed,
+    summarise,
+    write_lines,
 )
 from spectral_trust.models import Model, check_length, load_model
 from spectral_trust.models.identity import identify
@@ -79,7 +81,10 @@ def generate_answers(
     model, tokenizer = load_model(config)
     answerer = _Answerer(model, tokenizer, columns, max_new_tokens, prefill, Batcher(batch_size))
     settings = identify(model, tokenizer), columns, max_new_tokens, prefill
-    return write_resumably(Path(out), "answers", rows, answerer.finish, settings, progress)
+    with resumed(Path(out), rows, answerer.finish, settings, progress) as added:
+        answered = (row.with_cells(**cells) for row, cells in zip(rows, added, strict=True))
+        write_lines(Path(out), answered, "answers")
+    return summarise(Path(out), rows, added)
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,8 @@ class _Answerer:
             for position, new in continue_prompts(
                 self.model, self.tokenizer, prompts, self.max_new_tokens, self.batcher
             ):
-                if isinstance(new, str):
-                    yield position, _skipped(new)
+                if isinstance(new, RowError):
+                    yield position, _skipped(str(new))
                 else:
                     yield position, self._cells(rows[position], prompts[position], new)
 

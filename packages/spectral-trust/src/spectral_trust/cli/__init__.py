@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 
 from spectral_trust import __version__
 from spectral_trust.cli import analyze, answer, detector, features, installation, score, serve
-from spectral_trust.cli.options import note
+from spectral_trust.cli.progress import note
 from spectral_trust.errors import SpectralTrustError, first_line, is_out_of_memory
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli import flags, lists, options
-from spectral_trust.cli.estimates import estimated_progress
-from spectral_trust.cli.options import note
-from spectral_trust.cli.table_flags import RawPrompt
+from spectral_trust.cli import lists
+from spectral_trust.cli.analysis_flags import AnalysisFlags
+from spectral_trust.cli.flags import Json, LoadingFlags, RawPrompt, with_flags
+from spectral_trust.cli.progress import estimated_progress, note
 from spectral_trust.errors import InputError
 from spectral_trust.files import read_text
 from spectral_trust.published.config import GSPConfig
@@ -31,9 +31,10 @@ def register(app: typer.Typer) -> None:
         app.command(cls=lists.ListCommand)(command)
 
 
-@flags.with_shared_flags
+@with_flags
 def analyze(
-    config: GSPConfig,
+    shared: AnalysisFlags,
+    loading: LoadingFlags,
     text: Annotated[str | None, typer.Option(help="The text to analyse.")] = None,
     text_file: Annotated[Path | None, typer.Option(help="A UTF-8 file, read as one text.")] = None,
     prompt: Annotated[
@@ -66,9 +67,10 @@ def analyze(
     emit_text: Annotated[
         bool, typer.Option("--emit-text", help="Print the text and its continuations.")
     ] = False,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Measure the spectra of a model's attention on one text."""
+    config = shared.config(loading)
     config.subgraph_indices = lists.parse_indices(subgraph_indices)
     config.calc_velocity = calc_velocity
     config.runs, config.max_new_tokens, config.seed = runs, max_new_tokens, seed
@@ -112,9 +114,10 @@ def analyze(
         print_analysis(Analysis.from_dict(result))
 
 
-@flags.with_shared_flags
+@with_flags
 def compare(
-    config: GSPConfig,
+    shared: AnalysisFlags,
+    loading: LoadingFlags,
     text1: Annotated[str, typer.Option(help="Text A.")],
     text2: Annotated[str | None, typer.Option(help="Text B; by default the same.")] = None,
     prompt: Annotated[
@@ -123,9 +126,10 @@ def compare(
     model2: Annotated[str | None, typer.Option(help="B's model; by default the same.")] = None,
     raw_prompt: RawPrompt = False,
     token_span: TokenSpan = None,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Lay the diagnostics of two texts, or two models, over each other."""
+    config = shared.config(loading)
     if text2 is None and model2 is None:
         raise InputError("there is nothing to compare with; give --text2, --model2 or both")
     _refuse_empty(text1=text1, text2=text2, prompt=prompt)

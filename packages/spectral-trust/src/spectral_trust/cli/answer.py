@@ -5,72 +5,36 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli.options import (
-    Device,
-    DeviceMap,
-    Dtype,
-    ModelName,
-    Offline,
-    TrustRemoteCode,
-    model_config,
-    note,
-)
-from spectral_trust.cli.table_flags import (
+from spectral_trust.cli.flags import (
     BatchSize,
-    ContextColumn,
-    GroupColumn,
-    IdColumn,
-    JsonLines,
-    PromptColumns,
-    PromptTemplate,
-    QuestionColumn,
-    RawPrompt,
+    GroupFlags,
+    LoadingFlags,
+    ModelName,
+    PromptFlags,
     Table,
-    ToolsColumn,
-    progress_bar,
-    report_summary,
-    table_columns,
+    with_flags,
 )
+from spectral_trust.cli.progress import note, progress_bar, report_summary
 
 
+@with_flags
 def answer(
     questions: Table,
     model: ModelName,
-    out: JsonLines,
+    out: Annotated[Path, typer.Option(help="The JSONL file to write.")],
+    asked: PromptFlags,
+    groups: GroupFlags,
+    loading: LoadingFlags,
     gold: Annotated[
         Path | None, typer.Option(help="A table of gold answers or accepted calls by id.")
     ] = None,
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 128,
     prefill: Annotated[str, typer.Option(help="How answers begin; {tool} is the row's tool.")] = "",
-    prompt_column: PromptColumns = None,
-    prompt_template: PromptTemplate = None,
-    context_column: ContextColumn = None,
-    question_column: QuestionColumn = None,
-    raw_prompt: RawPrompt = False,
     answers_column: Annotated[str | None, typer.Option(help="[default: answers]")] = None,
-    group_column: GroupColumn = None,
-    id_column: IdColumn = None,
-    tools_column: ToolsColumn = None,
     batch_size: BatchSize = 32,
-    device: Device = "auto",
-    device_map: DeviceMap = None,
-    dtype: Dtype = "float32",
-    offline: Offline = False,
-    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Answer questions with a model, and label the answers that have gold ones."""
-    config = model_config(model, device, dtype, offline, trust_remote_code, device_map=device_map)
-    columns = table_columns(
-        prompt_column,
-        prompt_template,
-        context=context_column,
-        question=question_column,
-        raw_prompt=raw_prompt,
-        answers=answers_column,
-        group=group_column,
-        id=id_column,
-        tools=tools_column,
-    )
+    config, columns = loading.settings(model), asked.columns(groups, answers=answers_column)
     from spectral_trust.answering.generation import generate_answers
 
     with progress_bar("answer") as progress:

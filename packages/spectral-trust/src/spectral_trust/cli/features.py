@@ -1,65 +1,49 @@
 """``gsp-cli features``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from spectral_trust.cli.options import (
-    Device,
-    DeviceMap,
-    Dtype,
-    ModelName,
-    Offline,
-    TrustRemoteCode,
-    model_config,
-    note,
-)
-from spectral_trust.cli.table_flags import (
+from spectral_trust.cli.flags import (
     BatchSize,
-    ContextColumn,
-    GroupColumn,
-    IdColumn,
+    GroupFlags,
+    LabelFlags,
+    LoadingFlags,
     MaxLength,
-    PromptColumns,
-    PromptTemplate,
-    QuestionColumn,
-    RawPrompt,
-    ResponseColumn,
-    SpansColumn,
+    ResponseFlags,
     Table,
-    ToolsColumn,
-    progress_bar,
-    report_summary,
-    table_columns,
+    with_flags,
 )
+from spectral_trust.cli.progress import note, progress_bar, report_summary
 from spectral_trust.errors import InputError
 from spectral_trust.tables.columns import Columns
 
-if TYPE_CHECKING:
-    from spectral_trust.jobs.resuming import Summary
 
-
+@with_flags
 def features(
     answers: Table,
-    model: ModelName,
     out: Annotated[
         Path, typer.Option(help="The folder to write. Rows that it holds are not computed again.")
     ],
-    prompt_column: PromptColumns = None,
-    prompt_template: PromptTemplate = None,
-    context_column: ContextColumn = None,
-    question_column: QuestionColumn = None,
-    raw_prompt: RawPrompt = False,
-    response_column: ResponseColumn = None,
-    label_column: Annotated[str | None, typer.Option(help="[default: label]")] = None,
-    hallucinated: Annotated[
-        list[str] | None, typer.Option(help="A label value that means 1; may be repeated.")
+    exchanges: ResponseFlags,
+    labels: LabelFlags,
+    groups: GroupFlags,
+    loading: LoadingFlags,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="A Hugging Face name, a folder, or a name from list-models. "
+            "[default: the detector's]"
+        ),
     ] = None,
-    faithful: Annotated[
-        list[str] | None, typer.Option(help="One that means 0. Other values are then left out.")
+    detector: Annotated[
+        Path | None,
+        typer.Option(
+            help="Store what this detector of words reads. "
+            "[default: without --model, the shipped one]"
+        ),
     ] = None,
-    spans_column: SpansColumn = None,
     words: Annotated[
         bool | None,
         typer.Option(
@@ -68,9 +52,6 @@ def features(
             "[default: if the table has context and spans, and no prompt or family is named]",
         ),
     ] = None,
-    group_column: GroupColumn = None,
-    id_column: IdColumn = None,
-    tools_column: ToolsColumn = None,
     family: Annotated[
         list[str] | None,
         typer.Option(help="A family to compute; may be repeated. [default: the usual ones]"),
@@ -84,63 +65,39 @@ def features(
     ] = None,
     batch_size: BatchSize = 8,
     max_length: MaxLength = None,
-    device: Device = "auto",
-    device_map: DeviceMap = None,
-    dtype: Dtype = "float32",
-    offline: Offline = False,
-    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Compute the feature families for a table of prompts, responses and labels."""
-    settings = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
-    config = model_config(model, device, dtype, offline, trust_remote_code, **settings)
-    columns = table_columns(
-        prompt_column,
-        prompt_template,
-        context=context_column,
-        question=question_column,
-        raw_prompt=raw_prompt,
-        response=response_column,
-        label=label_column,
-        spans=spans_column,
-        hallucinated=hallucinated,
-        faithful=faithful,
-        group=group_column,
-        id=id_column,
-        tools=tools_column,
-    )
-    for_whole_answers = family or max_length or engine != "local" or workers or ray_address
+    """Compute the features of a table of prompts, responses and labels, for fit and evaluate."""
+    columns, fitted = exchanges.columns(labels, groups), None
+    if detector or not model:
+        if family or words is False:
+            raise InputError("features of whole answers need --model, and take no --detector")
+        from spectral_trust.detectors.detector import open_detector
+
+        fitted = open_detector(detector)
+    settings = loading.settings(model, fitted)
     if words is None:
-        words = not for_whole_answers and _has_marked_contexts(answers, columns)
-    if words:
-        if for_whole_answers:
-            raise InputError("--words takes no --family, --max-length or Ray engine")
-        from spectral_trust.checking.word_extraction import extract_word_features
+        words = bool(fitted) or (not family and _has_marked_contexts(answers, columns))
+    from spectral_trust.detectors.extraction import extract_features
 
-        with progress_bar("features of words") as progress:
-            options: dict[str, Any] = {"columns": columns, "batch_size": batch_size}
-            summary = extract_word_features(answers, config, out, progress=progress, **options)
-        _report(summary, "--spans-column")
-        return
-    from spectral_trust.features.run import extract_features
-
-    with progress_bar("features") as progress:
+    with progress_bar("features of words" if words else "features") as progress:
         summary = extract_features(
             answers,
-            config,
+            settings,
             out,
             families=family or None,
+            words=words,
+            detector=fitted,
             columns=columns,
+            batch_size=batch_size,
+            max_length=max_length,
             engine=engine,
             workers=workers,
             ray_address=ray_address,
             progress=progress,
         )
-    _report(summary, "--label-column")
-
-
-def _report(summary: "Summary", flag: str) -> None:
     report_summary(summary)
     if not summary.hallucinated + summary.faithful:
+        flag = "--spans-column" if words else "--label-column"
         note(f"no row has a label, which fit and evaluate need; see {flag}")
 
 

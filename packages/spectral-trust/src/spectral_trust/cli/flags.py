@@ -1,119 +1,206 @@
-"""The model, graph and output flags that ``analyze`` and ``compare`` share."""
+"""The flags that several commands share, each declared once."""
 
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spectral_trust.cli import lists, options
 from spectral_trust.errors import InputError
-from spectral_trust.metrics.definitions import choose_layer_metrics
-from spectral_trust.published.config import GSPConfig
+from spectral_trust.models.settings import ModelSettings
+from spectral_trust.tables.columns import Columns
+
+if TYPE_CHECKING:
+    from spectral_trust.detectors.detector import Detector
+    from spectral_trust.detectors.scorer import Scorer
+
+Table = Annotated[Path, typer.Argument(help="A JSONL, CSV, TSV, Excel or Parquet file.")]
+ModelName = Annotated[
+    str, typer.Option("--model", help="A Hugging Face name, a folder, or a name from list-models.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+BatchSize = Annotated[
+    int, typer.Option("--batch-size", min=1, help="Halved by itself when memory runs out.")
+]
+RawPrompt = Annotated[
+    bool, typer.Option("--raw-prompt", help="The prompts already have the model's chat template.")
+]
+MaxLength = Annotated[
+    int | None, typer.Option(min=1, help="Skip rows of more tokens. [default: the model's limit]")
+]
 
 
-def _shared_config(
-    model: options.ModelName = GSPConfig.model_name,
-    device: options.Device = GSPConfig.device,
-    dtype: options.Dtype = GSPConfig.torch_dtype,
-    device_map: options.DeviceMap = None,
-    offline: options.Offline = False,
-    trust_remote_code: options.TrustRemoteCode = False,
-    head_aggregation: Annotated[
-        str, typer.Option(help="How a layer's heads are merged: uniform or attention_weighted.")
-    ] = GSPConfig.head_aggregation,
-    symmetrization: Annotated[
-        str, typer.Option(help="symmetric, row_norm or col_norm.")
-    ] = GSPConfig.symmetrization,
-    normalization: Annotated[
-        str, typer.Option(help="The Laplacian: sym, rw or none.")
-    ] = GSPConfig.normalization,
-    hfer_cutoff: Annotated[
-        float, typer.Option(help="The share of frequencies that counts as high.")
-    ] = GSPConfig.hfer_cutoff_ratio,
-    remove_self_loops: Annotated[
-        bool, typer.Option("--remove-self-loops", help="Drop each token's attention to itself.")
-    ] = False,
-    directed: Annotated[
-        bool, typer.Option("--directed", help="Add the metrics of the directed Laplacian.")
-    ] = False,
-    per_head: Annotated[
-        bool, typer.Option(help="Per-head metrics, which are most of the work on a long text.")
-    ] = True,
-    output_dir: Annotated[Path, typer.Option(help="Where results go.")] = Path(
-        GSPConfig.output_dir
-    ),
-    no_plots: Annotated[
-        bool,
-        typer.Option("--no-plots", help="Write no figures or report, and remove earlier ones."),
-    ] = False,
-    plots: Annotated[bool, typer.Option("--plots", help="Open the report in a browser.")] = False,
-    plot: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="METRIC...",
-            help="all, energy, hfer, entropy, fiedler, smoothness, or full metric names.",
-        ),
-    ] = None,
-    latex: Annotated[
-        bool, typer.Option("--latex", help="Also write PGFPlots data and PDF figures.")
-    ] = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", help="Show the libraries' warnings.")
-    ] = False,
-) -> GSPConfig:
-    _check_output_dir(output_dir.expanduser())
-    return options.model_config(
-        *(model, device, dtype, offline, trust_remote_code),
-        device_map=device_map,
-        head_aggregation=head_aggregation,
-        symmetrization=symmetrization,
-        normalization=normalization,
-        hfer_cutoff_ratio=hfer_cutoff,
-        remove_self_loops=remove_self_loops,
-        directed=directed,
-        per_head=per_head,
-        head_graphs=plots or not no_plots,
-        output_dir=str(output_dir),
-        save_plots=not no_plots,
-        display_plots=plots,
-        plot_metrics=_plotted_metrics(plot, directed),
-        latex_export=latex,
-        verbose=verbose,
-    )
+@dataclass(frozen=True)
+class Flags:
+    """A group of flags. A command under ``with_flags`` gets one flag for each field."""
 
 
-def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's first parameter, a config, into the model, graph and output flags."""
-    shared = inspect.signature(_shared_config).parameters
-    _, *own = inspect.signature(command).parameters.values()
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn each parameter of ``command`` that is a group of ``Flags`` into that group's flags."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {
+        p.name: p.annotation
+        for p in parameters
+        if isinstance(p.annotation, type) and issubclass(p.annotation, Flags)
+    }
+    flags = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in groups]
+    flags += [
+        inspect.Parameter(
+            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
+        )
+        for group in groups.values()
+        for f in fields(group)
+    ]
 
     @functools.wraps(command)
     def expanded(**values: Any) -> None:
-        config = _shared_config(**{name: values.pop(name) for name in shared})
-        command(config, **values)
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
 
-    merged = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    expanded.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {each.name: each.annotation for each in merged}
+    expanded.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return expanded
 
 
-def _plotted_metrics(values: list[str] | None, directed: bool) -> list[str] | None:
-    names = [name.lower().replace("-", "_") for name in lists.items(values)] or None
-    choose_layer_metrics(names)
-    if "max_imaginary" in (names or ()) and not directed:
-        raise InputError("--plot max_imaginary needs --directed")
-    return names
+@dataclass(frozen=True)
+class LoadingFlags(Flags):
+    """Where a model runs, and in what precision."""
+
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1, ...")] = "auto"
+    device_map: Annotated[
+        str | None,
+        typer.Option(help="auto, balanced or sequential: spread a model over GPUs and memory."),
+    ] = None
+    dtype: Annotated[
+        str | None,
+        typer.Option(
+            help="float32, bfloat16, float16, or auto for the checkpoint's. "
+            "[default: float32, or a detector's own]"
+        ),
+    ] = None
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Use cached files only; no network.")
+    ] = False
+    trust_remote_code: Annotated[
+        bool,
+        typer.Option("--trust-remote-code", help="Let the model's repository run its own code."),
+    ] = False
+
+    def settings(
+        self, name: str | None, detector: "Detector | None" = None, *, verbose: bool = False
+    ) -> ModelSettings:
+        """The settings of the model ``name``, by default as ``detector`` was fitted.
+
+        Call it before transformers is imported.
+        """
+        if self.offline:
+            os.environ["HF_HUB_OFFLINE"] = "1"
+        if not verbose:
+            os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+            os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        # On an H100 torch prefers cuDNN's attention, which plans anew for every length it meets.
+        os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        usual = detector.model_settings(name) if detector else ModelSettings(name or "")
+        return replace(replace(usual, **vars(self)), dtype=self.dtype or usual.dtype)
 
 
-def _check_output_dir(folder: Path) -> None:
-    """Refuse a folder that cannot be written, before a model is loaded for nothing."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"--output_dir: {existing} is a file, not a folder")
-    if not os.access(existing, os.W_OK):
-        raise InputError(f"--output_dir: {existing} is not writable")
+@dataclass(frozen=True)
+class DetectorFlags(Flags):
+    """Which detector scores, and on how much at once."""
+
+    detector: Annotated[
+        Path | None, typer.Option(help="A file that fit wrote. [default: the shipped detector]")
+    ] = None
+    model: Annotated[
+        str | None, typer.Option(help="Where the detector's model is. [default: as when fitted]")
+    ] = None
+    batch_size: BatchSize = 8
+    max_length: MaxLength = None
+
+    def opened(self, loading: LoadingFlags) -> "tuple[Detector, ModelSettings]":
+        """The detector, and the settings of its model."""
+        from spectral_trust.detectors.detector import open_detector
+
+        detector = open_detector(self.detector)
+        return detector, loading.settings(self.model, detector)
+
+    def scorer(self, loading: LoadingFlags) -> "Scorer":
+        """The detector with its model loaded."""
+        opened = self.opened(loading)
+        from spectral_trust.detectors.scorer import Scorer
+
+        return Scorer.load(*opened, batch_size=self.batch_size, max_length=self.max_length)
+
+
+@dataclass(frozen=True)
+class PromptFlags(Flags):
+    """The columns of what the model was asked."""
+
+    prompt_column: Annotated[
+        list[str] | None, typer.Option(help="Repeat it to join columns with a blank line.")
+    ] = None
+    prompt_template: Annotated[
+        str | None, typer.Option(help=r"Such as '{context}\n\nQuestion: {question}'.")
+    ] = None
+    context_column: Annotated[
+        str | None, typer.Option(help="A text or a list of passages. [default: context]")
+    ] = None
+    question_column: Annotated[str | None, typer.Option(help="[default: question]")] = None
+    tools_column: Annotated[str | None, typer.Option(help="[default: tools]")] = None
+    raw_prompt: RawPrompt = False
+
+    def columns(self, *others: Flags, **named: Any) -> Columns:
+        """The columns that these and ``others`` name. In a template, ``\\n`` breaks a line."""
+        given = {name: value for group in (self, *others) for name, value in vars(group).items()}
+        template = given.pop("prompt_template")
+        roles = {name.removesuffix("_column"): value for name, value in given.items()}
+        return Columns(template=template and template.replace(r"\n", "\n"), **roles, **named)
+
+
+@dataclass(frozen=True)
+class ResponseFlags(PromptFlags):
+    """The columns of what the model was asked, and of its answer."""
+
+    response_column: Annotated[str | None, typer.Option(help="[default: response]")] = None
+
+
+@dataclass(frozen=True)
+class LabelFlags(Flags):
+    """The columns that say whether a response is hallucinated, and where."""
+
+    label_column: Annotated[str | None, typer.Option(help="[default: label]")] = None
+    hallucinated: Annotated[
+        list[str] | None, typer.Option(help="A label value that means 1; may be repeated.")
+    ] = None
+    faithful: Annotated[
+        list[str] | None, typer.Option(help="One that means 0. Other values are then left out.")
+    ] = None
+    spans_column: Annotated[
+        str | None, typer.Option(help="The response's hallucinated parts. [default: spans]")
+    ] = None
+
+
+@dataclass(frozen=True)
+class GroupFlags(Flags):
+    """The columns that name a row and its group."""
+
+    group_column: Annotated[
+        str | None, typer.Option(help="Rows that stay in one fold. [default: group]")
+    ] = None
+    id_column: Annotated[str | None, typer.Option(help="[default: id]")] = None
+
+
+def check_page(page: Path, *others: Path | None) -> None:
+    """Refuse a name for a web page that has another suffix, or is one of the ``others``."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{page} would hold a web page; give it the suffix .html")
+    if any(other and other.resolve() == page.resolve() for other in others):
+        raise InputError(f"{page} is named twice, and would be overwritten; change --report")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli import options
+from spectral_trust.cli.flags import Json, LoadingFlags, with_flags
+from spectral_trust.cli.progress import note
 from spectral_trust.models.names import DEFAULT_MODEL, SHORT_NAMES
 
 
@@ -15,19 +16,17 @@ def register(app: typer.Typer) -> None:
     app.command()(list_models)
 
 
+@with_flags
 def diagnose(
+    loading: LoadingFlags,
     model: Annotated[str | None, typer.Option(help="Also load this model and try it.")] = None,
-    device: options.Device = "auto",
-    dtype: options.Dtype = "float32",
-    offline: options.Offline = False,
-    trust_remote_code: options.TrustRemoteCode = False,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Report versions, the device and the kernels in use, and run a self-test."""
-    config = options.model_config(model or "", device, dtype, offline, trust_remote_code)
+    config = loading.settings(model)
     from spectral_trust import selftest
 
-    found = selftest.diagnose(device, config if model else None)
+    found = selftest.diagnose(loading.device, config if model else None)
     rows = {
         **found["versions"],
         "device": f"{found['device']} ({found['hardware']})",
@@ -41,12 +40,10 @@ def diagnose(
         raise typer.Exit(1)
 
 
-def list_models(as_json: options.Json = False) -> None:
+def list_models(as_json: Json = False) -> None:
     """List the short names that --model takes."""
     typer.echo(json.dumps(SHORT_NAMES) if as_json else _aligned(SHORT_NAMES))
-    options.note(
-        f"The default is {DEFAULT_MODEL}. Any causal model's full name or folder works too."
-    )
+    note(f"The default is {DEFAULT_MODEL}. Any causal model's full name or folder works too.")
 
 
 def _aligned(rows: dict[str, str]) -> str:

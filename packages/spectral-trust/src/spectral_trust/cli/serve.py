@@ -7,34 +7,18 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli.options import (
-    Device,
-    DeviceMap,
-    Offline,
-    TrustRemoteCode,
-    detector_config,
-    note,
-)
-from spectral_trust.cli.score import DetectorFile, ItsDtype, ItsModel
-from spectral_trust.cli.table_flags import (
-    BatchSize,
-    ContextColumn,
-    MaxLength,
-    PromptColumns,
-    PromptTemplate,
-    QuestionColumn,
-    RawPrompt,
-    ResponseColumn,
-    ToolsColumn,
-    table_columns,
-)
+from spectral_trust.cli.flags import DetectorFlags, LoadingFlags, ResponseFlags, with_flags
+from spectral_trust.cli.progress import note
 from spectral_trust.errors import InputError
 from spectral_trust.serving.access import KEY_VARIABLE, read_key, reserve_port
 from spectral_trust.serving.limits import MEGABYTE, Limits
 
 
+@with_flags
 def serve(
-    detector: DetectorFile = None,
+    chosen: DetectorFlags,
+    exchanges: ResponseFlags,
+    loading: LoadingFlags,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs a key.")
@@ -51,21 +35,6 @@ def serve(
     max_queue: Annotated[
         int, typer.Option(min=1, help="Refuse a request if more rows would then be waiting.")
     ] = Limits.queue_rows,
-    model: ItsModel = None,
-    prompt_column: PromptColumns = None,
-    prompt_template: PromptTemplate = None,
-    context_column: ContextColumn = None,
-    question_column: QuestionColumn = None,
-    response_column: ResponseColumn = None,
-    tools_column: ToolsColumn = None,
-    raw_prompt: RawPrompt = False,
-    batch_size: BatchSize = 8,
-    max_length: MaxLength = None,
-    device: Device = "auto",
-    device_map: DeviceMap = None,
-    dtype: ItsDtype = None,
-    offline: Offline = False,
-    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Load a detector once, and score rows over HTTP: POST /score, or paste into the page at /."""
     if not (find_spec("fastapi") and find_spec("uvicorn")):
@@ -73,23 +42,15 @@ def serve(
             "serve needs the serve extra: pip install 'fastapi>=0.115' 'uvicorn>=0.32'"
         )
     key = read_key(host, key_file)
-    names = {"context": context_column, "question": question_column, "response": response_column}
-    columns = table_columns(
-        prompt_column, prompt_template, tools=tools_column, raw_prompt=raw_prompt, **names
-    )
+    columns = exchanges.columns()
     with reserve_port(host, port) as listener:
-        from spectral_trust.detector.opening import open_detector
-
-        fitted = open_detector(detector)
-        sizes = {"batch_size": batch_size, "max_length": max_length, "device_map": device_map}
-        config = detector_config(fitted, model, device, dtype, offline, trust_remote_code, **sizes)
-        from spectral_trust.detector.scoring import bind
+        scorer = chosen.scorer(loading)
         from spectral_trust.serving.queueing import ScoringQueue
         from spectral_trust.serving.routes import build_app
         from spectral_trust.serving.running import run_server
 
-        queue = ScoringQueue(bind(fitted, config), Limits(max_body_mb * MEGABYTE, max_queue))
-        app = build_app(queue, fitted.fingerprint, columns, key)
+        queue = ScoringQueue(scorer, Limits(max_body_mb * MEGABYTE, max_queue))
+        app = build_app(queue, scorer.detector.fingerprint, columns, key)
         run_server(app, listener, lambda url: note(f"Serving on {url}"))
     if queue.is_computing:  # for a client that has left; Python would wait for that thread
         os._exit(0)

@@ -1,8 +1,9 @@
-"""The built-in families by name and version. Reading stored features needs this, and no torch."""
+"""The built-in families by name and version, and families as JSON. This needs no torch."""
 
 import importlib
 import pkgutil
 from collections.abc import Iterable
+from typing import Any
 
 from spectral_trust.errors import InputError
 from spectral_trust.families import builtin
@@ -26,6 +27,7 @@ DEFAULT_FAMILIES = tuple(_NEWEST[name] for name in _DEFAULT_NAMES)
 # What it computes for a table with tools.
 FAMILIES_WITH_TOOLS = (*DEFAULT_FAMILIES, _NEWEST["argument_probability"])
 FAMILIES = {family.name: family for family in FAMILIES_WITH_TOOLS} | _NEWEST
+_DESCRIPTION = ("title", "kind", "per", "metrics", "published")
 
 
 def find_family(name: str, version: int | None = None) -> Family:
@@ -52,3 +54,27 @@ def as_families(families: str | Family | Iterable[str | Family]) -> list[Family]
         if chosen.setdefault(family.name, family) != family:
             raise InputError(f"two families are named {family.name}")
     return list(chosen.values())
+
+
+def family_to_json(family: Family) -> dict[str, Any]:
+    """A built-in family's name and version; for a user's own, what reports say of it too."""
+    stored: dict[str, Any] = {"name": family.name, "version": family.version}
+    if family.name not in FAMILIES or lacks_function(family):
+        stored["own"] = {field: getattr(family, field) for field in _DESCRIPTION}
+    return stored
+
+
+def family_from_json(stored: dict[str, Any]) -> Family:
+    """The family that ``family_to_json`` described. A user's own lacks its function."""
+    if "own" not in stored:
+        return find_family(stored["name"], stored["version"])
+    return Family(stored["name"], _no_function, version=stored["version"], **stored["own"])
+
+
+def lacks_function(family: Family) -> bool:
+    """Whether ``family`` is a user's own that was read from a file."""
+    return family.compute is _no_function
+
+
+def _no_function(_: object) -> None:
+    raise InputError("a family of your own is stored without its function; pass it in families=")

@@ -1,20 +1,28 @@
 """One forward pass over a batch of exchanges, and every wanted family from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
+from torch import nn
 
 from spectral_trust.attention import SharedPrefixes, capture
-from spectral_trust.errors import InputError, is_out_of_memory
+from spectral_trust.errors import InputError, RowError, is_out_of_memory, map_batch, map_rows
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import as_families
 from spectral_trust.families.family import Family
 from spectral_trust.features.questions import WordReader, guess_question
-from spectral_trust.features.reduction import Extracted as Extracted
-from spectral_trust.features.reduction import Reduction
+from spectral_trust.features.reduction import Extracted, Reduction
 from spectral_trust.jobs.batcher import Batcher
-from spectral_trust.models import Example, Model, Tokenizer, check_length
+from spectral_trust.models import (
+    Example,
+    Model,
+    Tokenizer,
+    check_length,
+    load_model,
+    load_tokenizer,
+)
 from spectral_trust.models.anatomy import Anatomy
 from spectral_trust.models.encoding import Encoded, encode
 
@@ -44,29 +52,19 @@ class Extractor:
         by_token: bool = False,
     ) -> None:
         self.model, self.tokenizer, self.families = model, tokenizer, as_families(families)
+        self._depth = len(Anatomy.of(model).blocks)  # refuses what is not a causal model
         self.batcher, self.max_length, self.by_token = batcher or Batcher(8), max_length, by_token
         self.needs = {need for family in self.families for need in family.needs}
         if {"question", "last_line"} <= self.needs:
             raise InputError("version 1 of relevance or copying cannot run beside a later family")
         self._words = WordReader(tokenizer, last_line="last_line" in self.needs)
 
-    def __call__(self, exchanges: Sequence[Exchange]) -> list[Extracted | str]:
+    def __call__(self, exchanges: Sequence[Exchange]) -> list[Extracted | RowError]:
         """The features of each exchange, or why it has none."""
-        results: dict[int, Extracted | str] = {}
-        encoded = {}
-        for position, exchange in enumerate(exchanges):
-            try:
-                encoded[position] = self.encode(exchange)
-            except InputError as error:
-                results[position] = str(error)
-        done = self._run(list(encoded.values()))
-        results.update((position, done[index]) for index, position in enumerate(encoded))
-        return [results[position] for position in range(len(exchanges))]
+        return map_batch(self._run, map_rows(self.encode, exchanges))
 
     def encode(self, exchange: Exchange) -> Encoded:
         """The tokens of ``exchange``, or an ``InputError`` if it cannot have features."""
-        if error := getattr(exchange, "error", None):  # a table's row that could not be read
-            raise InputError(error)
         example = encode(self.tokenizer, exchange)
         check_length(self.model, len(example.ids), self.max_length)
         if (count := len(example.rows)) > MAX_ANSWER_TOKENS:
@@ -82,7 +80,7 @@ class Extractor:
         words = [self._words(example, example.question) for example in examples]
         return Reduction(self.model, self.families, examples, words, self.by_token)
 
-    def _run(self, examples: list[Encoded]) -> dict[int, Extracted | str]:
+    def _run(self, examples: list[Encoded]) -> list[Extracted | RowError]:
         # The row before an answer is wanted too: it chose the answer's first token.
         wanted = [Example(e.ids, range(e.rows[0] - 1, len(e.ids))) for e in examples]
         shared = SharedPrefixes(self.model, wanted)
@@ -97,23 +95,38 @@ class Extractor:
                     raise
             return self._extract(*chosen, shared)
 
-        results: dict[int, Extracted | str] = {}
+        results: dict[int, Extracted | RowError] = {}
         for batch in shared.batches(self.batcher.size):
             results.update(zip(batch, self.batcher.run(compute, batch), strict=True))
-        return results
+        return [results[index] for index in range(len(examples))]
 
     @torch.no_grad()
     def _extract(
         self, examples: list[Encoded], wanted: list[Example], shared: SharedPrefixes
     ) -> list[Extracted]:
-        reduction, depth = self.reduction(examples), len(Anatomy.of(self.model).blocks)
+        reduction = self.reduction(examples)
         final = capture(
             self.model,
             wanted,
             reduction.add,
             column_sums="column_sums" in self.needs,
             hidden="hidden" in self.needs,
-            layers=None if "logits" in self.needs else range(depth),  # spares the last MLP
+            layers=None if "logits" in self.needs else range(self._depth),  # spares the last MLP
             prefixes=shared,
         )
         return reduction.finish(final)
+
+
+def loaded_model(
+    source: Any, tokenizer: Tokenizer, load: Callable[[Any], tuple[Model, Tokenizer]] = load_model
+) -> tuple[Model, Tokenizer]:
+    """The model that ``source`` is or names, and ``tokenizer`` or else the model's own."""
+    if tokenizer is not None and not hasattr(tokenizer, "convert_ids_to_tokens"):
+        raise InputError(f"expected a loaded tokenizer, not {type(tokenizer).__name__}")
+    model: Model = source
+    if not isinstance(source, nn.Module):
+        model, own = load(source)
+        return model, own if tokenizer is None else tokenizer
+    if tokenizer is None and not model.name_or_path:
+        raise InputError("this model has no name to find its tokenizer by; pass tokenizer=")
+    return model, load_tokenizer(model.name_or_path) if tokenizer is None else tokenizer

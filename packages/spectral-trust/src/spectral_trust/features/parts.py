@@ -1,11 +1,12 @@
-"""One Parquet file of a feature folder: the columns that describe its rows, and its families."""
+"""The Parquet files of a feature folder: the columns that describe rows, and their families."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,15 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from spectral_trust.errors import InputError
-from spectral_trust.exchange import Exchange
+from spectral_trust.features.manifest import FORMAT_VERSION, Manifest
 from spectral_trust.features.passages import sentence_codes
+from spectral_trust.files import write_file
 from spectral_trust.fingerprints import digest
 from spectral_trust.models.identity import ModelIdentity
+from spectral_trust.tables.cells import as_text
 from spectral_trust.tables.rows import Row
 
-if TYPE_CHECKING:
-    from spectral_trust.features.extraction import Extracted
+FeatureRows = NDArray[np.float32]
 
 _METADATA = b"spectral_trust"
 ROW_COLUMNS = pa.schema(
@@ -33,29 +35,43 @@ ROW_COLUMNS = pa.schema(
         "error": pa.string(),
         "key": pa.string(),  # this and the next are new in version 2
         "sentences": pa.list_(pa.int64()),
+        "label_spans": pa.list_(pa.list_(pa.int64())),  # this and the next in version 3
+        "task_name": pa.string(),
     }
 )
 VECTOR = pa.list_(pa.float32())
+_CONTENT = (
+    *("passage_indices", "passages", "prompt", "question"),
+    *("raw_prompt", "response", "response_ids", "tools"),
+)
 
 
 def row_key(row: Row) -> str:
     """A fingerprint of all in a row that its features depend on, which its label is not."""
-    content = {field.name: getattr(row, field.name) for field in fields(Exchange)}
-    return digest({name: value for name, value in sorted(content.items()) if value})
+    return digest({name: value for name in _CONTENT if (value := getattr(row, name))})
 
 
-def row_columns(rows: Sequence[Row], errors: Sequence[str | None]) -> pa.Table:
+def source_digest(row: Row, has_states: bool) -> str:
+    """Equal for rows that answer from one source: their passages, or for probes their prompt."""
+    return digest(sorted(row.passages) if has_states else [row.prompt, row.tools])
+
+
+def row_columns(rows: Sequence[Row], errors: Sequence[str | None], has_states: bool) -> pa.Table:
     """The columns that describe ``rows``; ``errors`` says why a row has no features."""
     records = [
         {
             "row": row.number,
             "id": _valid(row.id),
             "group": _valid(row.group),
-            "prompt_digest": digest([row.prompt, row.tools]),
+            "prompt_digest": source_digest(row, has_states),
             "label": row.label,
             "error": error and _valid(error),
             "key": "" if row.error else row_key(row),
-            "sentences": [] if row.group_given or row.tools else sentence_codes(row.passages),
+            "sentences": []
+            if row.group_given or (row.tools and not has_states)
+            else sentence_codes(row.passages),
+            "label_spans": row.spans,
+            "task_name": _valid(as_text(row.cell("task"))),
         }
         for row, error in zip(rows, errors, strict=True)
     ]
@@ -66,31 +82,43 @@ def _valid(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def encode_part(rows: Sequence[Row], results: Sequence["Extracted | str"]) -> bytes:
-    """A chunk's results as bytes that a worker can send to ``FolderUpdate.add``.
+def part_paths(folder: Path) -> list[Path]:
+    """The parts that lie in ``folder``, whether or not its manifest lists them."""
+    return sorted(folder.glob("part-*.parquet"))
 
-    A result is a row's features, or the reason why it has none.
+
+def free_paths(folder: Path) -> Iterator[Path]:
+    """The names of parts that ``folder`` does not have, from the lowest."""
+    paths = (folder / f"part-{index:05}.parquet" for index in count())
+    return (path for path in paths if not path.exists())
+
+
+def write_part(path: Path, table: pa.Table, shape: Mapping[str, Any], manifest: Manifest) -> None:
+    """Write a part with every column, so that all parts form one table.
+
+    ``shape`` gives the model's ``layers`` and ``heads``, unless no row has vectors.
     """
-    good = [result for result in results if not isinstance(result, str)]
-    table = row_columns(rows, [result if isinstance(result, str) else None for result in results])
-    for name in good[0].features if good else ():
-        vectors = [None if isinstance(r, str) else r.features[name] for r in results]
-        table = table.append_column(name, pa.array(vectors, VECTOR))
-    return to_parquet(table, {"layers": good[0].layers, "heads": good[0].heads} if good else {})
-
-
-def to_parquet(table: pa.Table, about: Mapping[str, Any]) -> bytes:
-    """``table`` as a file with ``about`` in its metadata. Features do not compress."""
-    sink = pa.BufferOutputStream()
-    table = table.replace_schema_metadata({_METADATA: json.dumps(about)})
+    types = {field.name: field.type for field in ROW_COLUMNS} | dict.fromkeys(
+        manifest.families, VECTOR
+    )
+    columns = {
+        name: table[name] if name in table.column_names else pa.nulls(len(table), kind)
+        for name, kind in types.items()
+    }
+    about = {
+        "format_version": FORMAT_VERSION,
+        "model": manifest.model.to_json(),
+        "settings": manifest.settings,
+        "families": {name: family.version for name, family in manifest.families.items()},
+        **{key: shape[key] for key in ("layers", "heads") if key in shape},
+    }
+    sink, table = (
+        pa.BufferOutputStream(),
+        pa.table(columns, metadata={_METADATA: json.dumps(about)}),
+    )
+    # Features do not compress.
     pq.write_table(table, sink, use_dictionary=False, compression="none", write_page_checksum=True)
-    return bytes(sink.getvalue())
-
-
-def from_parquet(content: bytes) -> tuple[pa.Table, dict[str, Any]]:
-    """The table and the metadata that ``to_parquet`` was given."""
-    table = pq.ParquetFile(pa.BufferReader(content)).read()
-    return table, json.loads(table.schema.metadata[_METADATA])
+    write_file(path, bytes(sink.getvalue()))
 
 
 @dataclass(frozen=True)
@@ -153,3 +181,79 @@ def skipped_rows(parts: Sequence[Part]) -> list[tuple[int, str]]:
     """The line and the cause of each row without features."""
     records = (row for part in parts for row in part.rows.select(["row", "error"]).to_pylist())
     return sorted((row["row"], row["error"]) for row in records if row["error"] is not None)
+
+
+def open_parts(folder: Path, manifest: Manifest) -> list[Part]:
+    """The parts of a folder, if they are all there and all its own."""
+    if manifest.parts is None:
+        raise InputError(f"{folder} is unfinished; run `gsp-cli features` again")
+    paths = part_paths(folder)
+    if missing := len(manifest.parts.keys() - {path.name for path in paths}):
+        raise InputError(
+            f"{folder} lacks {missing} of its {len(manifest.parts)} parts; "
+            "run `gsp-cli features` again"
+        )
+    parts = [Part.open(path) for path in paths]
+    for part in parts:
+        part.model.require(manifest.model, str(part.path))
+        fingerprint = part.fingerprint if part.about["format_version"] > 1 else ""
+        if manifest.parts.get(part.path.name) != fingerprint:
+            raise foreign_part(part)
+    if manifest.version == 1:
+        _check_version_1(parts, manifest)
+    return parts
+
+
+def foreign_part(part: Part) -> InputError:
+    """The error for a part that lies in a folder which is not its own."""
+    return InputError(
+        f"{part.path} is from another folder or run; move it out and run `gsp-cli features` again"
+    )
+
+
+def _check_version_1(parts: Sequence[Part], manifest: Manifest) -> None:
+    """Version 1 has no fingerprints, but each line occurs once, and only the last part is short."""
+    lines: set[int] = set()
+    full = max(len(part.rows) for part in parts)
+    for part in parts:
+        own = set(part.rows["row"].to_pylist())
+        short = len(own) < full and part is not parts[-1]
+        if short or not lines.isdisjoint(own) or part.model.dtype != manifest.model.dtype:
+            raise foreign_part(part)
+        lines |= own
+
+
+@dataclass(frozen=True, eq=False)
+class FamiliesOnDisk(Mapping[str, FeatureRows]):
+    """Features by family, read anew whenever one is looked up, so that only one is in memory."""
+
+    names: Sequence[str]
+    parts: Sequence[Part]
+    # For each row, its part and its position among that part's usable rows: (rows, 2).
+    places: NDArray[np.int64]
+
+    def __getitem__(self, name: str) -> FeatureRows:
+        if name not in self.names:
+            raise KeyError(name)
+        values = np.zeros((0, 0), np.float32)
+        for index in np.unique(self.places[:, 0]):
+            vectors, rows = self.parts[index].vectors(name), self.places[:, 0] == index
+            if not len(values):
+                values = np.empty((len(self.places), vectors.shape[1]), np.float32)
+            if vectors.shape[1] != values.shape[1]:
+                raise foreign_part(self.parts[index])
+            values[rows] = vectors[self.places[rows, 1]]
+        return values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def select(self, rows: NDArray[Any]) -> "FamiliesOnDisk":
+        """The rows that a mask or an index array picks. Nothing is read."""
+        return replace(self, places=self.places[rows])

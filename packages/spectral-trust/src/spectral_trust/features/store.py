@@ -13,16 +13,23 @@ from numpy.typing import NDArray
 from spectral_trust.errors import InputError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.family import Family
-from spectral_trust.features.folder import FamiliesOnDisk, FeatureRows, open_parts
-from spectral_trust.features.manifest import Folders, Manifest, read_manifest
-from spectral_trust.features.parts import Part, skipped_rows
+from spectral_trust.features.manifest import PROBES, Folders, Manifest, read_manifest
+from spectral_trust.features.parts import (
+    FamiliesOnDisk,
+    FeatureRows,
+    Part,
+    open_parts,
+    skipped_rows,
+)
 from spectral_trust.features.passages import Codes, joined_by_passage
+from spectral_trust.features.states import states_path
 from spectral_trust.models.identity import ModelIdentity
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 FeatureSource: TypeAlias = "Features | Folders"
+Spans: TypeAlias = Sequence[Sequence[int]]
 _NAME_LEVELS = ("family", "layer", "head", "metric")
 _log = logging.getLogger(__name__)
 
@@ -32,7 +39,7 @@ class Features:
     """The usable rows of one or more folders, in the order of their tables.
 
     Attributes:
-        folder: The first of the folders.
+        folder: The first of the folders; ``other_folders`` has the rest.
         model: The model that the features are of.
         layers: The numbers of its attention layers.
         heads: The heads in each.
@@ -46,6 +53,11 @@ class Features:
         definitions: Each family, in the version that was computed.
         sentences: Codes of the sentences that each row without a given group was shown.
             ``None`` if they are not known, as in a folder of format version 1.
+        kind: The kind of head that they are for. Only ``probes`` have ``families`` and ``layers``.
+        states: For the other kinds, each row's file of token states.
+        spans: Each row's hallucinated characters, or ``None`` where only its label is known.
+        tasks: Each row's ``task`` column, or ``""``.
+        detector: The fingerprint of the detector whose head read the rows, if one did.
     """
 
     folder: Path
@@ -60,10 +72,20 @@ class Features:
     skipped: list[tuple[int, str]]
     definitions: Mapping[str, Family] = field(default_factory=lambda: FAMILIES, repr=False)
     sentences: Sequence[Codes] | None = field(default=None, repr=False)
+    kind: str = PROBES
+    states: Sequence[Path] = field(default=(), repr=False)
+    spans: Sequence[Spans | None] = field(default=(), repr=False)
+    tasks: Sequence[str] = field(default=(), repr=False)
+    detector: str | None = None
+    other_folders: Sequence[Path] = ()
 
     def select(self, rows: NDArray[Any]) -> "Features":
         """The rows that a mask or an index array picks."""
         families, picked = self.families, np.arange(len(self.labels))[rows]
+
+        def taken(values: Any) -> Any:
+            return values and [values[row] for row in picked]
+
         return replace(
             self,
             ids=self.ids[rows],
@@ -73,7 +95,10 @@ class Features:
             families=families.select(rows)
             if isinstance(families, FamiliesOnDisk)
             else {name: values[rows] for name, values in families.items()},
-            sentences=self.sentences and [self.sentences[row] for row in picked],
+            sentences=taken(self.sentences),
+            states=taken(self.states),
+            spans=taken(self.spans),
+            tasks=taken(self.tasks),
         )
 
     def require(self, family: Family, owner: str) -> None:
@@ -138,31 +163,40 @@ def open_features(source: FeatureSource) -> Features:
     rows: list[dict[str, Any]] = []
     for folder, manifest in manifests.items():
         own = open_parts(folder, manifest)
-        rows += _usable_rows(folder, own, first=len(parts))
+        rows += manifest.listed_rows or _usable_rows(folder, own, len(parts), manifest.has_states)
         parts += own
 
     def column(name: str) -> NDArray[Any]:
         return np.array([row[name] for row in rows])
 
     sentences = [np.array(row.get("sentences", ()), np.int64) for row in rows]
-    shape = parts[rows[0]["place"][0]].about
+    first = manifests[folders[0]]
+    shape = {} if first.has_states else parts[rows[0]["place"][0]].about
     return Features(
         folder=folders[0],
-        model=manifests[folders[0]].model,
-        layers=shape["layers"],
-        heads=shape["heads"],
+        model=first.model,
+        layers=shape.get("layers", []),
+        heads=shape.get("heads", 0),
         ids=column("id"),
         groups=joined_by_passage(column("group"), sentences),
         prompt_digests=column("prompt_digest"),
         labels=np.array([-1 if row["label"] is None else row["label"] for row in rows], np.int64),
-        families=FamiliesOnDisk(list(definitions), parts, column("place")),
+        families=FamiliesOnDisk(list(definitions), parts, column("place")) if definitions else {},
         skipped=skipped_rows(parts),
         definitions=definitions,
         sentences=sentences if all(m.version > 1 for m in manifests.values()) else None,
+        kind=first.kind,
+        states=[row["states"] for row in rows if "states" in row],
+        spans=[row.get("label_spans") for row in rows],
+        tasks=[row.get("task_name") or "" for row in rows],
+        detector=first.detector,
+        other_folders=folders[1:],
     )
 
 
 def _chosen(features: Features, families: str | Sequence[str] | None) -> list[str]:
+    if not features.families:
+        raise InputError(f"{features.folder} holds features of words, not of whole answers")
     names = [families] if isinstance(families, str) else list(families or features.families)
     if absent := [name for name in names if name not in features.families]:
         held = ", ".join(features.families)
@@ -170,15 +204,24 @@ def _chosen(features: Features, families: str | Sequence[str] | None) -> list[st
     return names
 
 
+def require_alike(
+    one: Manifest | Features, other: Manifest | Features, folder: Path, other_folder: Path
+) -> None:
+    """Refuse two folders' features unless they were read in one way."""
+    one.model.require(other.model, str(folder))
+    if (one.kind, one.detector) != (other.kind, other.detector):
+        raise InputError(f"{folder} and {other_folder} hold features for different detectors")
+
+
 def _common_families(manifests: Mapping[Path, Manifest]) -> dict[str, Family]:
     """The families that all folders hold in one version, if the folders are of one model."""
     (first_folder, first), *others = manifests.items()
     common = dict(first.families)
     for folder, manifest in others:
-        manifest.model.require(first.model, str(folder))
+        require_alike(manifest, first, folder, first_folder)
         versions = {name: family.version for name, family in manifest.families.items()}
         common = {name: f for name, f in common.items() if versions.get(name) == f.version}
-        if not common:
+        if not (common or first.has_states):
             raise InputError(f"{first_folder} and {folder} have no family in common")
     if left_out := {name for m in manifests.values() for name in m.families} - common.keys():
         names = ", ".join(sorted(left_out))
@@ -186,18 +229,22 @@ def _common_families(manifests: Mapping[Path, Manifest]) -> dict[str, Family]:
     return common
 
 
-def _usable_rows(folder: Path, parts: Sequence[Part], first: int) -> list[dict[str, Any]]:
+def _usable_rows(
+    folder: Path, parts: Sequence[Part], first: int, has_states: bool
+) -> list[dict[str, Any]]:
     """The rows with features, by line. ``first`` is the number to give the first of ``parts``."""
     rows = []
     for index, part in enumerate(parts, first):
         usable = part.rows.filter(part.rows["error"].is_null())
-        records = usable.select(["row", "id", "group", "prompt_digest", "label"]).to_pylist()
+        records = usable.select([n for n in usable.column_names if n != "sentences"]).to_pylist()
         rows += [record | {"place": (index, at)} for at, record in enumerate(records)]
         if records and "sentences" in usable.column_names:
             for row, codes in zip(
                 rows[-len(records) :], usable["sentences"].to_numpy(), strict=True
             ):
                 row["sentences"] = codes
+    for row in rows if has_states else ():
+        row["states"] = states_path(folder, row["key"])
     if not rows:
         line, cause = skipped_rows(parts)[0]
         raise InputError(f"{folder} has no usable row; row {line}: {cause}")

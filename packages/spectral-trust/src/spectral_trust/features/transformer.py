@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from spectral_trust.errors import InputError
+from spectral_trust.errors import InputError, map_batch
 from spectral_trust.families.catalogue import DEFAULT_FAMILIES, as_families
 from spectral_trust.families.family import Family
-from spectral_trust.features.extraction import Extractor
+from spectral_trust.features.extraction import Extractor, loaded_model
 from spectral_trust.features.parts import row_key
 from spectral_trust.features.reduction import Extracted
-from spectral_trust.features.run import loaded_model
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.resuming import plan_chunks
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike
-from spectral_trust.tables.rows import Row, read_rows
+from spectral_trust.tables.rows import Row, read_exchanges, read_rows
 
 
 class _Memory:
@@ -104,7 +103,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         extractor = Extractor(*memory.loaded, families, Batcher(self.batch_size))
         new = [row for row in rows if (families, row_key(row)) not in memory.rows]
         for chunk in ([new[at] for at in positions] for positions in plan_chunks(new)):
-            for row, result in zip(chunk, extractor(chunk), strict=True):
+            for row, result in zip(chunk, map_batch(extractor, read_exchanges(chunk)), strict=True):
                 if not isinstance(result, Extracted):
                     raise InputError(f"row {row.number} has no features: {result}")
                 memory.rows[families, row_key(row)] = result

@@ -7,7 +7,13 @@ from typing import TypeVar
 
 import torch
 
-from spectral_trust.errors import NO_MEMORY, InputError, NonFiniteAttentionError, is_out_of_memory
+from spectral_trust.errors import (
+    NO_MEMORY,
+    InputError,
+    NonFiniteAttentionError,
+    RowError,
+    is_out_of_memory,
+)
 
 Computed = TypeVar("Computed")
 
@@ -24,7 +30,7 @@ class Batcher:
 
     def run(
         self, compute: Callable[[list[int]], list[Computed]], batch: list[int]
-    ) -> list[Computed | str]:
+    ) -> list[Computed | RowError]:
         """A result for each of ``batch``, or why there is none."""
         limit = self.size
         if len(batch) <= limit:
@@ -40,7 +46,7 @@ class Batcher:
                     self.size = len(batch) // 2
             torch.cuda.empty_cache()  # only now has the traceback let go of the batch's tensors
             if len(batch) == 1:
-                return [cause]
+                return [RowError(cause)]
             limit = len(batch) // 2
         parts = (batch[start : start + limit] for start in range(0, len(batch), limit))
         return [result for part in parts for result in self.run(compute, part)]

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -16,6 +16,7 @@ from spectral_trust.errors import (
     InputError,
     SpectralTrustError,
 )
+from spectral_trust.exchange import Exchange
 from spectral_trust.files import check_replaceable, output_path, write_file
 from spectral_trust.fingerprints import digest
 from spectral_trust.tables.rows import Row
@@ -52,7 +53,7 @@ class Summary:
     unjudged: int = 0
 
 
-def plan_chunks(rows: Sequence[Row]) -> list[list[int]]:
+def plan_chunks(rows: Sequence[Exchange]) -> list[list[int]]:
     """The positions of ``rows`` in chunks, with rows that begin alike in the same chunk.
 
     The model then computes their shared beginning once. The plan depends on the rows alone, so
@@ -71,7 +72,7 @@ def exclusive(folder: Path, target: Path) -> Iterator[None]:
         held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(
-            f"another run is writing {target}; wait for it, or change --out"
+            f"another run is writing {target}; wait for it, or write elsewhere"
         ) from error
     with held:
         for stale in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
@@ -84,7 +85,7 @@ def check_output(out: Path, *inputs: object) -> None:
     check_replaceable(out)
     for given in inputs:
         if isinstance(given, str | os.PathLike) and out.exists() and out.samefile(given):
-            raise InputError(f"{out} is an input and would be overwritten; change --out")
+            raise InputError(f"{out} is an input and would be overwritten; name another output")
     if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
         raise InputError(f"{out} would hold JSON lines; give it the suffix .jsonl")
 
@@ -102,48 +103,54 @@ def in_instalments(finished: Iterable[tuple[int, Cells]]) -> Iterator[dict[int, 
         yield chunk
 
 
-def write_resumably(
+@contextmanager
+def resumed(
     out: Path,
-    kind: str,
     rows: Sequence[Row],
     finish: Callable[[list[Row]], Iterable[dict[int, Cells]]],
     settings: object,
     progress: Progress | None,
-) -> Summary:
-    """Write each row with the cells that were computed for it, as JSONL in the input's order.
+) -> Iterator[list[Cells]]:
+    """Yield the cells that each row gains, for the block to write ``out`` from.
 
     Args:
-        out: The file to write. Until then, results wait beside it in a hidden folder for a rerun.
-        kind: What the file is, for ``files.output_path``.
+        out: Until the block ends, results wait beside it in a hidden folder for a rerun.
         rows: The table's rows.
         finish: Takes the rows that have no result yet. It yields chunks that map positions
             among them to new cells, in any order. A cell ``error`` marks the row as skipped.
         settings: Whatever else the results depend on.
         progress: Called after each chunk.
     """
-    check_output(out)
     folder, report = out.with_name(f".{out.name}.chunks"), progress or (lambda *_: None)
     run = digest(settings)
     keys = [digest([run, vars(row)]) for row in rows]
     with exclusive(folder, out):
         saved: dict[str, Cells] = {}
         for path in folder.glob("rows-*.json"):
-            saved |= json.loads(path.read_bytes())
+            with suppress(ValueError, TypeError):  # the rows of a damaged file are computed again
+                saved |= json.loads(path.read_bytes())
         waiting = [position for position, key in enumerate(keys) if key not in saved]
         report(done := len(rows) - len(waiting), len(rows))
         for finished in finish([rows[position] for position in waiting]):
             chunk = {keys[waiting[i]]: cells for i, cells in finished.items()}
             write_file(folder / f"rows-{digest(list(chunk))}.json", json.dumps(chunk, default=str))
             saved |= chunk
-            report(done := done + len(chunk), len(rows))
-        added = list(zip(rows, (saved[key] for key in keys), strict=True))
-        skipped = [(row.number, cells["error"]) for row, cells in added if "error" in cells]
-        if len(skipped) < len(rows):
-            _write_lines(out, (row.with_cells(**cells) for row, cells in added), kind)
+            report(done := done + len(finished), len(rows))
+        added = [saved[key] for key in keys]
+        if is_usable := any("error" not in cells for cells in added):
+            yield added
         shutil.rmtree(folder, ignore_errors=True)
-    labels = [cells.get("label") for _, cells in added]
-    marked = (sum(bool(cells.get(n)) for _, cells in added) for n in ("cut_off", "unjudged"))
-    return checked(Summary(out, len(rows), skipped, labels.count(1), labels.count(0), *marked))
+    if not is_usable:
+        checked(summarise(out, rows, added))
+
+
+def summarise(out: Path, rows: Sequence[Row], added: Sequence[Cells]) -> Summary:
+    """What a run wrote to ``out``, from the cells that its ``rows`` gained."""
+    pairs = zip(rows, added, strict=True)
+    skipped = [(row.number, cells["error"]) for row, cells in pairs if "error" in cells]
+    labels = [cells.get("label") for cells in added]
+    marked = (sum(bool(cells.get(name)) for cells in added) for name in ("cut_off", "unjudged"))
+    return Summary(out, len(rows), skipped, labels.count(1), labels.count(0), *marked)
 
 
 def checked(summary: Summary) -> Summary:
@@ -154,7 +161,8 @@ def checked(summary: Summary) -> Summary:
     return summary
 
 
-def _write_lines(out: Path, records: Iterable[dict[str, Any]], kind: str) -> None:
+def write_lines(out: Path, records: Iterable[dict[str, Any]], kind: str) -> None:
+    """Write ``records`` as JSON lines. ``kind`` is that of ``files.output_path``."""
     # A lone surrogate, which only a JSON escape can bring in, goes out as that escape.
     with (
         output_path(out, kind) as partial,

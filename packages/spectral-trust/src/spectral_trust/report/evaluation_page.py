@@ -8,10 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binomtest
 
-from spectral_trust.detector.outcome import DEFAULT, Evaluation
+from spectral_trust.detectors.outcome import Evaluation
 from spectral_trust.errors import InputError
 from spectral_trust.files import write_output
-from spectral_trust.report.method_notes import method_note
 from spectral_trust.report.page import TEMPLATES
 from spectral_trust.report.style import COLOURS, INK, MUTED, PAGE_WIDTH, data_url, paper, svg
 from spectral_trust.statistics.measures import reliability, roc
@@ -32,21 +31,28 @@ def write_evaluation_report(evaluation: Evaluation, path: str | Path) -> Path:
     """
     if not isinstance(evaluation, Evaluation):
         raise InputError(f"expected what evaluate returns, not {type(evaluation).__name__}")
-    by_head = evaluation.head_auroc
+    strongest = _strongest_heads(evaluation)
+    with paper():
+        drawn = {"ranking": _roc_curves, "reliability": _reliability_curve}
+        drawn |= {"heads": _head_map} if strongest else {}
+        figures = {name: data_url(svg(draw(evaluation))) for name, draw in drawn.items()}
+    page = TEMPLATES.get_template("evaluation.html").render(
+        evaluation=evaluation, strongest=strongest, **figures
+    )
+    # The file's name is its kind, as it is when `features` clears the pages of an updated folder.
+    return write_output(Path(path), page, Path(path).name)
+
+
+def _strongest_heads(evaluation: Evaluation) -> list[tuple[int, int, float]]:
+    """The layer, number and AUROC of the best heads, if the score has a part for each."""
+    if (by_head := evaluation.head_auroc) is None:
+        return []
     order = np.argsort(-by_head, axis=None, kind="stable")[:_HEADS_LISTED]
-    strongest = [
+    return [
         (evaluation.layers[row], head, by_head[row, head])
         for row, head in zip(*np.unravel_index(order, by_head.shape), strict=True)
         if by_head[row, head] > 0.5
     ]
-    with paper():
-        drawn = {"ranking": _roc_curves, "reliability": _reliability_curve, "heads": _head_map}
-        figures = {name: data_url(svg(draw(evaluation))) for name, draw in drawn.items()}
-    page = TEMPLATES.get_template("evaluation.html").render(
-        evaluation=evaluation, note=method_note, strongest=strongest, **figures
-    )
-    # The file's name is its kind, as it is when `features` clears the pages of an updated folder.
-    return write_output(Path(path), page, Path(path).name)
 
 
 def _roc_curves(evaluation: Evaluation) -> Figure:
@@ -55,10 +61,10 @@ def _roc_curves(evaluation: Evaluation) -> Figure:
     ranked = evaluation.ranked
     baselines = [result.name for result in ranked if result.family == "baseline"]
     best = [result.name for result in ranked[:_BEST_DRAWN]]
-    shown = {DEFAULT, evaluation.best_published, *best, *baselines[:1]}
+    shown = {evaluation.default.name, evaluation.best_published, *best, *baselines[:1]}
     others = iter(COLOURS[1:])
     for result in (result for result in ranked if result.name in shown):
-        leading = result.name == DEFAULT
+        leading = result.name == evaluation.default.name
         axes.plot(
             *roc(evaluation.labels, evaluation.probabilities[result.name]),
             label=f"{result.title}  {result.auroc:.3f}",
@@ -67,7 +73,7 @@ def _roc_curves(evaluation: Evaluation) -> Figure:
             zorder=3 if leading else 2,
         )
     point = evaluation.chosen_threshold
-    label = f"Threshold for {100 * point.max_false_alarms:g}% false alarms"
+    label = "Threshold of the default detector"
     axes.plot(
         point.false_alarms, point.caught, "o", color=INK, ms=4, zorder=4, clip_on=False, label=label
     )
@@ -81,7 +87,9 @@ def _roc_curves(evaluation: Evaluation) -> Figure:
 
 def _reliability_curve(evaluation: Evaluation) -> Figure:
     figure, axes = _unit_square()
-    said, seen, rows = reliability(evaluation.labels, evaluation.probabilities[DEFAULT])
+    said, seen, rows = reliability(
+        evaluation.labels, evaluation.probabilities[evaluation.default.name]
+    )
     axes.plot(said, seen, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
     for x, share, count in zip(said, seen, rows, strict=True):
         low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
@@ -101,6 +109,7 @@ def _unit_square() -> tuple[Figure, Axes]:
 
 
 def _head_map(evaluation: Evaluation) -> Figure:
+    assert evaluation.head_auroc is not None
     values, layers = evaluation.head_auroc.T, evaluation.layers
     height = np.clip(0.85 * PAGE_WIDTH * values.shape[0] / values.shape[1], 1, 4) + 0.4
     figure = Figure((PAGE_WIDTH, height), layout="constrained")

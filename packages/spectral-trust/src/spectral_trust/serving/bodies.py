@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
+from spectral_trust.detectors.score_tables import result_cells, scored_rows
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.serving.limits import UPLOAD_SECONDS, RefusalError
 from spectral_trust.serving.queueing import RowOutcome, ScoringQueue
@@ -56,12 +57,7 @@ def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list
 
 def scored_reply(rows: Sequence[Row], outcomes: Sequence[RowOutcome], is_list: bool) -> Response:
     """The rows as ``gsp-cli score`` writes them. The status is 200 only if each has a verdict."""
-    written = [
-        row.with_cells(probability=None, flagged=None, error=str(outcome))
-        if isinstance(outcome, Exception)
-        else row.with_cells(**outcome)
-        for row, outcome in zip(rows, outcomes, strict=True)
-    ]
+    written = list(scored_rows(rows, list(map(result_cells, outcomes)), announce=False))
     statuses = [
         422 if isinstance(outcome, SpectralTrustError) else 500
         for outcome in outcomes

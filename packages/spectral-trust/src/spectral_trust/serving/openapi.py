@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from spectral_trust.checking.verdicts import Sentence, Unsupported
+from spectral_trust.heads.verdict import Sentence, Unsupported
 from spectral_trust.serving.limits import UPLOAD_SECONDS, Limits
 
 _Objects = list[dict[str, Any]]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
 
-from spectral_trust.detector.scoring import row_results
+from spectral_trust.detectors.scorer import Scorer
+from spectral_trust.errors import map_batch
 from spectral_trust.jobs.resuming import CHUNK_ROWS, plan_chunks
-from spectral_trust.protocols import BoundDetector
 from spectral_trust.serving.limits import Limits, RefusalError
-from spectral_trust.tables.rows import Row
+from spectral_trust.tables.rows import Row, read_exchanges
 
 # A row's new columns, or why it has none.
 RowOutcome: TypeAlias = dict[str, Any] | Exception
@@ -44,7 +44,7 @@ class ScoringQueue:
         rows: How many rows are accepted and not yet answered.
     """
 
-    def __init__(self, bound: BoundDetector, limits: Limits) -> None:
+    def __init__(self, bound: Scorer, limits: Limits) -> None:
         self.limits, self.rows, self._bytes = limits, 0, 0
         self._short, self._long = _Lane(bound), _Lane(bound)
 
@@ -85,7 +85,7 @@ class ScoringQueue:
 class _Lane:
     """One thread that runs the model, and the requests that wait for it."""
 
-    def __init__(self, bound: BoundDetector) -> None:
+    def __init__(self, bound: Scorer) -> None:
         self.is_computing = False
         self._bound, self._thread = bound, ThreadPoolExecutor(1)
         self._requests: deque[deque[_Job]] = deque()
@@ -128,10 +128,10 @@ class _Lane:
             self.is_computing = False
 
 
-def _outcomes(bound: BoundDetector, rows: Sequence[Row]) -> list[RowOutcome]:
+def _outcomes(bound: Scorer, rows: Sequence[Row]) -> list[RowOutcome]:
     """If the batch fails, its halves are tried, until the failure lies with single rows."""
     try:
-        return list(row_results(bound, rows))
+        return list(map_batch(bound.columns, read_exchanges(list(rows))))
     except Exception as error:
         if len(rows) == 1:
             logging.getLogger(__name__).exception("a row could not be scored")

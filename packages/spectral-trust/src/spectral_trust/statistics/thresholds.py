@@ -84,6 +84,13 @@ def check_false_alarms(rate: float | None) -> None:
         raise InputError(f"max_false_alarms is {rate}; expected a share between 0 and 1, as 0.05")
 
 
+def choose_threshold(probabilities: Array, labels: Array, max_false_alarms: float | None) -> float:
+    """The threshold for a rate of false alarms or, without one, that with the best F1."""
+    if max_false_alarms is None:
+        return best_f1_threshold(probabilities, labels)
+    return threshold_at(probabilities, labels, max_false_alarms)
+
+
 def threshold_at(probabilities: Array, labels: Array, max_false_alarms: float) -> float:
     """The lowest threshold at which a new faithful row is flagged with at most this chance.
 
@@ -108,6 +115,20 @@ def faithful_rows_needed(max_false_alarms: float) -> int:
     19
     """
     return math.ceil(round(1 / max_false_alarms, 9)) - 1
+
+
+def broken_promise(max_false_alarms: float | None, faithful_rows: int) -> str | None:
+    """What to expect instead, if ``faithful_rows`` are too few to promise that rate.
+
+    >>> broken_promise(0.05, 9)
+    'Promising 5% false alarms takes 19 faithful rows; with 9, expect up to 10.0% on new rows.'
+    """
+    if not max_false_alarms or faithful_rows >= (needed := faithful_rows_needed(max_false_alarms)):
+        return None
+    return (
+        f"Promising {100 * max_false_alarms:g}% false alarms takes {needed} faithful rows; with "
+        f"{faithful_rows}, expect up to {1 / (faithful_rows + 1):.1%} on new rows."
+    )
 
 
 def flag_rates(flagged: Array, labels: Array) -> tuple[float, float]:

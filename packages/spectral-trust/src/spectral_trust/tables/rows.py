@@ -17,8 +17,8 @@ from spectral_trust.tables.records import Record, TableLike, read_records, table
 # What was found about a response, and so is not true of the next one.
 _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"}
 # What a detector said, which is not true of another response or detector.
-_VERDICT = {"probability", "flagged", "unsupported", "sentences"}
-_VERDICT |= {"argument_scores", "suspect_argument", "schema_faults"}
+VERDICT_COLUMNS = {"probability", "flagged", "unsupported", "sentences"}
+VERDICT_COLUMNS |= {"argument_scores", "suspect_argument", "schema_faults"}
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,10 @@ class Row(Exchange):
         return by_key(self.cells).get(column_key(name))
 
     def with_cells(self, **added: Any) -> dict[str, Any]:
-        """The row as it was written, with ``added`` in place of an earlier run's results."""
-        results = added.keys() & {"response", "probability"}
-        was_skipped = any(self.cells.get(name, "") is None for name in results)
-        replaced = {*added, "probability", *["error"] * was_skipped}
-        replaced |= _VERDICT if "probability" in self.cells else set()
-        replaced |= _ABOUT_RESPONSE if "response" in added else set()
+        """The row as it was written, with ``added`` in place of all about its earlier response."""
+        was_skipped = self.cells.get("response", "") is None
+        replaced = {*added, "probability", *_ABOUT_RESPONSE, *["error"] * was_skipped}
+        replaced |= VERDICT_COLUMNS if "probability" in self.cells else set()
         return {k: v for k, v in self.cells.items() if column_key(k) not in replaced} | added
 
 

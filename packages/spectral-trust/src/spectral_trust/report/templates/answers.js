@@ -8,7 +8,7 @@ function showEvidence(sentence) {
   for (const other of article.querySelectorAll(".sentence")) {
     other.setAttribute("aria-pressed", other === sentence);
   }
-  const { about, before, evidence, after } = sentence.dataset;
+  const { about, before = "", evidence = "", after = "" } = sentence.dataset;
   const source = article.querySelector(".source");
   source.replaceChildren(textElement("span", about, "muted"), before, textElement("b", evidence), after);
   source.scrollIntoView({ block: "nearest" });

@@ -1,1 +1,0 @@
-"""Checking an answer against its documents, word by word, with a small frozen reader."""

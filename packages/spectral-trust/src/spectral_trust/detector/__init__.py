@@ -1,1 +1,0 @@
-"""A calibrated hallucination detector: fitting it, judging it, and scoring with it."""

@@ -1,0 +1,170 @@
+"""What a detector says of one response."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from spectral_trust.calls.schemas import CallFault
+
+Status = Literal["supported", "contradicted", "unsupported", "no_claim"]
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Whole words that the context does not support: ``response[start:end]``.
+
+    ``probability`` is that of the least supported of them.
+    """
+
+    start: int
+    end: int
+    text: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The sentence or JSON field that the reader relied on: ``context[passage][start:end]``.
+
+    For a chat, ``passage`` is the message's position. It shows where the reader looked, also
+    when what stands there does not support the sentence.
+    """
+
+    passage: int
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """``response[start:end]``, and the probability that it holds unsupported words.
+
+    ``evidence`` is ``None`` if nothing in the context bears on it, and ``status`` if the detector
+    does not tell a contradiction from a lack of support.
+    """
+
+    start: int
+    end: int
+    probability: float
+    evidence: Evidence | None
+    status: Status | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as JSON values."""
+        return {name: value for name, value in asdict(self).items() if name != "status" or value}
+
+
+@dataclass(frozen=True)
+class ArgumentScore:
+    """One argument of a call, whose value is at ``response[start:end]``.
+
+    ``score`` is greater for a value that is likelier to be wrong; 0 is an average token's.
+    """
+
+    tool: str
+    name: str
+    start: int
+    end: int
+    score: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The verdict on one response. What its kind of detector cannot say is left empty.
+
+    ``str()`` of it is the response with its marks in brackets.
+
+    Attributes:
+        response: The text that was judged.
+        probability: That some of it is wrong or unsupported.
+        flagged: Whether ``probability`` reaches the detector's threshold.
+        unsupported: The marked words. Only a flagged response has any.
+        sentences: Every sentence in order, from a detector that marks words.
+        tokens: The response's tokens as text, from a detector of whole answers.
+        token_scores: Each token's part of the log-odds, which are
+            ``prior + whole_answer + sum(token_scores)``.
+        whole_answer: The part from features that belong to no one token.
+        prior: The log-odds of an average answer.
+        has_tools: Whether the prompt offered tools, and the calls were examined.
+        arguments: A score for each argument of each tool call.
+        schema_faults: What is certainly wrong with those calls. These are facts: they play no
+            part in ``probability`` or ``flagged``.
+    """
+
+    response: str
+    probability: float
+    flagged: bool
+    unsupported: Sequence[Unsupported] = field(default_factory=list)
+    sentences: Sequence[Sentence] = field(default_factory=list)
+    tokens: Sequence[str] = field(default_factory=list)
+    token_scores: Sequence[float] = field(default_factory=list)
+    whole_answer: float = 0.0
+    prior: float = 0.0
+    has_tools: bool = False
+    arguments: Sequence[ArgumentScore] = field(default_factory=list)
+    schema_faults: Sequence[CallFault] = field(default_factory=list)
+
+    @property
+    def suspect_argument(self) -> str | None:
+        """The argument to look at first: one that breaks its schema, or else the highest scoring.
+
+        It is named whether or not the response is flagged. It is ``None`` if there are no
+        arguments, or if none of the detector's families scores single tokens.
+        """
+        if faulty := [fault.argument for fault in self.schema_faults if fault.argument]:
+            return faulty[0]
+        scored = [argument for argument in self.arguments if argument.score]
+        return max(scored, key=lambda argument: argument.score).name if scored else None
+
+    def raised_by(self, count: int = 5) -> list[tuple[str, float]]:
+        """The tokens that raised the score most, with what each added to the log-odds."""
+        # A character of several byte tokens is spelled by the last, and has the score of all.
+        ends = [position for position, token in enumerate(self.tokens) if token]
+        sums = np.diff(np.cumsum(self.token_scores)[ends], prepend=0).tolist()
+        ranked = sorted(zip(filter(None, self.tokens), sums, strict=True), key=lambda x: -x[1])
+        return [(token, added) for token, added in ranked[:count] if added > 0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON values that ``gsp-cli score`` adds to a row."""
+        added: dict[str, Any] = {"probability": self.probability, "flagged": self.flagged}
+        if self.sentences:
+            added["unsupported"] = list(map(asdict, self.unsupported))
+            added["sentences"] = [sentence.to_dict() for sentence in self.sentences]
+        if self.has_tools:
+            added["argument_scores"] = list(map(asdict, self.arguments))
+            added["suspect_argument"] = self.suspect_argument
+            added["schema_faults"] = list(map(asdict, self.schema_faults))
+        return added
+
+    @classmethod
+    def from_dict(cls, response: str, added: Mapping[str, Any]) -> "Verdict":
+        """The verdict on ``response`` that ``to_dict`` described, without its tool calls."""
+        marks, sentences = [], []
+        if added.get("sentences") and "unsupported" in added:
+            marks = [Unsupported(**mark) for mark in added["unsupported"]]
+            sentences = [
+                Sentence(**one | {"evidence": one["evidence"] and Evidence(**one["evidence"])})
+                for one in added["sentences"]
+            ]
+        return cls(response, added["probability"], added["flagged"], marks, sentences)
+
+    def pieces(
+        self, start: int = 0, end: int | None = None
+    ) -> list[tuple[str, Unsupported | None]]:
+        """``response[start:end]`` cut at its marks: each piece's text, and its mark if any."""
+        end = len(self.response) if end is None else end
+        pieces: list[tuple[str, Unsupported | None]] = []
+        for mark in self.unsupported:
+            if start <= mark.start < end:
+                pieces += [(self.response[start : mark.start], None), (mark.text, mark)]
+                start = mark.end
+        return [piece for piece in [*pieces, (self.response[start:end], None)] if piece[0]]
+
+    def __str__(self) -> str:
+        return "".join(f"[[{text}]]" if mark else text for text, mark in self.pieces())
+
+
+Checked = Verdict

@@ -1,0 +1,198 @@
+"""Reading responses beside their contexts, however long either is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from spectral_trust.errors import InputError, RowError, map_rows
+from spectral_trust.exchange import Exchange
+from spectral_trust.heads.verdict import Evidence
+from spectral_trust.models import Model, Tokenizer
+from spectral_trust.models.tokens import require_unicode
+from spectral_trust.precision import without_autocast
+from spectral_trust.text.claims import Claims
+from spectral_trust.text.statements import Statement, read_statements
+from spectral_trust.words.cues import content_stems
+from spectral_trust.words.glances import Glancer, Glances
+from spectral_trust.words.layout import Arranger, Excerpt, Reply
+from spectral_trust.words.responses import ReadResponse
+from spectral_trust.words.token_features import Votes, token_features
+
+MOST_CONTEXT_CHARACTERS, MOST_RESPONSE_CHARACTERS = 4_000_000, 200_000
+# The share of the window that the best statements of a long context may fill: 1,500 tokens.
+_DIGEST_SHARE = 0.65
+_CANDIDATES = 32  # statements kept for each sentence while the parts go by
+
+
+@dataclass
+class _Piece:
+    """A response or a piece of one, and what is known of it so far."""
+
+    answer: Reply
+    excerpt: Excerpt
+    result: tuple[dict[str, Tensor], list[Statement]] | RowError | None = None
+
+
+@dataclass(frozen=True)
+class _Response:
+    """An exchange, what its response claims, and the pieces in which that is read."""
+
+    exchange: Exchange
+    claims: Claims
+    pieces: list[_Piece]
+
+
+class ResponseReader:
+    """Turns exchanges into each token's features, with one loaded causal model.
+
+    It reads rows of any length in parts, unless it is given a ``max_length`` in tokens.
+    """
+
+    def __init__(
+        self, model: Model, tokenizer: Tokenizer, batch_size: int = 8, max_length: int | None = None
+    ) -> None:
+        self._arranger, self._max_length = Arranger(model, tokenizer), max_length
+        self._glancer = Glancer(model, tokenizer, batch_size)
+
+    @without_autocast()
+    def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadResponse | RowError]:
+        """Each response as it was read, or why it cannot be. A shared context is read once."""
+        excerpts: dict[tuple[str, ...], Excerpt] = {}
+        rows = map_rows(partial(self._cut, excerpts), exchanges)
+        pieces = [piece for row in rows if isinstance(row, _Response) for piece in row.pieces]
+        for excerpt in excerpts.values():
+            if len(excerpt.ids) > self._arranger.context_tokens:
+                self._condense(excerpt, [piece for piece in pieces if piece.excerpt is excerpt])
+        pieces = [piece for piece in pieces if not piece.result]
+        laid = [self._arranger.lay(piece.excerpt, piece.answer) for piece in pieces]
+        for index, glances in self._glancer(laid):
+            piece = pieces[index]
+            if isinstance(glances, Glances):
+                piece.result = token_features(piece.excerpt, piece.answer, glances)
+            else:
+                piece.result = glances
+        return map_rows(_joined, rows)
+
+    def _cut(self, excerpts: dict[tuple[str, ...], Excerpt], exchange: Exchange) -> _Response:
+        """Tokenize ``exchange``. Its context is added to ``excerpts``, if it is new."""
+        _check(exchange)
+        if (passages := tuple(exchange.passages)) not in excerpts:
+            excerpts[passages] = self._whole(passages)
+        claims, excerpt = Claims(exchange.response), excerpts[passages]
+        answers = self._arranger.answers(exchange.question, claims.text)
+        if self._max_length is not None:
+            count = len(self._arranger.lay(excerpt, answers[0]).ids)
+            count += sum(len(answer.ids) for answer in answers[1:])
+            if count > self._max_length:
+                raise InputError(f"the row has {count} tokens, past max_length={self._max_length}")
+        return _Response(exchange, claims, [_Piece(answer, excerpt) for answer in answers])
+
+    def _whole(self, passages: Sequence[str]) -> Excerpt:
+        statements = read_statements(passages)
+        own = [statement for statement in statements if statement.is_quotable]
+        is_bare_question = len(passages) == 1 and all(statement.asks for statement in own)
+        if not own or is_bare_question:
+            raise InputError("there is nothing to check the response against; give a context")
+        return self._arranger.excerpt(passages, statements)
+
+    def _condense(self, whole: Excerpt, pieces: Sequence[_Piece]) -> None:
+        """Read all of a long context in parts, and give each piece what its sentences relied on.
+
+        The piece is then judged against those statements together, so a sentence may draw on
+        several parts.
+        """
+        found = [_Candidates(piece.answer) for piece in pieces]
+        for first, part in whole.parts(self._arranger.context_tokens):
+            laid = [self._arranger.lay(part, piece.answer) for piece in pieces]
+            for index, glances in self._glancer(laid):
+                if isinstance(glances, RowError):
+                    pieces[index].result = glances
+                else:
+                    found[index].add(first, part, glances)
+        sizes = whole.owners.bincount(minlength=len(whole.statements)).tolist()
+        room = self._arranger.context_tokens
+        for piece, candidates in zip(pieces, found, strict=True):
+            chosen = candidates.best(sizes, int(room * _DIGEST_SHARE))
+            statements = [whole.statements[index] for index in chosen]
+            if not piece.result:
+                digest = self._arranger.excerpt(whole.passages, statements)
+                _, piece.excerpt = next(
+                    digest.parts(room)
+                )  # one statement may exceed a tiny window
+
+
+class _Candidates:
+    """For each sentence of an answer, the statements that have served it best so far."""
+
+    def __init__(self, answer: Reply) -> None:
+        self.answer = answer
+        self.stems = [content_stems(answer.text[start:end]) for start, end in answer.sentences]
+        self.scores = torch.zeros(len(self.stems), 0)
+        self.indices = torch.zeros(len(self.stems), 0, dtype=torch.long)
+
+    def add(self, first: int, part: Excerpt, glances: Glances) -> None:
+        """Score a part's statements by the votes for a token, plus the share of words held."""
+        votes = Votes.of(glances).by_sentence(part, self.answer).cpu()
+        votes /= self.answer.owners.bincount(minlength=len(self.stems)).clamp_min(1)[:, None]
+        held = [
+            [len(own & s) / max(len(own), 1) for s in part.vocabulary.stems] for own in self.stems
+        ]
+        scores = torch.cat([self.scores, votes + torch.tensor(held)], 1)
+        indices = torch.cat(
+            [self.indices, torch.arange(votes.shape[1]).expand_as(votes) + first], 1
+        )
+        self.scores, kept = scores.topk(min(_CANDIDATES, scores.shape[1]))
+        self.indices = indices.gather(1, kept)
+
+    def best(self, sizes: Sequence[int], room: int) -> list[int]:
+        """As many statements as ``room`` tokens hold, in the context's order.
+
+        Every sentence gets its best, then the neighbours of that, then its second best, and so on.
+        """
+        chosen: set[int] = set()
+        for rank in self.indices.T.tolist():
+            for index in (best + step for step in (0, -1, 1) for best in rank):
+                is_new = index not in chosen and 0 <= index < len(sizes)
+                if is_new and (sizes[index] <= room or not chosen):
+                    chosen.add(index)
+                    room -= sizes[index]
+        return sorted(chosen)
+
+
+def _check(exchange: Exchange) -> None:
+    sizes = {
+        "context": (sum(map(len, exchange.passages)), MOST_CONTEXT_CHARACTERS),
+        "response": (len(exchange.response), MOST_RESPONSE_CHARACTERS),
+    }
+    for name, (size, most) in sizes.items():
+        if size > most:
+            raise InputError(f"the {name} has {size:,} characters; the limit is {most:,}")
+    require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
+
+
+def _joined(row: _Response) -> ReadResponse:
+    claims, pieces = row.claims, row.pieces
+    if errors := [piece.result for piece in pieces if isinstance(piece.result, RowError)]:
+        raise errors[0]
+    read = [piece.result for piece in pieces if isinstance(piece.result, tuple)]
+    answers = [piece.answer for piece in pieces]
+    earlier = accumulate((len(answer.sentences) for answer in answers), initial=0)
+    offsets = torch.cat([answer.offsets + answer.start for answer in answers])
+    sentences = [(a.start + start, a.start + end) for a in answers for start, end in a.sentences]
+    return ReadResponse(
+        claims.response,
+        {name: torch.cat([features[name] for features, _ in read]) for name in read[0][0]},
+        torch.tensor([claims.in_response(*token) for token in offsets.tolist()]),
+        torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
+        [claims.in_response(*sentence) for sentence in sentences],
+        [_evidence(row.exchange, source) for _, sources in read for source in sources],
+    )
+
+
+def _evidence(exchange: Exchange, source: Statement) -> Evidence:
+    text = exchange.passages[source.passage][source.start : source.end]
+    return Evidence(exchange.passage_indices[source.passage], source.start, source.end, text)
