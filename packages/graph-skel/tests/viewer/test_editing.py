@@ -2,9 +2,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from graph_skel import SAMPLE, CircuitPipeline, other_sizes
+from graph_skel import HEADS_SAMPLE, SAMPLE, CircuitPipeline, other_sizes
 from graph_skel.findings import Findings
 from graph_skel.pages import render_page
 from graph_skel.viewer import editor_data
@@ -175,6 +176,41 @@ def test_a_rename_at_a_larger_size_changes_no_other_group(sized, saved_groups):
     rename(sized, "kept", "still kept")
     sized.locator("#size").press("ArrowLeft")
     assert saved_groups(sized) == {"mine": ["F0", "F1", "F2"], "still kept": ["F3"]}
+
+
+def test_no_run_of_edits_and_sizes_changes_what_a_person_did_not_touch(show):
+    skeleton = CircuitPipeline().skeletonize(HEADS_SAMPLE)
+    page = show(render_page(skeleton, sizes=other_sizes(skeleton, sizes=[5, 20, 60])))
+    choices = np.random.default_rng(0).integers(1000, size=(150, 4)).tolist()
+    steps = page.evaluate(
+        """choices => choices.map(([kind, a, b, size]) => {
+          const plain = (groups) => groups.map((g) => [g.label, keyOf(g.members), !!g.isOwn]);
+          const pick = (items, at) => items[at % items.length];
+          const shown = edits.groups, [one, other] = [pick(shown, a), pick(shown, b)];
+          const node = pick(graph.nodes.filter((n) => !one.members.includes(n)), a + b);
+          const { groups } = pick([
+            () => rename(shown, one, other.label),
+            () => merge(shown, [...new Set([one, other])]),
+            () => ungroup(shown, one),
+            () => pin(shown, node, one),
+            () => unpin(shown, pick(one.members, b)),
+          ], kind)();
+          edits.record(groups);
+          const [asked, got] = [groups, edits.groups].map(plain);
+          edits.size = size % edits.sizes.length;
+          const reloaded = Object.assign(new History(graph, DATA), { size: edits.size });
+          return { asked, got, resized: plain(edits.groups), reloaded: plain(reloaded.groups) };
+        })""",
+        choices,
+    )
+    for step in steps:
+        assert {group[1] for group in step["got"]} == {group[1] for group in step["asked"]}
+        own = [group for group in step["asked"] if group[2]]
+        assert all(group in step["got"] and group in step["resized"] for group in own)
+        assert step["reloaded"] == step["resized"]
+        labels, members, _ = zip(*step["resized"], strict=True)
+        nodes = ",".join(members).split(",")
+        assert (len(set(labels)), len(set(nodes))) == (len(labels), len(nodes))
 
 
 def test_a_reload_keeps_the_sliders(sized):

@@ -156,6 +156,7 @@ addEventListener("keydown", (event) => {
   moveInHistory(letter === "y" || event.shiftKey ? 1 : -1);
 });
 function followDraft() {
+  if (!edits.isStored) return; // The draft lacks this tab's work.
   const wasOffered = state.offered === edits.work;
   edits.followDraft();
   if (wasOffered) state.offered = edits.work;
@@ -163,7 +164,7 @@ function followDraft() {
 }
 addEventListener("storage", (event) => event.key === DATA.draftKey && followDraft());
 // A page that comes back by the browser's Back button has missed what other tabs did meanwhile.
-addEventListener("pageshow", (event) => event.persisted && edits.isStored && followDraft());
+addEventListener("pageshow", (event) => event.persisted && followDraft());
 addEventListener("beforeunload", (event) => {
   // A download can be cancelled unseen, so it counts as saved only while there is a draft too.
   if (edits.isEdited && (edits.work !== state.offered || !edits.isStored)) event.preventDefault();
