@@ -25,6 +25,7 @@ from .llm import LocalModel as LocalModel
 from .llm import OpenAIModel as OpenAIModel
 from .neuronpedia.publishing import publish as publish
 from .pages import render_comparison as render_comparison
+from .pages import render_comparison_svgs as render_comparison_svgs
 from .pages import render_page as render_page
 from .pipelines import CircuitPipeline as CircuitPipeline
 from .pipelines import CustomPipeline as CustomPipeline

@@ -19,7 +19,7 @@ from graph_skel.skeleton import Skeleton
 from graph_skel.viewer.editor_data import editor_page
 from graph_skel.viewer.graph_data import always_drawable, graph_data, group_data
 from graph_skel.viewer.saved_edits import is_saved, saved_edits
-from graph_skel.viewer.templates import fill_template
+from graph_skel.viewer.templates import fill_template, run_scripts
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +79,17 @@ def render_comparison(comparison: Comparison, *, feature_store: FeatureStore | N
     Returns:
         The HTML, which needs no other file and no network.
     """
+    data = _comparison_data(comparison, feature_store)
+    return fill_template("comparison", "steps side_by_side", data)
+
+
+def render_comparison_svgs(comparison: Comparison) -> list[str]:
+    """Each graph's diagram as the text of an SVG file, with a key, as the page exports it."""
+    data = _comparison_data(comparison, None)
+    return list(run_scripts("comparison", "steps", data, "prompts.map(figureOf)"))
+
+
+def _comparison_data(comparison: Comparison, feature_store: FeatureStore | None) -> dict[str, Any]:
     if not isinstance(comparison, Comparison):
         raise OptionError(f"expected a Comparison, not {type(comparison).__name__}")
     graphs = range(len(comparison.names))
@@ -107,8 +118,7 @@ def render_comparison(comparison: Comparison, *, feature_store: FeatureStore | N
         }
         for group in comparison.groups
     ]
-    data = {"name": "comparison", "prompts": prompts, "steps": steps}
-    return fill_template("comparison", ["steps", "side_by_side"], data)
+    return {"name": "comparison", "prompts": prompts, "steps": steps}
 
 
 def _listed(comparison: Comparison, number: int) -> Indices:

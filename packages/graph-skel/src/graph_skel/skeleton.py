@@ -11,6 +11,7 @@ import numpy as np
 from graph_skel.columns import Edge, Indices, Kind, Supernode
 from graph_skel.errors import check_type
 from graph_skel.exports.dot import as_dot
+from graph_skel.findings import Findings
 from graph_skel.formats.params import query_params
 from graph_skel.graph import AttributionGraph, GraphLike, as_graph
 from graph_skel.grouping.method import Group
@@ -111,6 +112,16 @@ class Skeleton:
         """
         return as_dot(as_graph(self), self.edges, min_share)
 
+    def to_svg(self, findings: Findings | None = None) -> str:
+        """The page's diagram and its caption, as the text of an SVG file. Needs no browser.
+
+        ``findings`` puts what `verify` or `steer` found on the cards.
+        """
+        from graph_skel.viewer.editor_data import editor_svg
+
+        check_type("findings", findings, Findings | None, "a result's findings()")
+        return editor_svg(as_graph(self), self.scores, findings)
+
     def query_params(self) -> dict[str, Any]:
         """The ``qParams`` of the saved file."""
         return query_params(self.graph, self.nodes.tolist(), self.groups)
@@ -127,13 +138,16 @@ class Skeleton:
         return as_graph(self).save(path)
 
     def _repr_html_(self) -> str:
-        """The page, which is what a notebook shows."""
+        return self.notebook_frame()
+
+    def notebook_frame(self, findings: Findings | None = None) -> str:
+        """The page, with any ``findings``, as HTML for a notebook's cell."""
         from graph_skel.viewer.editor_data import editor_page
         from graph_skel.viewer.saved_edits import saved_edits
         from graph_skel.viewer.templates import in_frame
 
         edits = saved_edits(self.graph, self.groups)
-        return in_frame(editor_page(as_graph(self), self.scores, edits))
+        return in_frame(editor_page(as_graph(self), self.scores, edits, findings=findings))
 
 
 def build_skeleton(

@@ -32,6 +32,15 @@ def test_a_feature_that_one_skeleton_left_out_is_shared_unless_it_is_faint(state
     ]
 
 
+def test_a_step_is_drawn_for_every_graph_that_it_is_listed_for(state):
+    without_texas = state("Ohio", "Texas", pins={"pinnedIds": ["Ohio a", "L"]})
+    result = compare(state("Texas"), without_texas, state("Utah"))
+    assert (0, 1) in [group.graphs for group in result.groups]
+    for group in result.groups:
+        drawn = [n for n, each in enumerate(result.skeletons) if group.label in dict(each.groups)]
+        assert tuple(drawn) == group.graphs
+
+
 def test_three_graphs_have_steps_of_all_of_some_and_of_one(state):
     graphs = [state("Texas"), state("Ohio", "Texas"), state("Utah")]
     for graph in graphs:

@@ -35,7 +35,7 @@ def grouped(tracer):
     ("flags", "scale", "source", "shift", "done"),
     [
         (["--scale", 'say "early"=-2'], -2, PROMPT, 0, "multiplied by -2"),
-        (["--ablate", "EARLY"], 0, PROMPT, 0, "ablated: set to zero"),
+        (["--ablate", "EARLY"], 0, PROMPT, 0, "ablated (set to zero)"),
         (["--swap", "early"], 1, BASELINE, 0, "swapped for its values on the baseline"),
         (
             ["--swap", "early", "--from", "w1 w7 w8 w3 w4"],
@@ -67,16 +67,22 @@ def test_steering_is_the_same_change_made_with_hooks(
         assert printed[name]["continuation"].strip() == tracer.tokenizer.decode(ids[-3:])
     assert printed["steered"] == ["say “early”"]
     assert printed["actions"] == [{"group": "say “early”", "done": done}]
-    assert f"say “early” was {done}." in (tmp_path / "tiny_steering.html").read_text()
+    assert f"{done[1:]}: say “early”. The top" in (tmp_path / "tiny_steering.html").read_text()
 
 
 def test_a_steered_group_is_marked_with_what_was_done_to_it(tracer, grouped):
     late = grouped.supernodes[1].members
     found = steer(grouped, [Intervention("early", 0), Intervention(late[:1], 3)], tracer).findings()
     assert [mark.text for mark in found.marks.values()] == [
-        "ablated: set to zero",
+        "ablated (set to zero)",
         f"multiplied by 3 (1 of its {len(late)} nodes)",
     ]
+
+
+def test_a_notebook_shows_the_page_of_a_steering(tracer, grouped):
+    frame = steer(grouped, Intervention("late", 2), tracer)._repr_html_()
+    assert frame.startswith("<iframe")
+    assert "Multiplied by 2: say “late”." in frame
 
 
 def test_activity_is_one_where_nothing_changed_and_zero_at_the_baseline(tracer, grouped):

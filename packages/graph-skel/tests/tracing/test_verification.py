@@ -1,3 +1,4 @@
+import html
 import json
 from dataclasses import replace
 
@@ -41,6 +42,7 @@ def judged(measured, probability, **figures):
     ablation = Ablation(30, -3, measured, probability, (("other", 0.5),), failed=False)
     fixed = {"token": "it", "logit": 4, "probability": 0.5, "top_tokens": (("it", 0.5),)}
     fixed |= {"groups": {}, "skeleton": ablation, "error_share": 0, "is_difference": False}
+    fixed["subject"] = None
     if "alone" in figures:
         return Patching(**fixed | {"baseline_probability": 0, "has_same_answer": False} | figures)
     return Zeroing(
@@ -91,6 +93,13 @@ def test_the_command_writes_results_and_a_page_and_leaves_its_input(cli, skeleto
     assert printed["verdict"].partition(":")[0] in (tmp_path / "tiny_verification.html").read_text()
     assert sum(row["nodes"] for row in printed["supernodes"]) == skeleton.figures.features
     assert cli("verify", path, "--device", "cpu").stdout.splitlines()[0] == printed["verdict"]
+
+
+def test_a_notebook_shows_the_verdict_on_the_skeletons_page(skeleton, tracer):
+    result = verify(skeleton, tracer)
+    frame = result._repr_html_()
+    assert frame.startswith("<iframe")
+    assert f"<h2>{result.verdict}</h2>" in html.unescape(html.unescape(frame))
 
 
 def test_a_trace_without_pins_is_verified_by_its_default_skeleton(skeleton, tracer):

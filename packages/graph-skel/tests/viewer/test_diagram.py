@@ -4,9 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from graph_skel import HEADS_SAMPLE, as_skeleton, compare
 from graph_skel.columns import Supernode
+from graph_skel.findings import Findings, Mark
 from graph_skel.graph import read_graph
-from graph_skel.pages import render_page
+from graph_skel.pages import render_comparison, render_comparison_svgs, render_page
 from graph_skel.pipelines import CircuitPipeline
 from graph_skel.skeleton import pinned_skeleton
 
@@ -191,6 +193,18 @@ def test_the_exported_svg_stands_alone_and_repeats(show, texas, skeleton_of, dow
     alone = show(picture.decode(), ".svg")
     assert alone.locator(".supernode").count() == 3
     assert overlaps(alone) == []
+
+
+def test_python_exports_the_same_file_as_the_page(show, texas, download):
+    texas["metadata"]["prompt_tokens"] = [*MARKUP[:2], "得州 👩‍🔬"]
+    found = Findings("It explains.", (), "Bars.", {"doubt": Mark("1 → 2\nfailed", -0.5, True)})
+    for source, findings in [(texas, found), (HEADS_SAMPLE, None)]:
+        exported = download(show(render_page(source, findings=findings)), "Export SVG")[1]
+        assert as_skeleton(source).to_svg(findings) == exported.decode()
+    comparison = compare(texas, texas)
+    exported = download(show(render_comparison(comparison)), "Export SVG")[1]
+    first, second = render_comparison_svgs(comparison)
+    assert first == exported.decode() != second
 
 
 def test_the_check_for_overlaps_finds_one(show, texas, skeleton_of, overlaps):

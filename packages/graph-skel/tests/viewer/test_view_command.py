@@ -1,4 +1,5 @@
 import json
+from xml.etree import ElementTree
 
 import pytest
 
@@ -28,11 +29,22 @@ def test_the_page_of_a_skeleton_file_takes_its_name(cli, source):
     assert [path.name for path in source.parent.glob("*.html")] == ["a_skeleton.html"]
 
 
+def test_view_writes_the_figure_to_a_name_that_ends_in_svg(cli, source):
+    cli("view", source, "--output", figure := source.with_name("figure.svg"))
+    assert {"Dallas", "Texas", "doubt"} < set(ElementTree.parse(figure).getroot().itertext())
+
+
 def test_view_never_overwrites_a_graph(cli, source):
     before = source.read_bytes()
     disguised = source.with_suffix(".html")
     disguised.write_bytes(before)
-    for file, output in [(source, source), (disguised, disguised), (disguised, source)]:
+    (picture := source.with_suffix(".svg")).write_bytes(before)
+    for file, output in [
+        (source, source),
+        (disguised, disguised),
+        (disguised, source),
+        (picture, picture),
+    ]:
         result = cli("view", file, "--output", output)
         assert (result.exit_code, output.read_bytes()) == (1, before)
 

@@ -53,10 +53,10 @@ class Intervention:
         """What is done to the group, in words.
 
         >>> Intervention("a", 0).action, Intervention("a", -2, source="Rome is in").action
-        ('ablated: set to zero', 'swapped for its values on “Rome is in”, multiplied by -2')
+        ('ablated (set to zero)', 'swapped for its values on “Rome is in”, multiplied by -2')
         """
         if not self.scale:
-            return "ablated: set to zero"
+            return "ablated (set to zero)"
         scaled = f"multiplied by {self.scale:g}"
         if self.source is None and not self.from_baseline:
             return scaled

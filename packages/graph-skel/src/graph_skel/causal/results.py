@@ -4,7 +4,7 @@ import math
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from graph_skel.files import write_output
 from graph_skel.findings import Findings, Mark
+from graph_skel.skeleton import Skeleton
 from graph_skel.text import quoted
 
 FORMAT_VERSION = 3
@@ -54,7 +55,6 @@ class Verification(ABC):
     """The result of `verify`: a `Patching` or a `Zeroing`. A *score* is defined by `Target`."""
 
     _ABLATION = ""
-    _ERROR_NOTE = ""
 
     token: str
     """The target's label."""
@@ -70,6 +70,8 @@ class Verification(ABC):
     """Of all of them at once."""
     error_share: float
     """The share of the influence that starts at error nodes, the first MLP among them."""
+    subject: Skeleton = field(repr=False, compare=False)
+    """The skeleton that was tested. A notebook shows the result on its page."""
 
     @property
     @abstractmethod
@@ -98,8 +100,6 @@ class Verification(ABC):
             *self._lines(),
             f"Top tokens: {listed_tokens(self.top_tokens[:3])}.",
             f"Without the skeleton: {listed_tokens(self.skeleton.top_tokens[:3])}.",
-            f"{self.error_share:.0%} of the influence starts at error nodes, with the first MLP "
-            f"counted as error.{self._ERROR_NOTE}",
         )
         marks = {label: self._mark(group) for label, group in self.groups.items()}
         return Findings(self.verdict, lines, scale, marks)
@@ -127,6 +127,9 @@ class Verification(ABC):
         """Write `to_dict` as JSON, and return ``path``."""
         return write_output(path, msgspec.json.format(msgspec.json.encode(self.to_dict())))
 
+    def _repr_html_(self) -> str:
+        return self.subject.notebook_frame(self.findings())
+
     @abstractmethod
     def _grounds(self) -> str: ...
 
@@ -150,7 +153,6 @@ class Patching(Verification):
     """With a baseline: nodes took their values on that."""
 
     _ABLATION = "takes its baseline values"
-    _ERROR_NOTE = " Alone lets that MLP run, so both can be high."
 
     baseline_logit: float
     """The target's score on the baseline."""
@@ -256,6 +258,10 @@ class Zeroing(Verification):
             f"{self.random_change:.2f} (mean of {len(self.random)} draws)."
         )
         yield "Zeroing tests whether neurons are needed. A baseline tests whether they suffice."
+        yield (
+            f"{self.error_share:.0%} of the influence starts at error nodes, with the first MLP "
+            "counted as error."
+        )
 
 
 def percent(probability: float) -> str:

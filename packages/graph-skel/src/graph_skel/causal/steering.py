@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import torch
 
 from graph_skel.causal.intervention import Intervention, aligned, as_interventions, trace_of
@@ -65,6 +66,8 @@ class Steering:
     has_baseline: bool
     actions: tuple[Action, ...]
     """What was done, in the order given."""
+    subject: Skeleton = field(repr=False, compare=False)
+    """The skeleton that was steered. A notebook shows the result on its page."""
 
     def findings(self) -> Findings:
         """The result in words, for `render_page`."""
@@ -75,8 +78,9 @@ class Steering:
             )
         else:
             verdict = f"The top token goes from {listed_tokens([old])} to {listed_tokens([new])}."
-        lines = tuple(f"{each.group} was {each.done}." for each in self.actions)
-        lines += tuple(
+        done = [f"{each.done[0].upper()}{each.done[1:]}: {each.group}." for each in self.actions]
+        verdict = " ".join([*done, verdict])
+        lines = tuple(
             f"{name}: {listed_tokens(outcome.top_tokens)}. Continues “{outcome.continuation}”"
             for name, outcome in (("Before", self.before), ("After", self.after))
         )
@@ -96,8 +100,12 @@ class Steering:
         return Mark(now, bar, abs(activity - 1) >= CHANGED)
 
     def to_dict(self) -> dict[str, Any]:
-        """All fields, as JSON takes them."""
-        return asdict(self)
+        """All fields but the `subject`, as JSON takes them."""
+        values = {name: value for name, value in vars(self).items() if name != "subject"}
+        return dict(msgspec.to_builtins(values))
+
+    def _repr_html_(self) -> str:
+        return self.subject.notebook_frame(self.findings())
 
 
 def steer(
@@ -137,6 +145,7 @@ def steer(
         run = run_patched(replay.transformer, replay.embeddings, [patches], keep=True)
         set_nodes = {node for own, _ in nodes for node in own}
         return Steering(
+            subject=chosen,
             before=_outcome(replay, replay.run, new_tokens),
             after=_outcome(replay, run, new_tokens),
             activity={

@@ -74,6 +74,7 @@ def verify(
             top_tokens=replay.top_tokens(replay.probabilities),
             groups=dict(zip(members, ablations, strict=False)),
             skeleton=ablations[-1],
+            subject=chosen,
             **figures,
         )
 

@@ -101,7 +101,7 @@ def _report(result: "Steering") -> Iterator[str]:
     from graph_skel.causal.results import listed_tokens
 
     findings = result.findings()
-    yield from (findings.verdict, *findings.lines[: len(result.actions)], "")
+    yield from (findings.verdict, "")
     for name, outcome in (("before", result.before), ("after", result.after)):
         yield f"{name:6}  {listed_tokens(outcome.top_tokens)}"
         yield f"        …{outcome.continuation}"

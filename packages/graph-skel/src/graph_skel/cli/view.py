@@ -21,12 +21,16 @@ def view(
     file: Annotated[Path, typer.Argument(help="A skeleton, or any graph with pins.")],
     output: Annotated[
         Path | None,
-        typer.Option(help="Where to write the page.  [default: <name>_skeleton.html beside FILE]"),
+        typer.Option(
+            help="Where to write the page, or with .svg its figure.  "
+            "[default: <name>_skeleton.html beside FILE]"
+        ),
     ] = None,
     features: Features = None,
 ) -> None:
     """Draw a graph's pins and supernodes as a page in which they can be checked and edited."""
     from graph_skel.evidence.stores import open_store
+    from graph_skel.files import write_output
     from graph_skel.graph import read_graph
     from graph_skel.pipelines import other_sizes
     from graph_skel.skeleton import pinned_skeleton
@@ -35,6 +39,9 @@ def view(
     graph = read_graph(file)
     warn_of_notes(graph)
     skeleton = pinned_skeleton(graph)
+    if output and output.suffix.lower() == ".svg" and output.resolve() != file.resolve():
+        say(str(write_output(output, skeleton.to_svg())))
+        return
     sizes = other_sizes(skeleton)
     say(str(write_page(skeleton, file, output=output, sizes=sizes, feature_store=store)))
 

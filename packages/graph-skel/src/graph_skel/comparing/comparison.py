@@ -160,13 +160,9 @@ def _names(skeletons: Sequence[Skeleton]) -> tuple[str, ...]:
 def _regrouped(
     skeletons: Sequence[Skeleton], number: int, groups: Sequence[JointGroup]
 ) -> Skeleton:
-    """One of ``skeletons``, with the joint groups that it pins any of or that all graphs have."""
+    """One of ``skeletons``, with every joint group that its graph has any feature of."""
     skeleton = skeletons[number]
     pinned = set(skeleton.nodes.tolist())
-    joint = [
-        Group(members, group.label)
-        for group in groups
-        if pinned.intersection(members := group.members(number)) or group.reach == len(skeletons)
-    ]
+    joint = [Group(group.members(number), group.label) for group in groups if group.members(number)]
     rest = [Group((node,)) for node in pinned if not skeleton.graph.keys[node]]
     return build_skeleton(skeleton.graph, joint + rest, skeleton.scores)

@@ -23,7 +23,7 @@ from graph_skel.scoring.roles import token_name
 from graph_skel.traces import Trace
 from graph_skel.viewer.graph_data import always_drawable, graph_data, group_data
 from graph_skel.viewer.saved_edits import SavedEdits
-from graph_skel.viewer.templates import fill_template
+from graph_skel.viewer.templates import fill_template, run_scripts
 
 # A larger file stays out of its page, which then offers the qParams alone.
 MAX_EMBEDDED_BYTES = 32_000_000
@@ -43,7 +43,15 @@ def editor_page(
 ) -> str:
     """The page of the skeleton that ``graph`` pins, with its other ``sizes`` and ``findings``."""
     data = editor_data(graph, scores, edits, sizes, findings)
-    return fill_template("editor", _SCRIPTS.split(), data)
+    return fill_template("editor", _SCRIPTS, data)
+
+
+def editor_svg(graph: AttributionGraph, scores: Scores, findings: Findings | None) -> str:
+    """The file that a fresh page of the skeleton exports."""
+    _check_drawable(graph)
+    data = _diagram_data(graph, scores, np.union1d(graph.pins, always_drawable(graph)), findings)
+    data["groups"] = group_data(graph.supernodes, np.arange(len(graph)))
+    return str(run_scripts("editor", "figures summary", data, "freshFigure()"))
 
 
 def editor_data(
@@ -54,10 +62,7 @@ def editor_data(
     findings: Findings | None,
 ) -> dict[str, Any]:
     """The scripts' ``DATA``."""
-    if not 0 < len(graph.pins) <= MAX_DRAWN_NODES:
-        raise OptionError(
-            f"{len(graph.pins):,} nodes are pinned; the page draws 1 to {MAX_DRAWN_NODES:,}"
-        )
+    _check_drawable(graph)
     features = _pinned_features(graph)
     if all(
         label in edits.shaped
@@ -77,26 +82,41 @@ def editor_data(
     # A draft names nodes by number, so it fits only a page that agrees in all these. The scale
     # tells the pages of verify and steer apart.
     identity = [name, graph.ids, linked.tolist(), graph.supernodes, findings and findings.scale]
-    has_errors = graph.is_error.any() or (graph.trace and graph.trace.error_share is not None)
-    return {
+    return _diagram_data(graph, scores, linked, findings) | {
         "name": name,
-        "graph": graph_data(graph, scores, everything, linked),
-        "baseline": graph.trace and _baseline(graph.trace),
         "sizes": groups,
         "start": start,
         "unpinned": edits.unpinned,
-        "startKey": _key(features),
         "draftKey": f"graph-skel {hashlib.sha256(msgspec.json.encode(identity)).hexdigest()}",
-        "flow": _flow(graph, linked),
-        "errorShare": error_share(graph) if has_errors else None,
-        "findings": findings and {**vars(findings), "marks": None},
-        "marks": _marks(graph, findings) if findings else {},
         "maxPins": MAX_PINS,
         "params": [
             (key, msgspec.json.encode(value).decode())
             for key, value in query_params(graph, [], []).items()
         ],
         "file": _packed_file(graph),
+    }
+
+
+def _check_drawable(graph: AttributionGraph) -> None:
+    if not 0 < len(graph.pins) <= MAX_DRAWN_NODES:
+        raise OptionError(
+            f"{len(graph.pins):,} nodes are pinned; the page draws 1 to {MAX_DRAWN_NODES:,}"
+        )
+
+
+def _diagram_data(
+    graph: AttributionGraph, scores: Scores, linked: Indices, findings: Findings | None
+) -> dict[str, Any]:
+    """What ``summary.js`` needs to draw any groups of the ``linked`` nodes, with their figures."""
+    has_errors = graph.is_error.any() or (graph.trace and graph.trace.error_share is not None)
+    return {
+        "graph": graph_data(graph, scores, np.arange(len(graph)), linked),
+        "baseline": graph.trace and _baseline(graph.trace),
+        "startKey": _key(_pinned_features(graph)),
+        "flow": _flow(graph, linked),
+        "errorShare": error_share(graph) if has_errors else None,
+        "findings": findings and {**vars(findings), "marks": None},
+        "marks": _marks(graph, findings) if findings else {},
     }
 
 

@@ -102,3 +102,9 @@ function figureOf(graph, { groups, edges, drawn, figures, lost }) {
   ].filter(Boolean);
   return svgFile(drawDiagram(graph, groups, drawn, { caption }));
 }
+
+/** For Python, which sends the skeleton's own `groups`. */
+function freshFigure() {
+  const graph = readGraph(DATA.graph);
+  return figureOf(graph, circuitOf(graph, readGroups(graph, DATA.groups)));
+}
