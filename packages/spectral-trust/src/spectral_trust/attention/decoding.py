@@ -90,7 +90,9 @@ class DecodingLog(Live):
         notes.queries.append(query)
         notes.keys.append(attention.key[:, :, self.past - length :].clone())
         notes.masks.append(None if attention.mask is None else attention.mask[:, :, -1:])
-        notes.settings = notes.settings or replace(attention, query=query, key=query, mask=None)
+        notes.settings = notes.settings or replace(
+            attention, query=query, key=query, mask=None, causal_masks={}
+        )
 
     def wanted_states(self, hidden: Tensor) -> Tensor:
         """The block's output for the last token."""
@@ -134,7 +136,11 @@ class DecodingLog(Live):
                     mask = masks[kind]
                 query, key = _joined(notes.queries, 2)[own, :, :count], _joined(notes.keys, 2)
                 rows = replace(
-                    notes.settings, query=query, key=key[own, :, columns], mask=mask
+                    notes.settings,
+                    query=query,
+                    key=key[own, :, columns],
+                    mask=mask,
+                    causal_masks={},
                 ).whole()
             sums = _with_answer(notes.prompt_sums[index], rows) if self.column_sums else [None] * 2
             hidden = _joined(notes.hidden, 1)[own, wanted.start : count] if self.hidden else None

@@ -74,6 +74,7 @@ class Packed(Layout):
         self.longest = max(len(example.ids) for example in examples)
         self.most_rows = max(len(example.rows) for example in examples)
         self.drops_cap = False  # whether to leave out a soft cap, as SDPA does
+        self._causal_masks: dict[tuple[Any, ...], Tensor] = {}
         self.pieces = _pieces(examples, paths)
         self.ids: list[int] = []
         self.positions: list[int] = []
@@ -100,7 +101,8 @@ class Packed(Layout):
     def attend(self, layer: int, call: AttentionCall) -> tuple[Tensor, LayerCapture | None]:
         """A layer's attention output and, if the layer is wanted, what is read of it."""
         scores, value = call.parts(len(self.ids))
-        scores = replace(scores, softcap=None) if self.drops_cap else scores
+        softcap = None if self.drops_cap else scores.softcap
+        scores = replace(scores, softcap=softcap, causal_masks=self._causal_masks)
         _, heads, length, _ = scores.query.shape
         output = value.new_empty((1, length, heads, value.shape[-1]))
         captured = self._blank(layer, scores.query) if self.wanted.reads(layer) else None
@@ -129,10 +131,10 @@ class Packed(Layout):
                     part = replace(
                         scores, query=scores.query[:, :, place], key=keys[:, :, :stop], mask=mask
                     )
-                    seen = values[:, :, :stop]
-                    output[:, place] = (
-                        part.fused_output(seen) if start < cut else part.output(seen, read)
-                    )
+                    if start < cut:
+                        output[:, place] = part.fused_output(values[:, :, :stop])
+                    else:
+                        part.output(values[:, :, :stop], read, out=output[:, place])
             if captured is not None:
                 _add_sums(captured, piece, kept)
         return output, captured

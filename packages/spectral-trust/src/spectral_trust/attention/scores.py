@@ -1,7 +1,7 @@
 """Softmax attention for chosen query rows, without ever forming the whole matrix."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -49,6 +49,8 @@ class Scores:
     sinks: Tensor | None = None  # (heads,): a learned logit that takes a share of every row
     bias: Tensor | None = None  # (batch or 1, heads, Q, T)
     output_sinks: Tensor | None = None  # sinks that take their share of the output, not of the rows
+    # Causal masks made so far, by shape, dtype and device. A pass may share them among its layers.
+    causal_masks: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
 
     def up_to(self, length: int) -> "Scores":
         """Without the keys from ``length`` on, which a static cache has yet to fill."""
@@ -80,26 +82,28 @@ class Scores:
         step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * self.key.shape[2])))
         step = min(step, _MOST_CPU_ROWS) if self.query.is_cpu else step
         key = _in_rows(self.key)
-        future = key.new_full((step, step), -torch.inf).triu_(1)
         for start in range(0, length, step):
             stop = min(start + step, length)
             seen = key.shape[2] - length + stop  # more than `stop` only when keys are cached
             masks = [m[..., start:stop, :seen] for m in (self.mask, self.bias) if m is not None]
             if self.mask is None:
-                masks.append(future[: stop - start, : stop - start])
+                masks.append(self._causal_mask(stop - start, stop - start, key))
             yield start, self._softmax(self.query[:, :, start:stop], key[:, :, :seen], masks)
 
     def output(
-        self, value: Tensor, on_chunk: Callable[[int, Tensor], None] | None = None
+        self,
+        value: Tensor,
+        on_chunk: Callable[[int, Tensor], None] | None = None,
+        out: Tensor | None = None,
     ) -> Tensor:
         """The attention output, ``(batch, T, heads, width)``, from a sweep over all rows."""
         if self.output_sinks is not None:
             if on_chunk is not None:
                 for start, chunk in self.sweep():
                     on_chunk(start, chunk)
-            return replace(self, sinks=self.output_sinks, output_sinks=None).output(value)
+            return replace(self, sinks=self.output_sinks, output_sinks=None).output(value, out=out)
         batch, heads, length, _ = self.query.shape
-        output = value.new_empty((batch, length, heads, value.shape[-1]))
+        output = value.new_empty((batch, length, heads, value.shape[-1])) if out is None else out
         wide = _in_rows(value)
         for start, chunk in self.sweep():
             weighed = _grouped_matmul(chunk, wide[:, :, : chunk.shape[-1]])
@@ -115,7 +119,7 @@ class Scores:
         query, key, mask = self.query, self.key, self.mask
         count, cached = query.shape[2], key.shape[2] - query.shape[2]
         if mask is None and (cached > count or self.bias is not None):
-            mask = query.new_ones((count, key.shape[2]), dtype=torch.bool).tril_(cached)
+            mask = self._causal_mask(count, key.shape[2], query)
         elif mask is None and cached:  # SDPA's causal kernel aligns the first query and key
             query = pad(query, (0, 0, cached, 0))
         if mask is not None and self.bias is not None:
@@ -133,6 +137,14 @@ class Scores:
             enable_gqa=key.shape[1] != query.shape[1],
         )
         return output[:, :, -count:].transpose(1, 2).contiguous()
+
+    def _causal_mask(self, queries: int, keys: int, like: Tensor) -> Tensor:
+        """The additive mask of ``queries`` that belong to the last of ``keys``."""
+        kind = queries, keys, like.dtype, like.device
+        if kind not in self.causal_masks:
+            hidden = like.new_full((queries, keys), -torch.inf)
+            self.causal_masks[kind] = hidden.triu_(keys - queries + 1)
+        return self.causal_masks[kind]
 
     def _softmax(self, query: Tensor, key: Tensor, masks: list[Tensor]) -> Tensor:
         scores = _grouped_matmul(widened(query) * self.scaling, key.mT)
@@ -172,9 +184,12 @@ class AttentionCall:
         if most_keys is not None and key.shape[2] > most_keys:
             raise ModelError(f"{name} attends to keys that are not tokens, such as compressed ones")
         scaling = option("scaling") or query.shape[-1] ** -0.5
-        sinks = {"output_sinks" if name.startswith("Granite") else "sinks": option("s_aux")}
-        bias = option("position_bias")
-        return Scores(query, key, mask, scaling, option("softcap"), bias=bias, **sinks), value
+        scores = Scores(query, key, mask, scaling, option("softcap"), bias=option("position_bias"))
+        if (sinks := option("s_aux")) is None:
+            return scores, value
+        if name.startswith("Granite"):  # its eager attention reports rows that sum to 1
+            return replace(scores, output_sinks=sinks), value
+        return replace(scores, sinks=sinks), value
 
 
 def _in_rows(tensor: Tensor) -> Tensor:
