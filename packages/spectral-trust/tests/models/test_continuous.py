@@ -93,7 +93,7 @@ def test_a_row_that_gives_nan_spoils_no_other(build_model, tiny_tokenizer):
     model, prompts = build_model("llama"), shuffled_prompts()
     model.get_input_embeddings().weight.data[1] = torch.nan
     answers = answers_of(model, tiny_tokenizer, prompts | {99: [1] * 60})
-    assert answers.pop(99) == "the model gave NaN"
+    assert str(answers.pop(99)) == "the model gave NaN"
     require_greedy(model, prompts, answers, 6)
 
 
