@@ -8,8 +8,8 @@ import torch
 from spectral_trust import Checker, InputError, WordDetector, read_exchange
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.statements import read_statements
-from spectral_trust.words.glances import Glancer
-from spectral_trust.words.layout import Arranger
+from spectral_trust.words.attention import AttentionReader
+from spectral_trust.words.layout import Layout
 from spectral_trust.words.reader import ResponseReader
 
 CONTEXT = "Graz is old. It has 31 parks."
@@ -52,20 +52,25 @@ def test_the_readers_layers_may_lie_on_several_devices(build_model, tiny_tokeniz
     torch.testing.assert_close(found.features, expected.features)
 
 
-def test_glances_are_those_of_eager_attention(build_model, tiny_tokenizer):
+def test_the_weights_are_those_of_eager_attention(build_model, tiny_tokenizer):
     model = build_model("llama", attn_implementation="eager")
-    arranger, glancer = Arranger(model, tiny_tokenizer), Glancer(model, tiny_tokenizer, 8)
-    excerpt = arranger.excerpt([CONTEXT], read_statements([CONTEXT]))
-    laid = [arranger.lay(excerpt, *arranger.answers("Why?", text)) for text in ("Gz", "It is old")]
-    glances, example = dict(glancer(laid))[0], laid[0]
+    layout, attention_reader = (
+        Layout(model, tiny_tokenizer),
+        AttentionReader(model, tiny_tokenizer, 8),
+    )
+    excerpt = layout.excerpt([CONTEXT], read_statements([CONTEXT]))
+    inputs = [
+        layout.sequence(excerpt, *layout.answers("Why?", text)) for text in ("Gz", "It is old")
+    ]
+    attention, example = dict(attention_reader(inputs))[0], inputs[0]
     layers = model(torch.tensor([example.ids]), output_attentions=True).attentions
-    rows = torch.cat([layers[layer][0] for layer in glancer.layers])
+    rows = torch.cat([layers[layer][0] for layer in attention_reader.layers])
     last, z = rows[:, -1], example.context.start + CONTEXT.index("z")
     context = last[:, example.context]
     expected = [context.sum(1), context.amax(1), last[:, 0], last[:, -2:].sum(1)]
     expected += [last[:, example.question].sum(1), last[:, z], rows[:, -2, z]]
-    torch.testing.assert_close(glances.weights[-1], torch.stack(expected, 1))
-    assert torch.equal(glances.sources[-1], context.argmax(1))
+    torch.testing.assert_close(attention.weights[-1], torch.stack(expected, 1))
+    assert torch.equal(attention.sources[-1], context.argmax(1))
 
 
 def test_every_architecture_can_be_the_reader(architecture, build_model, tiny_tokenizer):

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from spectral_trust.errors import InputError, RowError
 from spectral_trust.families.catalogue import FAMILIES
 from spectral_trust.families.words import read_words
-from spectral_trust.features import confidence, extraction, reduction
+from spectral_trust.features import extraction, reduction
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.questions import WordReader
 from spectral_trust.jobs.batcher import Batcher
@@ -138,7 +138,7 @@ def test_a_calls_probability_counts_its_values_alone(tiny_model, tiny_tokenizer)
 
 def test_a_token_that_the_model_rules_out_leaves_its_confidence_finite():
     logits = torch.tensor([[0.25, 0.75, 0.0]]).log() - 100
-    found = confidence._log_and_entropy(logits, torch.tensor([1]))
+    found = reduction._log_and_entropy(logits, torch.tensor([1]))
     assert found[:, 0].tolist() == pytest.approx(
         [np.log(0.75), entropy(np.array([1, 3]))], abs=1e-5
     )

@@ -1,4 +1,4 @@
-"""Features that are a weighted sum over the answer's tokens, and so can be traced back to them."""
+"""Pooling over tokens: sums that can be traced back to them, and the largest values."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+TOP_NAMES = tuple(f"top_{rank}" for rank in range(1, 11))
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,11 @@ def averaged(values: "Tensor", weights: NDArray[np.float32] | None = None) -> Po
 def largest(values: "Tensor") -> Pooled:
     """The maximum of ``(L, H, k, R)`` values: the first token to reach it has the whole share."""
     return Pooled(values, values.new_zeros(values.shape).scatter_(-1, values.argmax(-1, True), 1.0))
+
+
+def top_values(values: "Tensor") -> "Tensor":
+    """The ten largest, descending, ``(..., T) -> (..., 10)``; zeros follow where T is less."""
+    top = values.new_zeros((*values.shape[:-1], len(TOP_NAMES)))
+    count = min(len(TOP_NAMES), values.shape[-1])
+    top[..., :count] = values.topk(count).values
+    return top

@@ -1,4 +1,4 @@
-"""What a family is given: the attention of one exchange, or its answer as a whole."""
+"""What a family is given: one exchange's attention and its graphs, or its answer as a whole."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,3 +54,20 @@ class Answer:
     values: Sequence[range] = ()  # where in ids each argument of a tool call has its value
     log_probability: Array | None = None  # (R,): of each token of the answer
     entropy: Array | None = None  # (R,): of the distribution that it was chosen from, in nats
+
+
+def answer_graph(within: "Tensor") -> "Tensor":
+    """Attention among the answer, ``(..., R, R)``, as a graph of at least two nodes.
+
+    An answer of one token gains an unconnected node, so that its metrics exist and are 0.
+    """
+    from torch.nn.functional import pad
+
+    return within if within.shape[-1] > 1 else pad(within, (0, 1, 0, 1))
+
+
+def eigenvalues_of(graphs: Sequence["Tensor"]) -> list[Array]:
+    """The normalised Laplacian's spectrum of each graph, ``(..., n, n) -> (..., n)``."""
+    from spectral_trust.metrics.heads import graph_spectra
+
+    return [values.numpy(force=True) for values in graph_spectra(graphs)]

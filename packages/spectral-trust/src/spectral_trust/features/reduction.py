@@ -15,15 +15,20 @@ from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled
 from spectral_trust.families.reading import Answer
 from spectral_trust.families.words import Words
-from spectral_trust.features.confidence import token_confidence
 from spectral_trust.features.reader import Reader
 from spectral_trust.metrics.formulas import Array
-from spectral_trust.models import Model
+from spectral_trust.models import Model, output_logits
 from spectral_trust.models.encoding import Encoded
 
 # Layers wait until this many numbers are held, so that short answers are solved in one call.
 # A GPU holds more, since its time goes to starting small operations.
 _MOST_HELD, _MOST_HELD_ON_GPU = 1 << 24, 1 << 27
+# Logits are as wide as the vocabulary, so only this many rows of them exist at a time.
+_LOGIT_ROWS = 256
+# A CPU reduces this many of them at a time, so that each pass finds them in its cache.
+_CACHED_ROWS = 8
+# Stands in for minus infinity, whose product with a weight of 0 is NaN.
+_LEAST_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -139,3 +144,27 @@ def _flat(family: Family, runs: Sequence[Any]) -> Array:
     if not np.isfinite(flat).all():
         raise InputError(f"family {family.name} gave NaN or infinity")
     return flat
+
+
+def token_confidence(model: Model, final: Tensor, answers: Sequence[Sequence[int]]) -> list[Array]:
+    """For each answer of R tokens, their log-probabilities and the entropies there, ``(2, R)``.
+
+    ``final[i, r]`` is the last hidden state of the position that chose token r of answer i.
+    """
+    choosing = torch.cat([final[index, : len(ids)] for index, ids in enumerate(answers)])
+    chosen = torch.tensor([token for ids in answers for token in ids])
+    parts: list[Tensor] = []
+    for states, tokens in zip(choosing.split(_LOGIT_ROWS), chosen.split(_LOGIT_ROWS), strict=True):
+        logits = output_logits(model, states)
+        step = _CACHED_ROWS if logits.is_cpu else _LOGIT_ROWS
+        parts += map(_log_and_entropy, logits.split(step), tokens.to(logits.device).split(step))
+    return [part.numpy() for part in torch.cat(parts, -1).cpu().split([*map(len, answers)], -1)]
+
+
+def _log_and_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Each token's log-probability and its row's entropy, ``(2, rows)``; overwrites ``logits``."""
+    shifted = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOGIT)
+    weights = shifted.exp()
+    total = weights.sum(-1)
+    picked, mean = shifted.gather(-1, tokens[:, None])[:, 0], weights.mul_(shifted).sum(-1) / total
+    return torch.stack([picked - total.log(), total.log() - mean])

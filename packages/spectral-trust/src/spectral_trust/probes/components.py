@@ -12,6 +12,9 @@ _COMPONENTS = 512
 # Past this many rows the arithmetic is in float32; and if there are more features than the
 # second number as well, the components are approximate.
 _MOST_EXACT_ROWS, _MOST_EXACT_FEATURES = 2048, 1024
+# A feature is scaled as if it varied by at least this share of its size. Batching moves a float32
+# feature by about 1e-7 of that, which standardising would otherwise make a tenth of a deviation.
+_LEAST_SPREAD = 1e-4
 # A row unlike any seen in fitting counts as this many deviations out, and no more.
 CLIP = 4.0
 
@@ -53,6 +56,7 @@ class Components:
     axes: Array  # (features, components)
     scores: Array  # (rows, components), with a mean of 0
     variance: float  # of all standardised features together
+    are_uncorrelated: bool  # to double precision
 
     @classmethod
     def of(cls, values: Array, *, overwrite: bool = False) -> "Components":
@@ -66,12 +70,15 @@ class Components:
         standard -= centre.astype(dtype)
         spread = np.sqrt(_mean_squares(standard))
         # A feature that varies only by rounding would otherwise be blown up into noise.
-        scale = np.where(spread > 1e-6 * np.maximum(np.abs(centre), 1e-3), spread, np.inf)
+        size = np.maximum(np.abs(centre), 1e-3)
+        scale = np.where(spread > 1e-6 * size, np.maximum(spread, _LEAST_SPREAD * size), np.inf)
         standard /= scale.astype(dtype)
         standard.clip(-CLIP, CLIP, out=standard)
         standard -= standard.mean(0)
         axes = _principal_axes(standard)
-        return cls(centre, scale, axes, standard @ axes, float(_mean_squares(standard).sum()))
+        variance = float(_mean_squares(standard).sum())
+        are_exact = dtype is np.float64 and not _keeps_all(standard)
+        return cls(centre, scale, axes, standard @ axes, variance, are_exact)
 
     def probe(self, weights: Array) -> Probe:
         """The probe that gives the components these ``weights``, or each column of them."""
@@ -83,10 +90,14 @@ def _mean_squares(values: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->j", values, values), np.float64) / len(values)
 
 
+def _keeps_all(standard: Array) -> bool:
+    return bool(standard.shape[1] <= min(len(standard), _COMPONENTS))
+
+
 def _principal_axes(standard: Array) -> Array:
     """The leading directions in which centred rows vary, ``(features, components)``."""
     rows, features = standard.shape
-    if features <= min(rows, _COMPONENTS):  # all are kept, and ridge regression ignores a rotation
+    if _keeps_all(standard):  # ridge regression ignores a rotation
         return np.eye(features, dtype=standard.dtype)[:, standard.any(0)]
     if rows > _MOST_EXACT_ROWS and features > _MOST_EXACT_FEATURES:
         return _approximate_axes(standard)

@@ -6,6 +6,7 @@ factorisations, so refitting on a shuffle costs little.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,11 @@ class Trial:
 class Ridge:
     """Fits ``label_sets`` on any choice of ``folds``, which are masks that divide the rows."""
 
-    @one_thread()
     def __init__(self, components: Components, label_sets: Array, folds: Sequence[Array]) -> None:
         self._labels, self._folds = label_sets, folds
-        self._scores = [components.scores[held] for held in folds]
+        self._all, self._scores = components.scores, [components.scores[held] for held in folds]
         self._penalties = np.array(_PENALTIES) * components.variance
-        # For each fold: its number of rows, and the sums of x, y, xx and xy over them.
-        self._sums = [
-            (len(x), x.sum(0), y.sum(0, x.dtype), x.T @ x, x.T @ y.astype(x.dtype))
-            for x, y in zip(self._scores, (label_sets[held] for held in folds), strict=True)
-        ]
+        self._is_diagonal = components.are_uncorrelated
         self._solved: dict[frozenset[int], tuple[Array, Array]] = {}
 
     @one_thread()
@@ -78,15 +74,51 @@ class Ridge:
     def _solve(self, left_out: frozenset[int]) -> tuple[Array, Array]:
         """Weights ``(components, penalties, label sets)``, and the mean of the rows fitted on."""
         if left_out not in self._solved:
-            kept = [sums for fold, sums in enumerate(self._sums) if fold not in left_out]
-            totals: list[Any] = [sum(terms) for terms in zip(*kept, strict=True)]
-            count, x, y, xx, xy = totals
-            middle = x / count
-            covariance = xx / count - np.outer(middle, middle)
-            targets = xy / count - np.outer(middle, y / count)
-            weights = [_penalised(covariance, targets, penalty) for penalty in self._penalties]
-            self._solved[left_out] = np.stack(weights, 1), middle
+            out = np.any([held & (fold in left_out) for fold, held in enumerate(self._folds)], 0)
+            is_cheaper = self._is_diagonal and 3 * out.sum() < 2 * self._all.shape[1]
+            self._solved[left_out] = self._downdated(out) if is_cheaper else self._direct(left_out)
         return self._solved[left_out]
+
+    def _direct(self, left_out: frozenset[int]) -> tuple[Array, Array]:
+        """Solve the normal equations of the other folds."""
+        kept = [sums for fold, sums in enumerate(self._sums) if fold not in left_out]
+        totals: list[Any] = [sum(terms) for terms in zip(*kept, strict=True)]
+        count, x, y, xx, xy = totals
+        middle = x / count
+        covariance = xx / count - np.outer(middle, middle)
+        targets = xy / count - np.outer(middle, y / count)
+        return np.stack([_penalised(covariance, targets, p) for p in self._penalties], 1), middle
+
+    @cached_property
+    def _sums(self) -> list[tuple[Any, ...]]:
+        """For each fold: its number of rows, and the sums of x, y, xx and xy over them."""
+        return [
+            (len(x), x.sum(0), y.sum(0, x.dtype), x.T @ x, x.T @ y.astype(x.dtype))
+            for x, y in zip(self._scores, (self._labels[held] for held in self._folds), strict=True)
+        ]
+
+    def _downdated(self, out: Array) -> tuple[Array, Array]:
+        """The same from the fit on all rows, which is diagonal, less the few rows ``out``.
+
+        Their residuals when left out are (I - H)^-1 times those when fitted, for their block H
+        of the hat matrix.
+        """
+        x, count = self._all[out], int((~out).sum())
+        centred, (squares, xy) = self._labels[out] - self._labels.mean(0), self._moments
+        weights = []
+        for penalty in self._penalties:
+            inverse = 1 / (squares + penalty * count)[:, None]
+            own, half = inverse * xy, x * np.sqrt(inverse.T)
+            if len(x):
+                residuals = _penalised(-(half @ half.T) - 1 / len(out), centred - x @ own, 1)
+                own -= inverse * (x.T @ residuals)
+            weights.append(own)
+        return np.stack(weights, 1), -x.sum(0) / count
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """The sums of each component's squares, and of xy, over all rows."""
+        return np.square(self._all).sum(0), self._all.T @ self._labels
 
 
 def _penalised(covariance: Array, targets: Array, penalty: float) -> Array:

@@ -45,7 +45,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True, eq=False)
-class Reply:
+class AnswerTokens:
     """A response, or a piece of a long one that begins at its character ``start``.
 
     ``offsets`` and ``sentences`` count the characters of ``text``. ``owners`` gives each token's
@@ -62,14 +62,14 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Laid(Example):
+class ReaderInput(Example):
     """An answer after its context. The rows are the answer's and the one before it."""
 
     context: slice
     question: slice
 
 
-class Arranger:
+class Layout:
     """Lays out contexts and answers for one reader, within its window."""
 
     def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
@@ -94,7 +94,7 @@ class Arranger:
         owners = np.searchsorted(ends, [end - 1 for _, end in offsets], "right")
         return Excerpt(passages, statements, ids, torch.from_numpy(owners))
 
-    def answers(self, question: str, response: str, start: int = 0) -> list[Reply]:
+    def answers(self, question: str, response: str, start: int = 0) -> list[AnswerTokens]:
         """``response`` in one piece or, if it is too long for that, cut between sentences."""
         if not response.strip():
             return []
@@ -110,13 +110,15 @@ class Arranger:
         ends = torch.tensor([end - 1 for _, end in offsets])
         begins = torch.tensor([begins for begins, _ in sentences])
         owners = (torch.searchsorted(begins, ends, right=True) - 1).clamp_min(0)
-        return [Reply(question, response, start, ids, torch.tensor(offsets), sentences, owners)]
+        return [
+            AnswerTokens(question, response, start, ids, torch.tensor(offsets), sentences, owners)
+        ]
 
-    def lay(self, excerpt: Excerpt, answer: Reply) -> Laid:
+    def sequence(self, excerpt: Excerpt, answer: AnswerTokens) -> ReaderInput:
         """The whole sequence. A question is no support, so only the end of a long one is shown."""
         asked = f"\n\n{answer.question}" if answer.question else ""
         question = tokenize_literally(self.tokenizer, asked)[0][-self._question_tokens :]
         ids = [*self._before, *excerpt.ids, *question, *self._after, *answer.ids]
         context = slice(len(self._before), len(self._before) + len(excerpt.ids))
         rows = range(len(ids) - len(answer.ids) - 1, len(ids))
-        return Laid(ids, rows, context, slice(context.stop, context.stop + len(question)))
+        return ReaderInput(ids, rows, context, slice(context.stop, context.stop + len(question)))

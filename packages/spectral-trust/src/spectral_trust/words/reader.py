@@ -16,9 +16,9 @@ from spectral_trust.models.tokens import require_unicode
 from spectral_trust.precision import without_autocast
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.statements import Statement, read_statements
+from spectral_trust.words.attention import AnswerAttention, AttentionReader
 from spectral_trust.words.cues import content_stems
-from spectral_trust.words.glances import Glancer, Glances
-from spectral_trust.words.layout import Arranger, Excerpt, Reply
+from spectral_trust.words.layout import AnswerTokens, Excerpt, Layout
 from spectral_trust.words.responses import ReadResponse
 from spectral_trust.words.token_features import Votes, token_features
 
@@ -32,7 +32,7 @@ _CANDIDATES = 32  # statements kept for each sentence while the parts go by
 class _Piece:
     """A response or a piece of one, and what is known of it so far."""
 
-    answer: Reply
+    answer: AnswerTokens
     excerpt: Excerpt
     result: tuple[dict[str, Tensor], list[Statement]] | RowError | None = None
 
@@ -55,8 +55,8 @@ class ResponseReader:
     def __init__(
         self, model: Model, tokenizer: Tokenizer, batch_size: int = 8, max_length: int | None = None
     ) -> None:
-        self._arranger, self._max_length = Arranger(model, tokenizer), max_length
-        self._glancer = Glancer(model, tokenizer, batch_size)
+        self._layout, self._max_length = Layout(model, tokenizer), max_length
+        self._attention_reader = AttentionReader(model, tokenizer, batch_size)
 
     @without_autocast()
     def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadResponse | RowError]:
@@ -65,16 +65,16 @@ class ResponseReader:
         rows = map_rows(partial(self._cut, excerpts), exchanges)
         pieces = [piece for row in rows if isinstance(row, _Response) for piece in row.pieces]
         for excerpt in excerpts.values():
-            if len(excerpt.ids) > self._arranger.context_tokens:
+            if len(excerpt.ids) > self._layout.context_tokens:
                 self._condense(excerpt, [piece for piece in pieces if piece.excerpt is excerpt])
         pieces = [piece for piece in pieces if not piece.result]
-        laid = [self._arranger.lay(piece.excerpt, piece.answer) for piece in pieces]
-        for index, glances in self._glancer(laid):
+        inputs = [self._layout.sequence(piece.excerpt, piece.answer) for piece in pieces]
+        for index, attention in self._attention_reader(inputs):
             piece = pieces[index]
-            if isinstance(glances, Glances):
-                piece.result = token_features(piece.excerpt, piece.answer, glances)
+            if isinstance(attention, AnswerAttention):
+                piece.result = token_features(piece.excerpt, piece.answer, attention)
             else:
-                piece.result = glances
+                piece.result = attention
         return map_rows(_joined, rows)
 
     def _cut(self, excerpts: dict[tuple[str, ...], Excerpt], exchange: Exchange) -> _Response:
@@ -83,9 +83,9 @@ class ResponseReader:
         if (passages := tuple(exchange.passages)) not in excerpts:
             excerpts[passages] = self._whole(passages)
         claims, excerpt = Claims(exchange.response), excerpts[passages]
-        answers = self._arranger.answers(exchange.question, claims.text)
+        answers = self._layout.answers(exchange.question, claims.text)
         if self._max_length is not None:
-            count = len(self._arranger.lay(excerpt, answers[0]).ids)
+            count = len(self._layout.sequence(excerpt, answers[0]).ids)
             count += sum(len(answer.ids) for answer in answers[1:])
             if count > self._max_length:
                 raise InputError(f"the row has {count} tokens, past max_length={self._max_length}")
@@ -97,7 +97,7 @@ class ResponseReader:
         is_bare_question = len(passages) == 1 and all(statement.asks for statement in own)
         if not own or is_bare_question:
             raise InputError("there is nothing to check the response against; give a context")
-        return self._arranger.excerpt(passages, statements)
+        return self._layout.excerpt(passages, statements)
 
     def _condense(self, whole: Excerpt, pieces: Sequence[_Piece]) -> None:
         """Read all of a long context in parts, and give each piece what its sentences relied on.
@@ -106,20 +106,20 @@ class ResponseReader:
         several parts.
         """
         found = [_Candidates(piece.answer) for piece in pieces]
-        for first, part in whole.parts(self._arranger.context_tokens):
-            laid = [self._arranger.lay(part, piece.answer) for piece in pieces]
-            for index, glances in self._glancer(laid):
-                if isinstance(glances, RowError):
-                    pieces[index].result = glances
+        for first, part in whole.parts(self._layout.context_tokens):
+            inputs = [self._layout.sequence(part, piece.answer) for piece in pieces]
+            for index, attention in self._attention_reader(inputs):
+                if isinstance(attention, RowError):
+                    pieces[index].result = attention
                 else:
-                    found[index].add(first, part, glances)
+                    found[index].add(first, part, attention)
         sizes = whole.owners.bincount(minlength=len(whole.statements)).tolist()
-        room = self._arranger.context_tokens
+        room = self._layout.context_tokens
         for piece, candidates in zip(pieces, found, strict=True):
             chosen = candidates.best(sizes, int(room * _DIGEST_SHARE))
             statements = [whole.statements[index] for index in chosen]
             if not piece.result:
-                digest = self._arranger.excerpt(whole.passages, statements)
+                digest = self._layout.excerpt(whole.passages, statements)
                 _, piece.excerpt = next(
                     digest.parts(room)
                 )  # one statement may exceed a tiny window
@@ -128,15 +128,15 @@ class ResponseReader:
 class _Candidates:
     """For each sentence of an answer, the statements that have served it best so far."""
 
-    def __init__(self, answer: Reply) -> None:
+    def __init__(self, answer: AnswerTokens) -> None:
         self.answer = answer
         self.stems = [content_stems(answer.text[start:end]) for start, end in answer.sentences]
         self.scores = torch.zeros(len(self.stems), 0)
         self.indices = torch.zeros(len(self.stems), 0, dtype=torch.long)
 
-    def add(self, first: int, part: Excerpt, glances: Glances) -> None:
+    def add(self, first: int, part: Excerpt, attention: AnswerAttention) -> None:
         """Score a part's statements by the votes for a token, plus the share of words held."""
-        votes = Votes.of(glances).by_sentence(part, self.answer).cpu()
+        votes = Votes.of(attention).by_sentence(part, self.answer).cpu()
         votes /= self.answer.owners.bincount(minlength=len(self.stems)).clamp_min(1)[:, None]
         held = [
             [len(own & s) / max(len(own), 1) for s in part.vocabulary.stems] for own in self.stems

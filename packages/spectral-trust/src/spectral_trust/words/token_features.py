@@ -1,4 +1,4 @@
-"""From the reader's glances to the numbers that the head sees of each token."""
+"""From the reader's attention to the numbers that the head sees of each token."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from spectral_trust.text.statements import Statement
+from spectral_trust.words.attention import EXPECTED, SAME, STRONGEST, AnswerAttention
 from spectral_trust.words.cues import word_cues
-from spectral_trust.words.glances import EXPECTED, SAME, STRONGEST, Glances
-from spectral_trust.words.layout import Excerpt, Reply
+from spectral_trust.words.layout import AnswerTokens, Excerpt
 
 _TINY = 1e-6
 # A head that matches a token's own occurrences points to its source less often than one that
@@ -20,7 +20,7 @@ _RELIED_ON = 3
 
 @dataclass(frozen=True)
 class Votes:
-    """Each head's strongest glance as a vote, weighted by how much that head copies here.
+    """Each head's largest weight as a vote, weighted by how much that head copies here.
 
     ``at`` is cast from each answer token and ``before`` from the token before it, which predicts
     it. Both are ``(answer tokens, context tokens)``.
@@ -30,26 +30,26 @@ class Votes:
     before: Tensor
 
     @classmethod
-    def of(cls, glances: Glances) -> "Votes":
+    def of(cls, attention: AnswerAttention) -> "Votes":
         """Count the votes."""
-        weights, means = glances.weights, glances.weights[1:].mean(0)
+        weights, means = attention.weights, attention.weights[1:].mean(0)
         copying = means[:, EXPECTED] + _SAME_WORTH * means[:, SAME] + 1e-4 * means[:, STRONGEST]
         cast = weights[..., STRONGEST] * copying / copying.sum().clamp_min(_TINY**2)
-        votes = cast.new_zeros(len(cast), len(glances.context_hidden))
-        votes.scatter_add_(1, glances.sources, cast)
+        votes = cast.new_zeros(len(cast), len(attention.context_hidden))
+        votes.scatter_add_(1, attention.sources, cast)
         return cls(votes[1:], votes[:-1])
 
-    def by_sentence(self, excerpt: Excerpt, answer: Reply) -> Tensor:
+    def by_sentence(self, excerpt: Excerpt, answer: AnswerTokens) -> Tensor:
         """The votes of each sentence for each statement, ``(sentences, statements)``."""
         votes = _summed(self.at + self.before, answer.owners, len(answer.sentences))
         return _summed(votes.T, excerpt.owners, len(excerpt.statements)).T
 
 
 def token_features(
-    excerpt: Excerpt, answer: Reply, glances: Glances
+    excerpt: Excerpt, answer: AnswerTokens, attention: AnswerAttention
 ) -> tuple[dict[str, Tensor], list[Statement]]:
     """Each family's features, ``(tokens, features)``, and the statement that each sentence used."""
-    votes = Votes.of(glances)
+    votes = Votes.of(attention)
     shares = votes.by_sentence(excerpt, answer)
     relied_on = shares.topk(min(_RELIED_ON, shares.shape[1])).indices
     # A question, such as the user's turn of a chat, is evidence only if nothing else is there.
@@ -59,10 +59,10 @@ def token_features(
     )
     evidence = (shares.cpu() + _TINY).mul(allowed).argmax(1).tolist()
     features = {
-        "attention": glances.weights[1:].sqrt().flatten(1),
+        "attention": attention.weights[1:].sqrt().flatten(1),
         "agreement": _agreement(excerpt, answer, votes, shares),
-        "hidden": glances.hidden.flatten(1),
-        "likeness": _likeness(excerpt, answer, glances, votes, relied_on),
+        "hidden": attention.hidden.flatten(1),
+        "likeness": _likeness(excerpt, answer, attention, votes, relied_on),
         "words": _words(excerpt, answer, votes, relied_on),
     }
     halved = {name: values.to("cpu", torch.float16) for name, values in features.items()}
@@ -77,7 +77,7 @@ def _shares(votes: Tensor) -> Tensor:
     return votes / (votes.sum(1, keepdim=True) + _TINY)
 
 
-def _agreement(excerpt: Excerpt, answer: Reply, votes: Votes, by_sentence: Tensor) -> Tensor:
+def _agreement(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, by_sentence: Tensor) -> Tensor:
     """Whether the heads point to one place, stay there, and expected this very token."""
     device, count = votes.at.device, len(excerpt.statements)
     at, before = _shares(votes.at), _shares(votes.before)
@@ -104,17 +104,21 @@ def _agreement(excerpt: Excerpt, answer: Reply, votes: Votes, by_sentence: Tenso
 
 
 def _likeness(
-    excerpt: Excerpt, answer: Reply, glances: Glances, votes: Votes, relied_on: Tensor
+    excerpt: Excerpt,
+    answer: AnswerTokens,
+    attention: AnswerAttention,
+    votes: Votes,
+    relied_on: Tensor,
 ) -> Tensor:
     """Cosines between a token's hidden states and the context's: the best, and those attended."""
-    context = glances.context_hidden
+    context = attention.context_hidden
     centre = context.mean(0)
     centred = context - centre
     variance = centred.square().mean(0)
     scale = (variance + 0.1 * variance.mean(-1, keepdim=True) + _TINY).rsqrt()
     ours, theirs = (
         normalize(states * scale, dim=-1).transpose(0, 1)
-        for states in (glances.hidden - centre, centred)
+        for states in (attention.hidden - centre, centred)
     )
     cosines = ours @ theirs.mT  # (layers, answer tokens, context tokens)
     at, before, positive = _shares(votes.at), _shares(votes.before), cosines.clamp_min(0)
@@ -132,7 +136,7 @@ def _likeness(
     return torch.cat(columns).T
 
 
-def _words(excerpt: Excerpt, answer: Reply, votes: Votes, relied_on: Tensor) -> Tensor:
+def _words(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, relied_on: Tensor) -> Tensor:
     """The cues of each token's word, its place, and whether it attends to a yes or a no."""
     known, owners = excerpt.vocabulary, answer.owners
     cues = word_cues(known, answer.question, answer.text, answer.sentences, relied_on.tolist())
@@ -145,7 +149,7 @@ def _words(excerpt: Excerpt, answer: Reply, votes: Votes, relied_on: Tensor) -> 
         owners == 0,
     )
     pairs = zip(excerpt.statements, known.denials, strict=True)
-    stances = torch.tensor([[s.literal == "true", s.literal == "false", no] for s, no in pairs])
-    attended = _shares(votes.at).cpu() @ stances[excerpt.owners].float()
+    polarity = torch.tensor([[s.literal == "true", s.literal == "false", no] for s, no in pairs])
+    attended = _shares(votes.at).cpu() @ polarity[excerpt.owners].float()
     last_characters = (answer.offsets[:, 1] - 1).clamp_min(0)
     return torch.cat([torch.from_numpy(cues)[last_characters], torch.stack(own, 1), attended], 1)

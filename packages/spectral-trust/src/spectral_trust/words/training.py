@@ -39,7 +39,7 @@ _UNSUPPORTED_WEIGHT, _WHOLE_WEIGHT, _EXTRA_WEIGHT = 2.0, 0.3, 0.3
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _Sample:
     """A labelled response with its features reduced, and the label and weight of each token."""
 
     row: LabelledResponse
@@ -48,7 +48,7 @@ class _Lesson:
     weights: Tensor
 
     @classmethod
-    def of(cls, row: LabelledResponse, projection: Projection) -> "_Lesson":
+    def of(cls, row: LabelledResponse, projection: Projection) -> "_Sample":
         read = projection(row.read())
         targets = read.covered(row.spans or ()).float()
         is_known = row.spans is not None or not row.label
@@ -73,19 +73,19 @@ def fit_weights(
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         projection = Projection.fit(natural, KINDS[kind])
-        lessons = [_Lesson.of(row, projection) for row in natural]
-        extra = [_Lesson.of(row, projection) for row in rows if row.share < 1]
+        samples = [_Sample.of(row, projection) for row in natural]
+        extra = [_Sample.of(row, projection) for row in rows if row.share < 1]
         networks, probes, raw = [], [], dict[int, RawOdds]()
         for done, held in enumerate(folds):
             if progress:
                 progress(done, len(folds))
-            taught, unseen = [lessons[i] for i in np.flatnonzero(~held)], set(groups[held])
-            networks.append(_train(taught, [x for x in extra if x.row.group not in unseen]))
-            probes.append(_fit_probe(taught))
+            fitted, unseen = [samples[i] for i in np.flatnonzero(~held)], set(groups[held])
+            networks.append(_train(fitted, [x for x in extra if x.row.group not in unseen]))
+            probes.append(_fit_probe(fitted))
             for index in np.flatnonzero(held).tolist():
-                raw[index] = raw_odds(networks[-1:], probes[-1], lessons[index].read)
-    held_out = [raw[index] for index in range(len(lessons))]
-    scales, threshold = _calibrate(lessons, held_out)
+                raw[index] = raw_odds(networks[-1:], probes[-1], samples[index].read)
+    held_out = [raw[index] for index in range(len(samples))]
+    scales, threshold = _calibrate(samples, held_out)
     weights = Weights(projection, networks, torch.stack(probes).mean(0), scales, threshold)
     scaled, own = zip(*((scales(x)[2], float(x.whole[0])) for x in held_out), strict=True)
     return weights, np.array(scaled), np.array(own)
@@ -102,7 +102,7 @@ def require_enough(rows: Sequence[LabelledResponse], groups: int) -> None:
         )
 
 
-def _train(natural: list[_Lesson], extra: list[_Lesson]) -> WordNetwork:
+def _train(natural: list[_Sample], extra: list[_Sample]) -> WordNetwork:
     network = WordNetwork({name: x.shape[1] for name, x in natural[0].read.features.items()})
     steps = min(max(len(natural) // _BATCH, _FEWEST_STEPS), len(natural))
     optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=_DECAY, fused=True)
@@ -110,7 +110,7 @@ def _train(natural: list[_Lesson], extra: list[_Lesson]) -> WordNetwork:
         optimiser, _RATE, steps * _EPOCHS, pct_start=0.15
     )
     for _ in range(_EPOCHS):
-        drawn = [lesson for lesson in extra if torch.rand(()) < lesson.row.share]
+        drawn = [sample for sample in extra if torch.rand(()) < sample.row.share]
         order = [some[i] for some in (natural, drawn) for i in torch.randperm(len(some)).tolist()]
         for step in range(steps):
             optimiser.zero_grad()
@@ -121,32 +121,32 @@ def _train(natural: list[_Lesson], extra: list[_Lesson]) -> WordNetwork:
     return network.eval().half().float()  # rounded as the file rounds it
 
 
-def _loss(network: WordNetwork, batch: Sequence[_Lesson]) -> Tensor:
-    tokens, whole = network(Tokens.of([lesson.read for lesson in batch]))
+def _loss(network: WordNetwork, batch: Sequence[_Sample]) -> Tensor:
+    tokens, whole = network(Tokens.of([sample.read for sample in batch]))
     targets, weights = torch.cat([x.targets for x in batch]), torch.cat([x.weights for x in batch])
-    labels = torch.tensor([float(lesson.row.label) for lesson in batch])
-    worth = torch.tensor([1 if lesson.row.share == 1 else _EXTRA_WEIGHT for lesson in batch])
+    labels = torch.tensor([float(sample.row.label) for sample in batch])
+    worth = torch.tensor([1 if sample.row.share == 1 else _EXTRA_WEIGHT for sample in batch])
     of_whole = cross_entropy(whole, labels, worth / worth.sum(), reduction="sum")
     return cross_entropy(tokens, targets, weights) + _WHOLE_WEIGHT * of_whole
 
 
-def _fit_probe(lessons: Sequence[_Lesson]) -> Tensor:
+def _fit_probe(samples: Sequence[_Sample]) -> Tensor:
     """A ridge regression on pooled features. It sees the manner of a whole response."""
-    features = torch.stack([pooled(lesson.read) for lesson in lessons]).double().numpy()
+    features = torch.stack([pooled(sample.read) for sample in samples]).double().numpy()
     deviation = features.std(0) + 1e-3
-    ridge = Ridge(_PROBE_PENALTY).fit(features / deviation, [x.row.label for x in lessons])
+    ridge = Ridge(_PROBE_PENALTY).fit(features / deviation, [x.row.label for x in samples])
     return torch.tensor([*ridge.coef_ / deviation, ridge.intercept_]).float()
 
 
-def _calibrate(lessons: Sequence[_Lesson], raw: Sequence[RawOdds]) -> tuple[Scales, float]:
+def _calibrate(samples: Sequence[_Sample], raw: Sequence[RawOdds]) -> tuple[Scales, float]:
     """The scales, and the probability of a token from which marking gives the best F1."""
-    known = [(x, odds) for x, odds in zip(lessons, raw, strict=True) if x.weights.any()]
+    known = [(x, odds) for x, odds in zip(samples, raw, strict=True) if x.weights.any()]
     tokens, targets = (
         torch.cat([o.tokens for _, o in known]),
         torch.cat([x.targets for x, _ in known]),
     )
     marked = [x.read.owners.bincount(x.targets, len(x.read.sentences)) > 0 for x, _ in known]
-    labels = torch.tensor([lesson.row.label for lesson in lessons])
+    labels = torch.tensor([sample.row.label for sample in samples])
     scales = Scales(
         _logistic(tokens[:, None], targets),
         _logistic(torch.cat([odds.sentences for _, odds in known])[:, None], torch.cat(marked)),

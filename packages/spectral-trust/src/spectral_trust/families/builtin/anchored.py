@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading
-from spectral_trust.families.subgraphs import eigenvalues_of
+from spectral_trust.families.reading import Reading, eigenvalues_of
 from spectral_trust.metrics.definitions import PER_HEAD_METRIC_NAMES
 from spectral_trust.metrics.formulas import Array, head_values
 

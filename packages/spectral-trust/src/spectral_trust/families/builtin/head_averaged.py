@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading
-from spectral_trust.families.subgraphs import answer_graph, eigenvalues_of
+from spectral_trust.families.reading import Reading, answer_graph, eigenvalues_of
 from spectral_trust.metrics.formulas import Array, spectrum_metrics
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.ranking import TOP_NAMES, top_values
+from spectral_trust.families.pooling import TOP_NAMES, top_values
 from spectral_trust.families.reading import Reading
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from spectral_trust.errors import NonFiniteAttentionError, RowError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.anatomy import Anatomy
-from spectral_trust.words.layout import Laid
+from spectral_trust.words.layout import ReaderInput
 
 # What is kept of one head's attention from one token. SAME is its weight on that token's own
 # occurrences in the context, and EXPECTED the weight that the token before puts on them.
@@ -26,7 +26,7 @@ _HIDDEN_LAYERS = 4
 
 
 @dataclass(frozen=True)
-class Glances:
+class AnswerAttention:
     """How the reader read one answer of ``T`` tokens against a context of ``C``.
 
     The first two have a row for the token before the answer too.
@@ -38,7 +38,7 @@ class Glances:
     context_hidden: Tensor  # (C, layers, width), normalised
 
 
-class Glancer:
+class AttentionReader:
     """Reads answers with one model, and stops each pass at the last layer that is needed."""
 
     def __init__(self, model: Model, tokenizer: Tokenizer, batch_size: int) -> None:
@@ -52,7 +52,9 @@ class Glancer:
         self._spellings: dict[str, int] = {}
         self._classes: dict[int, int] = {}
 
-    def __call__(self, examples: Sequence[Laid]) -> Iterator[tuple[int, Glances | RowError]]:
+    def __call__(
+        self, examples: Sequence[ReaderInput]
+    ) -> Iterator[tuple[int, AnswerAttention | RowError]]:
         """Each example's position and what was read of it, or why nothing was, in any order."""
         if not examples:
             return
@@ -62,16 +64,16 @@ class Glancer:
             yield from zip(batch, results, strict=True)
 
     def _read(
-        self, examples: Sequence[Laid], shared: SharedPrefixes, batch: list[int]
-    ) -> list[Glances]:
+        self, examples: Sequence[ReaderInput], shared: SharedPrefixes, batch: list[int]
+    ) -> list[AnswerAttention]:
         chosen = [examples[index] for index in batch]
-        tallies = [_Tally(example, self._same_tokens(example)) for example in chosen]
+        collected = [_Layers(example, self._same_tokens(example)) for example in chosen]
 
         def on_layer(layer: LayerCapture) -> None:
-            for index, tally in enumerate(tallies):
-                tally.add_attention(layer.rows[index])
+            for index, layers in enumerate(collected):
+                layers.add_attention(layer.rows[index])
                 if layer.all_hidden is not None:
-                    tally.add_hidden(layer.all_hidden[index])
+                    layers.add_hidden(layer.all_hidden[index])
 
         capture(
             self.model,
@@ -81,9 +83,9 @@ class Glancer:
             layers=self.layers,
             all_hidden=self.hidden,
         )
-        return [tally.glances() for tally in tallies]
+        return [layers.finish() for layers in collected]
 
-    def _same_tokens(self, example: Laid) -> Tensor:
+    def _same_tokens(self, example: ReaderInput) -> Tensor:
         """Pairs of an answer token and a context token that differ at most in case and spaces."""
         for token in set(example.ids).difference(self._classes):
             spelling = self.tokenizer.decode([token]).strip().lower()
@@ -92,10 +94,10 @@ class Glancer:
         return (classes[example.rows[1] :, None] == classes[example.context]).nonzero().T
 
 
-class _Tally:
+class _Layers:
     """One example's layers so far."""
 
-    def __init__(self, example: Laid, same: Tensor) -> None:
+    def __init__(self, example: ReaderInput, same: Tensor) -> None:
         self.example, self.same = example, same
         self.weights: list[Tensor] = []
         self.sources: list[Tensor] = []
@@ -128,13 +130,13 @@ class _Tally:
         for kept, part in ((self.hidden, answer), (self.context_hidden, self.example.context)):
             kept.append(layer_norm(padded[part].float(), padded.shape[-1:]))
 
-    def glances(self) -> Glances:
+    def finish(self) -> AnswerAttention:
         device = self.weights[0].device  # a device map spreads the layers over several
         for layers in (self.weights, self.sources, self.hidden, self.context_hidden):
             layers[:] = [layer.to(device) for layer in layers]
         weights, hidden = torch.cat(self.weights, 1).float(), torch.stack(self.hidden, 1)
         if not (weights.sum() + hidden.sum()).isfinite():
             raise NonFiniteAttentionError("the reader's attention is not finite; use float32")
-        return Glances(
+        return AnswerAttention(
             weights, torch.cat(self.sources, 1), hidden, torch.stack(self.context_hidden, 1)
         )
