@@ -83,13 +83,18 @@ def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans_without_choosing(show
     assert is_in_view(page, "svg")
 
 
-def test_keys_zoom_and_choosing_a_group_scrolls_to_it(show_in, verified):
+def test_keys_zoom_and_pan_and_choosing_a_group_scrolls_to_it(show_in, verified):
     page = show_in(LAPTOP, verified)
     for _ in range(5):
         page.locator(".diagram").press("+")
     assert not is_in_view(page, ".logit")
     page.locator(".groups button").first.click()
     assert is_in_view(page, ".logit.chosen")
+    top = box(page, "svg")["y"]
+    page.locator(".logit").press("ArrowDown")
+    page.wait_for_function(
+        "y => document.querySelector('svg').getBoundingClientRect().y < y", arg=top
+    )
     page.locator(".diagram").press("0")
     assert is_in_view(page, "svg")
 

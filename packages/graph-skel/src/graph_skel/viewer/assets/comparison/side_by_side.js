@@ -1,7 +1,7 @@
 // Each prompt's diagram, a table of the steps, and a panel for the step that is chosen.
 
 // Diagrams share a row only while each fits whole, at this share of its size or more.
-const LEAST_SCALE = 0.75;
+const LEAST_SCALE = 0.65;
 
 const sizeText = ({ features, extras }) =>
   counted(features.length - extras, "feature") + (extras ? `, and ${extras} not in all` : "");
