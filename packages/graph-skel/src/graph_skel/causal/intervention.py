@@ -62,7 +62,7 @@ class Intervention:
             return scaled
         other = self.other_skeleton()
         prompt = "".join(other.graph.tokens) if other else self.source
-        swapped = "swapped for its values on " + (f"“{prompt}”" if prompt else "the baseline")
+        swapped = "swapped for its values on " + (f"“{prompt!s}”" if prompt else "the baseline")
         return swapped if self.scale == 1 else f"{swapped}, {scaled}"
 
     def nodes(self, skeleton: Skeleton, other: Skeleton | None) -> tuple[list[int], list[int]]:
