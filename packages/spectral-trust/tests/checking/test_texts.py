@@ -29,7 +29,9 @@ def test_numbers_and_accented_words_stay_whole():
     assert words == ["It's", "3,500.25", "at", "9:30", "cafe\u0301-side", "हिन्दी", "東", "京"]
 
 
-@pytest.mark.parametrize("word", ["كَتَبَ", "שָׁלוֹם", "می\u200cروم", "Donau\xaddampfer"])
+@pytest.mark.parametrize(
+    "word", ["كَتَبَ", "שָׁלוֹם", "می\u200cروم", "Donau\xaddampfer", "ភាសាខ្មែរ", "မြန်မာ", "བོད"]
+)
 def test_vowel_signs_and_invisible_joints_end_no_word(word):
     assert word_ranges(word) == [(0, len(word))]
 

@@ -155,7 +155,7 @@ def test_named_prompt_columns_keep_their_layout_and_say_what_they_leave_out(capl
         ({"question": "Q?"}, "has no context"),
         ({"prompt": "[{'role': 'user', 'content': 'cut"}, "must be a JSON list"),
         ({"prompt": "p", "response": "[{'role': 'assistant', 'content': 'cut"}, "not valid"),
-        ({"messages": [turn("user", [{"type": "image_url"}])]}, "must be text"),
+        ({"messages": [turn("user", [{"type": "image_url"}])]}, 'kind "image_url"'),
         ({"prompt": "p", "context": "c", "raw_prompt": True}, "already holds any context"),
         ({"prompt": object()}, "expected text"),
     ],

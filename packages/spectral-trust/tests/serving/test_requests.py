@@ -104,6 +104,8 @@ def test_a_bad_request_is_told_its_cause(serve):
         ("{", 400, "not valid JSON"),
         (b'"\xff"', 400, "not valid JSON"),
         ("[" * 100_000, 400, "not valid JSON"),
+        ('{"context": "a", "response": "b", "id": 1e999}', 400, "1e999 is too large"),
+        ("[-Infinity]", 400, "too large"),
         ("7", 422, "expected a JSON object"),
         ('{"context": "a"}', 422, 'the request has no column "response"'),
         (json.dumps(row(" ")), 422, "the response is empty"),
@@ -181,12 +183,40 @@ def test_a_large_or_stalled_body_is_refused_before_it_is_all_sent(serve, monkeyp
         assert server.send("POST", "/score", start, JSON | header)[0] == status
 
 
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHost: local"])
+def test_a_connection_whose_headers_never_end_is_closed(sent, serve, monkeypatch):
+    monkeypatch.setattr("spectral_trust.serving.running.UPLOAD_SECONDS", 0.5)
+    server = serve()
+    waiting = server.queued(row("wait"))
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as stalled:
+        stalled.sendall(sent)
+        assert stalled.recv(1) == b""
+    server.go.set()
+    assert waiting.result()[0] == 200  # though it has been open for longer
+
+
+def test_a_row_that_is_too_long_or_unreadable_does_not_wait_for_the_model(serve):
+    server = serve()
+    server.queued(row("wait"))
+    server.queued(row("wait", "Words. " * 50_000))
+    for bad, cause in [
+        (row("a" * 200_001), "limit is 200,000"),
+        (row(context="a" * 4_000_001), "limit is 4,000,000"),
+        (row(" "), "empty"),
+    ]:
+        status, reply = server.post(bad)
+        assert status == 422
+        assert cause in reply["error"]
+
+
 def test_a_page_of_another_site_gets_nothing_scored(serve):
     server = serve()
     assert server.post(row(), **{"Content-Type": "text/plain"})[0] == 415
     assert server.send("POST", "/score", json.dumps(row()), {})[0] == 415
     assert server.send("OPTIONS", "/score")[0] == 405  # so a browser's preflight fails
     assert server.post(row(), Host="localhost.example")[0] == 403
+    for path in ("/", "/health", "/docs", "/openapi.json"):
+        assert server.send("GET", path, headers={"Host": "localhost.example"})[0] == 403
     assert not server.batches
     assert server.post(row(), Host=f"localhost:{server.port}")[0] == 200
 

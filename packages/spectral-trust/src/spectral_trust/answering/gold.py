@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spectral_trust.errors import InputError
-from spectral_trust.exchange import function_of
-from spectral_trust.messages import name_and_arguments
+from spectral_trust.exchange import function_of, name_and_arguments
 from spectral_trust.tables.cells import as_text, is_list_of, structured
 from spectral_trust.tables.columns import Columns, by_key
 from spectral_trust.tables.records import TableLike, read_records, table_name

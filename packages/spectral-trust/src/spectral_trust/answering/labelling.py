@@ -9,8 +9,7 @@ from typing import Any
 from spectral_trust.answering.gold import gold_answers
 from spectral_trust.answering.mentions import Mention, find_mention
 from spectral_trust.calls.recognition import Call, find_calls
-from spectral_trust.exchange import Exchange
-from spectral_trust.messages import message_text
+from spectral_trust.exchange import Exchange, message_text
 from spectral_trust.text.reasoning import without_reasoning
 
 # BFCL's accepted values count on its checker ignoring these characters. It would also take 1.5 for

@@ -20,6 +20,8 @@ _TYPE_ALIASES = {
     "str": "string",
     "bool": "boolean",
 }
+# Gemini writes them in capitals.
+_TYPE_ALIASES |= {kind.upper(): kind for kind in _TYPE_ALIASES.values()}
 _PATTERN_SECONDS = 0.1
 
 

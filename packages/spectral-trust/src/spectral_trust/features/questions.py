@@ -7,9 +7,8 @@ from functools import cached_property
 from itertools import groupby
 
 from spectral_trust.errors import InputError
-from spectral_trust.exchange import Exchange
+from spectral_trust.exchange import Exchange, message_text
 from spectral_trust.families.words import Words, read_words
-from spectral_trust.messages import message_text
 from spectral_trust.models import Example, Tokenizer, encode_prompt
 from spectral_trust.models.prefixes import common_length
 

@@ -8,8 +8,7 @@ from datetime import datetime
 from jinja2 import TemplateError
 
 from spectral_trust.errors import InputError, first_line
-from spectral_trust.exchange import Message, Tools, function_of
-from spectral_trust.messages import text_with_calls
+from spectral_trust.exchange import Message, Tools, function_of, text_with_calls
 from spectral_trust.models.chat_forms import has_every_part, marked_copy, simpler_forms
 from spectral_trust.models.tokens import Tokenizer
 from spectral_trust.text.reasoning import REASONING_TAG, begins_reasoning, closing_tag, open_tag

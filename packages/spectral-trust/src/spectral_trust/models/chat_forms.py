@@ -9,8 +9,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from spectral_trust.exchange import Message, function_of
-from spectral_trust.messages import TOOL_ROLES, logged_calls, name_and_arguments, text_with_calls
+from spectral_trust.exchange import (
+    TOOL_ROLES,
+    Message,
+    function_of,
+    logged_calls,
+    name_and_arguments,
+    text_with_calls,
+)
 
 
 def simpler_forms(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:

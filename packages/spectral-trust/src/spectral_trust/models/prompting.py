@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from spectral_trust.calls.recognition import Span
 from spectral_trust.errors import InputError
-from spectral_trust.exchange import Exchange, Message
-from spectral_trust.messages import logged_calls, message_text
+from spectral_trust.exchange import Exchange, Message, logged_calls, message_text
 from spectral_trust.models.chat import around_user_turn, render_chat, transcript
 from spectral_trust.models.control_tokens import GUARD, guarded, refuse_templated
 from spectral_trust.models.tokens import (
@@ -17,6 +16,8 @@ from spectral_trust.models.tokens import (
     tokenize,
     tokenize_literally,
 )
+from spectral_trust.tables.cells import plain
+from spectral_trust.tables.chats import read_chat
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def plain_messages(exchange: Exchange) -> list[Message]:
     if not all(isinstance(m, Mapping) and isinstance(m.get("role"), str) for m in messages):
         raise InputError('each message must be an object with a "role" and a "content"')
     flattened: list[Message] = []
-    for message in messages:
+    for message in (turn.message for turn in read_chat(plain(list(messages)))):
         # Logs often hold "tool_calls": null, which some templates take for a call.
         kept = {k: v for k, v in message.items() if k not in ("tool_calls", "function_call")}
         calls = {"tool_calls": found} if (found := logged_calls(message)) else {}

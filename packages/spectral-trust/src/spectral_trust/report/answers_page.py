@@ -66,7 +66,7 @@ def _sentences(row: Row, verdict: Verdict) -> Iterator[dict[str, Any]]:
 
 
 def _around(exchange: Exchange, evidence: Evidence) -> tuple[str, str]:
-    passage = exchange.passages[list(exchange.passage_indices).index(evidence.passage)]
+    passage = exchange.passage_holding(evidence.passage, evidence.start, evidence.text)
     start, end = max(evidence.start - _AROUND, 0), evidence.end + _AROUND
     before, after = passage[start : evidence.start], passage[evidence.end : end]
     return "…" * (start > 0) + before, after + "…" * (end < len(passage))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ async def read_body(request: Request, queue: ScoringQueue) -> bytes:
 def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list[Row], bool]:
     """The rows in ``body``, read as a table's are, and whether they came as a list."""
     try:
-        value = json.loads(body)
+        value = json.loads(body, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise RefusalError(400, f"the body is not valid JSON: {first_line(error)}") from None
     is_list = isinstance(value, list)
@@ -53,6 +54,13 @@ def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list
         return read_rows(listed, columns, labels=False) if listed else [], is_list
     except InputError as error:
         raise RefusalError(422, str(error).replace("the table", "the request", 1)) from None
+
+
+def _finite(written: str) -> float:
+    """A row comes back in the reply, and JSON cannot spell infinity. NaN is read as a blank."""
+    if math.isinf(number := float(written)):
+        raise RefusalError(400, f"the number {written[:40]} is too large; send it as text")
+    return number
 
 
 def scored_reply(rows: Sequence[Row], outcomes: Sequence[RowOutcome], is_list: bool) -> Response:

@@ -23,7 +23,7 @@ def paste_page(columns: Columns, has_key: bool) -> HTMLResponse:
     boxes = dict.fromkeys(map(column_key, columns.prompt_columns), "prompt")
     for role in ("context", "question", "response"):
         if role == "response" or getattr(columns, role) or not columns.prompt_columns:
-            boxes[columns.keys(role)[0]] = role
+            boxes[column_key(getattr(columns, role) or role)] = role
     return _page("paste.html", boxes=boxes, has_key=has_key)
 
 

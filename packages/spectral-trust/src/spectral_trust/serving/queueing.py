@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from spectral_trust.detectors.scorer import Scorer
-from spectral_trust.errors import map_batch
+from spectral_trust.errors import InputError, map_batch
 from spectral_trust.jobs.resuming import CHUNK_ROWS, plan_chunks
 from spectral_trust.serving.limits import Limits, RefusalError
 from spectral_trust.tables.rows import Row, read_exchanges
@@ -69,6 +69,10 @@ class ScoringQueue:
         jobs = [_Job(row, _characters(row), loop.create_future()) for row in rows]
         # Rows that share a context then meet in one batch, where it is read once.
         ordered = [jobs[position] for position in chain.from_iterable(plan_chunks(rows))]
+        for job in jobs:
+            if refusal := _refusal(job.row):
+                job.outcome.set_result(refusal)
+        ordered = [job for job in ordered if not job.outcome.done()]
         self._short.add([job for job in ordered if job.characters <= LONG_ROW])
         self._long.add([job for job in ordered if job.characters > LONG_ROW])
         self.rows += len(rows)
@@ -138,6 +142,15 @@ def _outcomes(bound: Scorer, rows: Sequence[Row]) -> list[RowOutcome]:
             return [RuntimeError(f"the server failed on this row ({type(error).__name__})")]
     half = len(rows) // 2
     return _outcomes(bound, rows[:half]) + _outcomes(bound, rows[half:])
+
+
+def _refusal(row: Row) -> InputError | None:
+    """Why ``row`` cannot be scored, if that shows without a wait for the model."""
+    try:
+        row.require_within_limits()
+    except InputError as error:
+        return error
+    return InputError(row.error) if row.error else None
 
 
 def _characters(row: Row) -> int:

@@ -41,6 +41,7 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
     app = FastAPI(
         title="spectral-trust",
         version=__version__,
+        openapi_url=None,  # FastAPI's own routes would skip the dependencies
         docs_url=None,
         redoc_url=None,
         dependencies=[Depends(check_host)],
@@ -75,6 +76,10 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
     @app.get("/", include_in_schema=False)
     async def paste() -> Response:
         return paste_page(columns, bool(key))
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def schema() -> Response:
+        return json_reply(app.openapi(), 200)
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> Response:

@@ -1,5 +1,6 @@
 """The server's process: its log, and how it stops."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -9,6 +10,9 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from spectral_trust.serving.limits import UPLOAD_SECONDS
 
 # Longer than the 60 seconds for which common proxies reuse an idle connection.
 _KEEP_ALIVE_SECONDS = 75
@@ -28,6 +32,34 @@ class TextlessFormatter(logging.Formatter):
         return "".join(traceback.format_tb(stack)) + f"{kind.__name__} (message withheld)"
 
 
+class _TimedHeaders(H11Protocol):
+    """Closes a connection whose headers, or whose refused body, take too long to arrive.
+
+    uvicorn times only the silence after a reply, and any byte stops that clock.
+    """
+
+    _closing: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._set_clock(running=True)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._set_clock(running=self.cycle is None or self.cycle.response_complete)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._set_clock(running=False)
+
+    def _set_clock(self, *, running: bool) -> None:
+        if running and not self._closing:
+            self._closing = self.loop.call_later(UPLOAD_SECONDS, self.transport.close)
+        elif self._closing and not running:
+            self._closing.cancel()
+            self._closing = None
+
+
 def build_server(app: FastAPI) -> uvicorn.Server:
     """A uvicorn server for ``app``, without an access log: a URL may hold a user's text too."""
     config = uvicorn.Config(
@@ -35,6 +67,7 @@ def build_server(app: FastAPI) -> uvicorn.Server:
         log_config=None,
         log_level="warning",
         access_log=False,
+        http=_TimedHeaders,
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )

@@ -43,6 +43,13 @@ def plain(value: Any) -> Any:
     return None if is_missing or (isinstance(value, float) and math.isnan(value)) else value
 
 
+def without_nulls(value: Any) -> Any:
+    """``value`` without the keys of its objects, at any depth, that hold ``None``."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def is_list_of(value: Any, kind: type | UnionType) -> bool:
     """Whether ``value`` is a list, not empty, with only items of ``kind``."""
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)

@@ -8,11 +8,13 @@ from typing import Any
 from spectral_trust.errors import InputError
 from spectral_trust.tables.cells import column_key
 
+# What the model saw, in DeepEval's and RAGAS's tables. Beside it, "context" is only the ideal one.
+RETRIEVED = ("retrieval_context", "retrievalcontext", "retrieved_contexts")
 # Each role that a column can play, and what it is called when the user does not say.
 USUAL_NAMES = {
-    "context": ("context", "contexts"),
+    "context": (*RETRIEVED, "context", "contexts"),
     "question": ("question",),
-    "response": ("response",),
+    "response": ("response", "actual_output", "actualoutput"),
     "label": ("label",),
     "spans": ("spans",),
     "group": ("group",),
@@ -79,8 +81,21 @@ class Columns:
 
     def cell(self, cells: Mapping[str, Any], role: str) -> Any:
         """The value for ``role`` among ``cells`` by key, or ``None`` if it is absent or empty."""
-        values = map(cells.get, self.keys(role))
+        values = map(cells.get, self.keys_in(cells, role))
         return next((value for value in values if value not in (None, "", [])), None)
+
+    def keys_in(self, cells: Mapping[str, Any], role: str) -> list[str]:
+        """Those of ``keys`` that count among ``cells``."""
+        keys = [key for key in self.keys(role) if key in cells]
+        if getattr(self, role):
+            return keys
+        if role == "context":  # an empty list says that nothing was retrieved
+            return [
+                key for key in keys if key in RETRIEVED and cells[key] not in (None, "")
+            ] or keys
+        # Elsewhere than in the first layout of RAGAS, "answer" is usually the gold answer.
+        is_ragas = role == "response" and cells.keys() >= {"question", "contexts", "answer"}
+        return keys or ["answer"] * is_ragas
 
 
 def by_key(cells: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,16 +4,15 @@ import csv
 import io
 import logging
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, time
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from spectral_trust.errors import InputError, first_line
+from spectral_trust.errors import InputError
 from spectral_trust.files import read_text
-from spectral_trust.tables.cells import as_text, column_key
+from spectral_trust.tables.cells import column_key
+from spectral_trust.tables.workbooks import read_sheets
 
 # The rows that are not blank, from the header on, each with the line on which it begins.
 Grid: TypeAlias = list[tuple[int, list[str]]]
@@ -43,18 +42,8 @@ def read_delimited(path: Path, known: set[str]) -> tuple[Grid, str]:
 
 def read_workbook(path: Path, known: set[str]) -> Grid:
     """The grid of the first Excel sheet that names most of the ``known`` keys."""
-    import pandas as pd
-
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        try:
-            sheets = pd.read_excel(
-                file, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-        except Exception as error:  # openpyxl lets zipfile's and XML parsers' errors through
-            raise InputError(f"{path} is not an Excel workbook: {first_line(error)}") from error
     grids = {}
-    for name, sheet in sheets.items():
-        rows = ([*map(_shown, row)] for row in sheet.itertuples(index=False))
+    for name, rows in read_sheets(path).items():
         if grid := _filled(list(enumerate(rows, 1))):
             counts = [_count_known(cells, known) for _, cells in grid[:_HEADER_LINES]]
             grids[name] = max(counts), grid[counts.index(max(counts)) :]
@@ -63,13 +52,6 @@ def read_workbook(path: Path, known: set[str]) -> Grid:
     if len(best) > 1:
         logging.getLogger(__name__).warning('%s: only the sheet "%s" is read', path, best[0])
     return grids[best[0]][1] if best else []
-
-
-def _shown(value: Any) -> str:
-    """A spreadsheet's cell as it would be saved in CSV."""
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value.date())
-    return "" if value != value else as_text(value).replace("_x000D_", "")  # NaN; a carriage return
 
 
 def _filled(grid: Grid) -> Grid:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spectral_trust.errors import InputError, first_line
 from spectral_trust.files import read_text
-from spectral_trust.tables.cells import column_key, is_list_of, plain
+from spectral_trust.tables.cells import column_key, is_list_of, plain, without_nulls
 from spectral_trust.tables.grids import Grid, read_delimited, read_workbook
 
 if TYPE_CHECKING:
@@ -100,14 +100,8 @@ def _parquet(path: Path) -> list[Record]:
             rows = pq.ParquetFile(file).read().to_pylist()
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a Parquet file: {first_line(error)}") from error
-    return _numbered({name: _without_padding(cell) for name, cell in row.items()} for row in rows)
-
-
-def _without_padding(value: Any) -> Any:
-    """Parquet gives each object in a column the keys of all the others, as nulls."""
-    if isinstance(value, dict):
-        return {key: _without_padding(item) for key, item in value.items() if item is not None}
-    return list(map(_without_padding, value)) if isinstance(value, list) else value
+    # Parquet gives each object in a column the keys of all the others, as nulls.
+    return _numbered({name: without_nulls(cell) for name, cell in row.items()} for row in rows)
 
 
 def _json(path: Path, known: set[str]) -> list[Record]:

@@ -1,7 +1,7 @@
 """A table's records as exchanges with their names, groups and labels."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,10 +9,11 @@ from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.fingerprints import digest
 from spectral_trust.tables.cells import as_text, column_key, structured
-from spectral_trust.tables.columns import USUAL_NAMES, Columns, by_key
-from spectral_trust.tables.forms import read_context, read_exchange
+from spectral_trust.tables.columns import RETRIEVED, USUAL_NAMES, Columns, by_key
+from spectral_trust.tables.forms import PROMPTS, holds_chat, read_context, read_exchange
 from spectral_trust.tables.label_values import label_key, label_meanings, read_spans
 from spectral_trust.tables.records import Record, TableLike, read_records, table_name
+from spectral_trust.text.search import absent_from
 
 # What was found about a response, and so is not true of the next one.
 _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"}
@@ -76,10 +77,11 @@ def read_rows(
     """
     name, columns = table_name(table), columns or Columns()
     usual = [key for keys in USUAL_NAMES.values() for key in keys]
-    records = read_records(table, [*columns.named, "prompt", "messages", *usual])
-    present = {column_key(column): column for record in records for column in record.cells}
-    _check_columns(name, present, columns, responses)
-    rows = [_row(record, columns, responses) for record in records]
+    records = read_records(table, [*columns.named, *PROMPTS, *usual])
+    _check_columns(name, records, columns, responses)
+    # The dicts of a list, as of a request, may be unrelated, so each is read by itself.
+    retrieved = set() if isinstance(table, list) else _retrieval_columns(records)
+    rows = [_row(record, columns, responses, retrieved) for record in records]
     _report_unused_context(name, rows, columns)
     if not labels:
         return rows
@@ -110,20 +112,27 @@ def _as_exchange(row: Any, columns: Columns | None) -> Exchange | InputError:
         return error
 
 
-def _check_columns(
-    table: str, present: Mapping[str, str], columns: Columns, responses: bool
-) -> None:
+def _retrieval_columns(records: list[Record]) -> set[str]:
+    """The keys of the columns of retrieved passages that some row fills."""
+    filled = {name for record in records for name, cell in record.cells.items() if cell}
+    return set(map(column_key, filled)).intersection(RETRIEVED)
+
+
+def _check_columns(table: str, records: list[Record], columns: Columns, responses: bool) -> None:
+    present = {column_key(column): column for record in records for column in record.cells}
     judged = {*columns.keys("response"), *columns.keys("label")}
     shown = [*columns.prompt_columns, *filter(None, [columns.context, columns.question])]
     if responses and (given_away := judged.intersection(map(column_key, shown))):
         raise InputError(f'the prompt is built from "{min(given_away)}", which is to be judged')
     needed = columns.named
     is_bfcl = "question" in present and "function" in present
-    has_prompt = is_bfcl or present.keys() & {"messages", *columns.keys("context")}
+    has_chat = "messages" in present or any(holds_chat(by_key(r.cells)) for r in records)
+    has_input = present.keys() & {"user_input", "input"} and "instruction" not in present
+    has_prompt = is_bfcl or has_chat or has_input or columns.keys_in(present, "context")
     if not columns.prompt_columns and not has_prompt:
         needed.append("prompt")
     # A chat may end with its response.
-    if responses and "messages" not in present:
+    if responses and not has_chat and not columns.keys_in(present, "response"):
         needed.append(columns.response or "response")
     if columns.hallucinated:
         needed.append(columns.label or "label")
@@ -135,8 +144,10 @@ def _check_columns(
             raise InputError(f'{table} has no column "{name}" (it has {found}){advice}')
 
 
-def _row(record: Record, columns: Columns, responses: bool) -> Row:
+def _row(record: Record, columns: Columns, responses: bool, retrieved: set[str]) -> Row:
     cells = by_key(record.cells)
+    # Where nothing was retrieved, the ideal context must not stand in.
+    cells |= {key: [] for key in retrieved if not cells.get(key)}
     name = as_text(columns.cell(cells, "id")).strip() or str(record.number)
     row = Row(record.number, name, error=record.error, cells=record.cells)
     if record.error:
@@ -160,7 +171,7 @@ def _report_unused_context(table: str, rows: list[Row], columns: Columns) -> Non
         return
     for row in rows:
         context = read_context(by_key(row.cells), columns) or ()
-        if isinstance(row.prompt, str) and row.prompt and any(t not in row.prompt for t in context):
+        if isinstance(row.prompt, str) and row.prompt and absent_from([row.prompt], context):
             logging.getLogger(__name__).warning(
                 "%s: the named prompt columns leave out the context; "
                 "to put it in the prompt, name it with --context-column",

@@ -1,50 +1,80 @@
 """The part of a response that claims something: not its reasoning, citations or emphasis."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
 
 from spectral_trust.errors import InputError
-from spectral_trust.text.reasoning import without_reasoning
-from spectral_trust.text.sentences import Range
+from spectral_trust.text.citations import find_citations
+from spectral_trust.text.reasoning import blanked, reasoning_ranges
+from spectral_trust.text.sentences import Range, compositions
 
-_NUMBER = r"(?:\^|(?i:doc|document|source|passage) ?)?\d{1,3}"
-# "[2]", "[1, 3]", "[doc2]", OpenAI's marker in lenticular brackets, and Markdown's "**".
-_DECORATION = re.compile(
-    rf" ?\[{_NUMBER}(?:[,\u2013-] ?{_NUMBER})*\](?:\(\S+\))?| ?\u3010[\d:]+\u2020[^\u3011]*\u3011"
-    r"|(?<![\w*])\*\*(?=[^\s*])|(?<=[^\s*])\*\*(?![\w*])"
-)
-# A bracket that follows no word, or one of these, is a value: "The list is [1, 2]."
-_BEFORE_A_VALUE = re.compile(r"(?:^|[=:]|\b(?:is|are|was|were|of|to|returns?|gives?|be))\s*\Z")
+_EMPHASIS = re.compile(r"(?<![\w*])\*\*(?=[^\s*])|(?<=[^\s*])\*\*(?![\w*])")
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A part of a response that was not checked, ``response[start:end]``, and ``why``."""
+
+    start: int
+    end: int
+    text: str
+    why: Literal["reasoning", "citation"]
 
 
 class Claims:
-    """``text`` is what the reader is shown of ``response``.
+    """What is checked of ``response``. ``passages`` help to tell citations from values.
+
+    Attributes:
+        response: The text as it was given.
+        text: What the reader is shown of it, with its accents composed.
+        citations: Its citation markers.
+        unchecked: All that ``text`` leaves out, but for emphasis and spaces.
 
     >>> Claims("<think>Hm.</think> It opened in **1932** [2].").text
     'It opened in 1932.'
     """
 
-    def __init__(self, response: str) -> None:
+    def __init__(self, response: str, passages: Sequence[str] = ()) -> None:
         self.response = response
-        said = without_reasoning(response, cautious=True)
+        reasoning = reasoning_ranges(response, cautious=True)
+        said = blanked(response, reasoning)
         if not said.strip():
-            raise InputError(
-                "the response is empty" + ", but for its reasoning" * (said != response)
-            )
-        dropped = {at for at, kept in enumerate(said) if kept != response[at]}
-        if dropped:  # the space around reasoning goes with it
-            dropped.update(
-                range(len(said) - len(said.lstrip())), range(len(said.rstrip()), len(said))
-            )
-        for match in _DECORATION.finditer(said):
-            before = said[max(match.start() - 12, 0) : match.start()]
-            if "[" not in match[0] or not _BEFORE_A_VALUE.search(before):
-                dropped.update(range(*match.span()))
-        self._places = [at for at in range(len(said)) if at not in dropped]
-        self.text = "".join(response[at] for at in self._places)
+            raise InputError("the response is empty" + ", but for its reasoning" * bool(reasoning))
+        self.citations = find_citations(said, passages)
+        unchecked = [Unchecked(a, b, response[a:b], "reasoning") for a, b in reasoning]
+        unchecked += [Unchecked(c.start, c.end, c.text, "citation") for c in self.citations]
+        self.unchecked = sorted(unchecked, key=lambda part: part.start)
+
+        # What is shown for each character, and where the characters that it stands for end.
+        shown, ends = list(said), list(range(1, len(said) + 1))
+        for start, end, composed in compositions(said):
+            shown[start:end], ends[start] = [composed, *[""] * (end - start - 1)], end
+        for start, end in self._left_out(said, reasoning):
+            shown[start:end] = [""] * (end - start)
+        self._places = [(at, ends[at]) for at, piece in enumerate(shown) for _ in piece]
+        self.text = "".join(shown)
         if not self.text.strip():
             raise InputError("the response is empty, but for its citations")
 
     def in_response(self, start: int, end: int) -> Range:
         """Where the characters ``start`` to ``end`` of ``text`` lie in the whole response."""
-        first = self._places[start] if start < len(self._places) else len(self.response)
-        return first, self._places[end - 1] + 1 if end > start else first
+        first = self._places[start][0] if start < len(self._places) else len(self.response)
+        return first, self._places[end - 1][1] if end > start else first
+
+    def _left_out(self, said: str, reasoning: Sequence[Range]) -> list[Range]:
+        ranges = [match.span() for match in _EMPHASIS.finditer(said)]
+        if reasoning:  # the space around it goes with it, but one is left between two words
+            ranges += [(0, len(said) - len(said.lstrip())), (len(said.rstrip()), len(said))]
+        for start, end in reasoning:
+            neighbours = said[start - 1 : start] + said[end : end + 1]
+            ranges.append((start + (len(neighbours.strip()) == 2), end))
+        for citation in self.citations:
+            has_link = said.startswith("(", citation.end)  # which is checked, as a word of its own
+            has_space = said[citation.start - 1 : citation.start] == " " and not has_link
+            ranges.append((citation.start - has_space, citation.end))
+        # A list such as "Sources: [1], [2]" leaves no commas behind.
+        between = ((one.end, other.start) for one, other in pairwise(self.citations))
+        return ranges + [(start, end) for start, end in between if said[start:end] in (",", ", ")]

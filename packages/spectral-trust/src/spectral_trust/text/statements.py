@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from spectral_trust.text.sentences import Range, sentence_ranges
+from spectral_trust.text.sentences import Range, composed, sentence_ranges
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FIELD = re.compile(rf"(?:({_STRING})\s*:\s*)?({_STRING}|[\[{{]|[^\s,\]}}]+)|([\]}}])")
@@ -20,8 +20,8 @@ _KEY_BREAK = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_")
 class Statement:
     """A sentence of a passage, or a field of a passage that is JSON.
 
-    ``shown`` is what the reader gets, with the space after it. ``literal`` is "true", "false" or
-    "null" for a field with that value, and empty otherwise.
+    ``shown`` is what the reader gets, with its accents composed and the space after it.
+    ``literal`` is "true", "false" or "null" for a field with that value, and empty otherwise.
     """
 
     passage: int
@@ -43,14 +43,16 @@ class Statement:
 
 def read_statements(passages: Sequence[str]) -> list[Statement]:
     """The statements of all passages. The passages are sorted, so their order changes nothing."""
-    first = {text: index for index, text in reversed(list(enumerate(passages))) if text.strip()}
+    numbered = reversed(list(enumerate(passages)))
+    first = {composed(text): index for index, text in numbered if text.strip()}
     statements = []
-    for place, (text, index) in enumerate(sorted(first.items()), 1):
+    for place, (_, index) in enumerate(sorted(first.items()), 1):
+        text = passages[index]
         if len(first) > 1:
             gap = "\n\n" if place > 1 else ""
             statements.append(Statement(index, 0, 0, f"{gap}passage {place}:"))
         statements += _fields(index, text) if _is_json(text) else _sentences(index, text)
-    return statements
+    return [s if s.shown.isascii() else replace(s, shown=composed(s.shown)) for s in statements]
 
 
 def _is_json(text: str) -> bool:

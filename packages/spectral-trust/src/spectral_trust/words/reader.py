@@ -15,6 +15,7 @@ from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.tokens import require_unicode
 from spectral_trust.precision import without_autocast
 from spectral_trust.text.claims import Claims
+from spectral_trust.text.sentences import composed
 from spectral_trust.text.statements import Statement, read_statements
 from spectral_trust.words.attention import AnswerAttention, AttentionReader
 from spectral_trust.words.cues import content_stems
@@ -22,7 +23,6 @@ from spectral_trust.words.layout import AnswerTokens, Excerpt, Layout
 from spectral_trust.words.responses import ReadResponse
 from spectral_trust.words.token_features import Votes, token_features
 
-MOST_CONTEXT_CHARACTERS, MOST_RESPONSE_CHARACTERS = 4_000_000, 200_000
 # The share of the window that the best statements of a long context may fill: 1,500 tokens.
 _DIGEST_SHARE = 0.65
 _CANDIDATES = 32  # statements kept for each sentence while the parts go by
@@ -79,11 +79,12 @@ class ResponseReader:
 
     def _cut(self, excerpts: dict[tuple[str, ...], Excerpt], exchange: Exchange) -> _Response:
         """Tokenize ``exchange``. Its context is added to ``excerpts``, if it is new."""
-        _check(exchange)
+        exchange.require_within_limits()
+        require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
         if (passages := tuple(exchange.passages)) not in excerpts:
             excerpts[passages] = self._whole(passages)
-        claims, excerpt = Claims(exchange.response), excerpts[passages]
-        answers = self._layout.answers(exchange.question, claims.text)
+        claims, excerpt = Claims(exchange.response, passages), excerpts[passages]
+        answers = self._layout.answers(composed(exchange.question), claims.text)
         if self._max_length is not None:
             count = len(self._layout.sequence(excerpt, answers[0]).ids)
             count += sum(len(answer.ids) for answer in answers[1:])
@@ -161,17 +162,6 @@ class _Candidates:
                     chosen.add(index)
                     room -= sizes[index]
         return sorted(chosen)
-
-
-def _check(exchange: Exchange) -> None:
-    sizes = {
-        "context": (sum(map(len, exchange.passages)), MOST_CONTEXT_CHARACTERS),
-        "response": (len(exchange.response), MOST_RESPONSE_CHARACTERS),
-    }
-    for name, (size, most) in sizes.items():
-        if size > most:
-            raise InputError(f"the {name} has {size:,} characters; the limit is {most:,}")
-    require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
 
 
 def _joined(row: _Response) -> ReadResponse:
