@@ -66,10 +66,10 @@ def test_every_text_call_and_result_is_shown_once_and_in_order(name, build_token
     assert ("CALL" in text) == ("CALL" in str(TEMPLATES[name]))
 
 
-def test_a_role_that_the_template_drops_is_refused(build_tokenizer):
+def test_an_unknown_role_is_refused(build_tokenizer):
     tokenizer = build_tokenizer(template("{% if m.role == 'user' %}" + TEXT + "{% endif %}"))
-    with pytest.raises(InputError, match=r"leaves out messages.*human"):
-        encode_prompt(tokenizer, [{"role": "human", "content": "Hi"}])
+    with pytest.raises(InputError, match='role "narrator" is unknown'):
+        encode_prompt(tokenizer, [{"role": "narrator", "content": "Hi"}])
 
 
 @pytest.mark.parametrize(
