@@ -1,15 +1,21 @@
-"""A prompt as the model sees it: through its chat template, as a transcript, or raw."""
+"""A prompt as the model sees it: through its chat template, as a transcript, or raw.
 
+Control tokens in users' text stay text, and a prompt that is already templated is noticed.
+"""
+
+import re
 import reprlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 from spectral_trust.calls.recognition import Span
 from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange, Message, logged_calls, message_text
 from spectral_trust.models.chat import around_user_turn, render_chat, transcript
-from spectral_trust.models.control_tokens import GUARD, guarded, refuse_templated
 from spectral_trust.models.tokens import (
+    TURN_MARKER,
     Tokenizer,
     control_pattern,
     doubles_start,
@@ -18,6 +24,10 @@ from spectral_trust.models.tokens import (
 )
 from spectral_trust.tables.cells import plain
 from spectral_trust.tables.chats import read_chat
+
+# A Unicode noncharacter, put inside control tokens that users typed so that they stay text.
+_GUARD = "\ufdd0"
+_CLOSES_TURN = re.compile(r"end|eot|/")
 
 
 @dataclass(frozen=True)
@@ -45,10 +55,10 @@ def show_prompt(tokenizer: Tokenizer, exchange: Exchange, *, answered: bool = Fa
     if isinstance(exchange.prompt, str):
         # A passage may begin with anything, so after a context only the user's own part counts.
         has_context = exchange.passages and list(exchange.passages) != [exchange.prompt]
-        refuse_templated(tokenizer, exchange.question if has_context else exchange.prompt)
-    chat = guarded((messages, exchange.tools), control_pattern(tokenizer))
+        _refuse_templated(tokenizer, exchange.question if has_context else exchange.prompt)
+    chat = _guarded((messages, exchange.tools), control_pattern(tokenizer))
     text = render_chat(tokenizer, chat[0], chat[1], exchange.response if answered else None)
-    if GUARD in text:
+    if _GUARD in text:
         return _in_pieces(tokenizer, text)
     return ShownPrompt(text, *tokenize(tokenizer, text, add_special_tokens=False))
 
@@ -93,7 +103,7 @@ def _in_pieces(tokenizer: Tokenizer, text: str) -> ShownPrompt:
     offsets: list[Span] = []
     at = 0
     for position, guarded_piece in enumerate(control_pattern(tokenizer).split(text)):
-        piece = guarded_piece.replace(GUARD, "")
+        piece = guarded_piece.replace(_GUARD, "")
         if position % 2:
             new_ids, spans = [tokenizer.convert_tokens_to_ids(piece)], [(0, len(piece))]
         else:
@@ -101,4 +111,40 @@ def _in_pieces(tokenizer: Tokenizer, text: str) -> ShownPrompt:
         ids += new_ids
         offsets += [(at + start, at + stop) for start, stop in spans]
         at += len(piece)
-    return ShownPrompt(text.replace(GUARD, ""), ids, offsets)
+    return ShownPrompt(text.replace(_GUARD, ""), ids, offsets)
+
+
+def _guarded(value: Any, control: re.Pattern[str]) -> Any:
+    """``value`` with ``_GUARD`` inside each control token in any of its texts."""
+    if isinstance(value, str):
+        return control.sub(lambda match: match[0][0] + _GUARD + match[0][1:], value)
+    if isinstance(value, Mapping):
+        return {_guarded(key, control): _guarded(item, control) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_guarded(item, control) for item in value]
+    return value
+
+
+def _refuse_templated(tokenizer: Tokenizer, text: str) -> None:
+    """Raise ``InputError`` if ``text`` is a whole rendered chat, not one that mentions a token."""
+    start = tokenizer.bos_token or ""
+    before, after = _frame(tokenizer, str(tokenizer.chat_template))
+    before, body = (t.strip().removeprefix(start).lstrip() for t in (before, text))
+    is_own = before and after.strip() and body.startswith(before) and body.endswith(after.strip())
+
+    marker = re.compile(f"{TURN_MARKER}|{control_pattern(tokenizer).pattern}")
+    # "<s>" and "</s>" are HTML as well, so they are no sign of a chat.
+    body = text.strip().removeprefix("<s>").removeprefix("<bos>").lstrip()
+    first = marker.match(body)
+    is_chat = first and not _CLOSES_TURN.search(first[0]) and marker.search(body, first.end())
+    if is_own or is_chat:
+        raise InputError(
+            "the prompt already has a chat template; give its messages instead, or set "
+            "raw_prompt if the template is this model's"
+        )
+
+
+@lru_cache(maxsize=4)
+def _frame(tokenizer: Tokenizer, template: str) -> tuple[str, str]:
+    """``template`` is only part of the cache's key: a caller may set another one."""
+    return around_user_turn(tokenizer)
