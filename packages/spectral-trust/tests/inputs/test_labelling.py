@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from spectral_trust.answering.gold import read_gold
-from spectral_trust.answering.labelling import judge_response
+from spectral_trust.answering.labelling import judge_response, read_gold
 from spectral_trust.exchange import Exchange
 from spectral_trust.tables.rows import read_rows
 

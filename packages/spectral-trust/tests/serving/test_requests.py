@@ -11,8 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from spectral_trust.errors import InputError
-from spectral_trust.serving.access import KEY_VARIABLE, read_key, reserve_port
-from spectral_trust.serving.limits import Limits
+from spectral_trust.serving.access import KEY_VARIABLE, Limits, read_key, reserve_port
 from spectral_trust.tables.columns import Columns
 
 pytest.importorskip("fastapi")
@@ -173,7 +172,7 @@ def test_the_queue_is_limited_in_bytes_too(serve):
 
 
 def test_a_large_or_stalled_body_is_refused_before_it_is_all_sent(serve, monkeypatch):
-    monkeypatch.setattr("spectral_trust.serving.bodies.UPLOAD_SECONDS", 0.5)
+    monkeypatch.setattr("spectral_trust.serving.routes.UPLOAD_SECONDS", 0.5)
     server = serve(body_bytes=100)
     for header, start, status in [
         ({"Content-Length": "101"}, b"", 413),

@@ -6,8 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from spectral_trust.answering.continuing import continue_prompts, token_budget
-from spectral_trust.answering.gold import gold_answers, join_gold
-from spectral_trust.answering.labelling import judge_response
+from spectral_trust.answering.labelling import gold_answers, join_gold, judge_response
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
 from spectral_trust.errors import InputError, RowError

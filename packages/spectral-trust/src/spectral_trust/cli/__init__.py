@@ -12,6 +12,7 @@ from spectral_trust import __version__
 from spectral_trust.cli import analyze, answer, detector, features, installation, score, serve
 from spectral_trust.cli.progress import note
 from spectral_trust.errors import SpectralTrustError, first_line, is_out_of_memory
+from spectral_trust.tables.columns import with_flags
 
 
 class _OneLineErrors(TyperGroup):
@@ -31,7 +32,7 @@ class _OneLineErrors(TyperGroup):
 
 def _explain(error: Exception) -> str | None:
     if isinstance(error, SpectralTrustError):
-        return str(error)
+        return with_flags(str(error))
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
     if is_out_of_memory(error):

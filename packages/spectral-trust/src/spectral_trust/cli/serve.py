@@ -10,8 +10,7 @@ import typer
 from spectral_trust.cli.flags import DetectorFlags, LoadingFlags, ResponseFlags, with_flags
 from spectral_trust.cli.progress import note
 from spectral_trust.errors import InputError
-from spectral_trust.serving.access import KEY_VARIABLE, read_key, reserve_port
-from spectral_trust.serving.limits import MEGABYTE, Limits
+from spectral_trust.serving.access import KEY_VARIABLE, MEGABYTE, Limits, read_key, reserve_port
 
 
 @with_flags

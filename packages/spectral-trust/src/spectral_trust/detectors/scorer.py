@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from spectral_trust.detectors.detector import DetectorSource, open_detector
 from spectral_trust.errors import InputError, RowError, map_batch, map_rows, require_known
-from spectral_trust.exchange import Exchange, Message
+from spectral_trust.exchange import Exchange
 from spectral_trust.families.family import Family
 from spectral_trust.heads.head import Reader
 from spectral_trust.heads.verdict import Verdict
@@ -164,8 +164,9 @@ def check(
     *,
     context: str | Sequence[str] | None = None,
     question: str | None = None,
-    response: str | None = None,
-    messages: Sequence[Message] | None = None,
+    response: Any = None,
+    messages: Sequence[Any] | None = None,
+    system: Any = None,
 ) -> Verdict:
     """Check a response against its documents with the shipped detector.
 
@@ -174,15 +175,17 @@ def check(
     Args:
         context: A text, or a list of passages, of any length.
         question: What was asked, if anything. It supports nothing.
-        response: The answer to check.
-        messages: A chat in OpenAI's form. Its system, user and tool turns are context, and a last
-            assistant turn is the response.
+        response: The answer to check: a text, or a provider's message or whole reply.
+        messages: A chat in any provider's form. Its system, user and tool turns are context, and
+            a last assistant turn is the response.
+        system: A system prompt that is not among the messages.
 
     Returns:
         The ``probability`` that some of the response is unsupported, whether it is ``flagged``,
         the ``unsupported`` words, and its ``sentences`` with their evidence.
     """
     cells = {"context": context, "question": question, "response": response, "messages": messages}
+    cells["system"] = system
     read_exchange(cells)  # bad input is refused before the reader loads
     with _LOADING:
         scorer = _shipped()

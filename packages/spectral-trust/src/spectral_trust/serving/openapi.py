@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from spectral_trust.heads.verdict import Sentence, Unsupported
-from spectral_trust.serving.limits import UPLOAD_SECONDS, Limits
+from spectral_trust.serving.access import UPLOAD_SECONDS, Limits
 
 _Objects = list[dict[str, Any]]
 _EXAMPLE = {"context": "The tower was built in 1874.", "response": "It dates from 1847."}
@@ -19,11 +19,12 @@ class GivenRow(BaseModel, extra="allow"):
     )
     question: str | None = Field(None, description="What was asked.")
     response: str | dict[str, Any] | list[Any] | None = Field(
-        None, description="The answer: a text, an assistant's message or a whole chat completion."
+        None, description="The answer: a text, or a provider's message or whole reply."
     )
     messages: _Objects | None = Field(
-        None, description="A chat in OpenAI's form. A last assistant message is the response."
+        None, description="A chat in any provider's form. A last assistant message is the response."
     )
+    system: str | _Objects | None = Field(None, description="A system prompt beside the messages.")
     prompt: str | _Objects | None = Field(
         None, description="All that the model was shown, in place of context and question."
     )
@@ -67,7 +68,7 @@ def score_operation(limits: Limits, has_key: bool) -> dict[str, Any]:
     row, scored = GivenRow.model_json_schema(), ScoredRow | list[ScoredRow]
     schema = {"anyOf": [row, {"type": "array", "items": row, "maxItems": limits.queue_rows}]}
     refusals = {
-        400: "The body is not JSON.",
+        400: "The body is not JSON, or holds a number that is too large.",
         **(
             {401: "The key is missing or wrong."} if has_key else {403: "The Host is not loopback."}
         ),

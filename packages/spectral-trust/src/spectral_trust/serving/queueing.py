@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from spectral_trust.detectors.scorer import Scorer
 from spectral_trust.errors import InputError, map_batch
 from spectral_trust.jobs.resuming import CHUNK_ROWS, plan_chunks
-from spectral_trust.serving.limits import Limits, RefusalError
+from spectral_trust.serving.access import Limits, RefusalError
 from spectral_trust.tables.rows import Row, read_exchanges
 
 # A row's new columns, or why it has none.

@@ -1,7 +1,9 @@
-"""The web application: ``/score``, ``/health`` and the pages."""
+"""The web application: its routes, and how a request's body becomes rows and a reply."""
 
 import asyncio
-from collections.abc import Coroutine
+import json
+import math
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -9,18 +11,28 @@ from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from spectral_trust import __version__
-from spectral_trust.serving.access import KEY_VARIABLE, holds_key, names_loopback
-from spectral_trust.serving.bodies import json_reply, parse_rows, read_body, scored_reply
-from spectral_trust.serving.limits import RefusalError
+from spectral_trust.detectors.score_tables import result_cells, scored_rows
+from spectral_trust.errors import InputError, SpectralTrustError, first_line
+from spectral_trust.serving.access import (
+    KEY_VARIABLE,
+    UPLOAD_SECONDS,
+    RefusalError,
+    holds_key,
+    names_loopback,
+)
 from spectral_trust.serving.openapi import Health, score_operation
 from spectral_trust.serving.pages import api_page, paste_page
-from spectral_trust.serving.queueing import ScoringQueue
-from spectral_trust.tables.columns import Columns
+from spectral_trust.serving.queueing import RowOutcome, ScoringQueue
+from spectral_trust.tables.columns import Columns, with_flags
+from spectral_trust.tables.rows import Row, read_rows
 
 Returned = TypeVar("Returned")
 
 # A larger body is parsed in a thread, since no request is answered while the event loop parses.
 _SMALL_BODY = 32_000
+
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str | None) -> FastAPI:
@@ -108,3 +120,65 @@ async def _refuse(_request: Request, refusal: RefusalError) -> Response:
 
 async def _nobody_listens(_request: Request, _error: ClientDisconnect) -> Response:
     return Response(status_code=400)
+
+
+async def read_body(request: Request, queue: ScoringQueue) -> bytes:
+    """The body of ``request``. What its headers show to be unacceptable is refused unread."""
+    # A page of another site can post forms and plain text here, but a browser lets it post no JSON.
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise RefusalError(415, "send JSON, with the header Content-Type: application/json")
+    most, declared = queue.limits.body_bytes, int(request.headers.get("content-length", 0))
+    too_large = f"the body is past the limit of {most:,} bytes"
+    if declared > most:
+        raise RefusalError(413, too_large)
+    queue.require_room(1, declared)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most:
+                    raise RefusalError(413, too_large)
+    except TimeoutError:
+        raise RefusalError(408, f"the body did not arrive in {UPLOAD_SECONDS} seconds") from None
+    return bytes(body)
+
+
+def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list[Row], bool]:
+    """The rows in ``body``, read as a table's are, and whether they came as a list."""
+    try:
+        value = json.loads(body, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError) as error:
+        raise RefusalError(400, f"the body is not valid JSON: {first_line(error)}") from None
+    is_list = isinstance(value, list)
+    listed = value if is_list else [value]
+    queue.require_room(len(listed), len(body))
+    try:
+        return read_rows(listed, columns, labels=False) if listed else [], is_list
+    except InputError as error:
+        cause = with_flags(str(error)).replace("the table", "the request", 1)
+        raise RefusalError(422, cause) from None
+
+
+def _finite(written: str) -> float:
+    """A row comes back in the reply, and JSON cannot spell infinity. NaN is read as a blank."""
+    if math.isinf(number := float(written)):
+        raise RefusalError(400, f"the number {written[:40]} is too large; send it as text")
+    return number
+
+
+def scored_reply(rows: Sequence[Row], outcomes: Sequence[RowOutcome], is_list: bool) -> Response:
+    """The rows as ``gsp-cli score`` writes them. The status is 200 only if each has a verdict."""
+    written = list(scored_rows(rows, list(map(result_cells, outcomes)), announce=False))
+    statuses = [
+        422 if isinstance(outcome, SpectralTrustError) else 500
+        for outcome in outcomes
+        if isinstance(outcome, Exception)
+    ]
+    return json_reply(written if is_list else written[0], max(statuses, default=200))
+
+
+def json_reply(value: Any, status: int) -> Response:
+    """``value`` as JSON in ASCII, which can spell the lone surrogates that a request may hold."""
+    return Response(json.dumps(value), status, _HEADERS.get(status), "application/json")

@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from spectral_trust.serving.limits import UPLOAD_SECONDS
+from spectral_trust.serving.access import UPLOAD_SECONDS
 
 # Longer than the 60 seconds for which common proxies reuse an idle connection.
 _KEEP_ALIVE_SECONDS = 75

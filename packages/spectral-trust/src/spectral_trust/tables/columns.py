@@ -101,3 +101,16 @@ class Columns:
 def by_key(cells: Mapping[str, Any]) -> dict[str, Any]:
     """``cells`` under the keys by which column names are compared."""
     return {column_key(name): value for name, value in cells.items()}
+
+
+def with_flags(message: str) -> str:
+    """``message`` for the command line, where a flag stands for each field of ``Columns``.
+
+    >>> with_flags("name yours with Columns(id=...), or Columns(faithful=...)")
+    'name yours with --id-column, or --faithful'
+    """
+
+    def flag(field: re.Match[str]) -> str:
+        return f"--{field[1]}" + "-column" * (field[1] not in ("hallucinated", "faithful"))
+
+    return re.sub(r"Columns\((\w+)=\.\.\.\)", flag, message)

@@ -139,8 +139,8 @@ def _check_columns(table: str, records: list[Record], columns: Columns, response
     for name in needed:
         if column_key(name) not in present:
             found = ", ".join(list(present.values())[:20])[:300]
-            flags = f"--{name}-column" + " or --context-column" * (name == "prompt")
-            advice = "" if name in columns.named else f"; name yours with {flags}"
+            setting = f"Columns({name}=...)" + " or Columns(context=...)" * (name == "prompt")
+            advice = "" if name in columns.named else f"; name yours with {setting}"
             raise InputError(f'{table} has no column "{name}" (it has {found}){advice}')
 
 
@@ -174,7 +174,7 @@ def _report_unused_context(table: str, rows: list[Row], columns: Columns) -> Non
         if isinstance(row.prompt, str) and row.prompt and absent_from([row.prompt], context):
             logging.getLogger(__name__).warning(
                 "%s: the named prompt columns leave out the context; "
-                "to put it in the prompt, name it with --context-column",
+                "to put it in the prompt, name it as the context column",
                 table,
             )
             return
@@ -203,7 +203,8 @@ def _labelled(table: str, rows: list[Row], columns: Columns) -> list[Row]:
             if not columns.hallucinated:
                 raise InputError(
                     f'{table}, row {row.number}: "{name}" is "{as_text(value)[:80]}"; expected 0/1 '
-                    "or true/false, or name the values with --hallucinated and --faithful"
+                    "or true/false, or name the values with "
+                    "Columns(hallucinated=...) and Columns(faithful=...)"
                 )
             row = replace(row, error=f'left out: "{name}" is "{as_text(value)[:80]}"')
         labelled.append(_with_spans(replace(row, label=meaning.get(key)), spans))
