@@ -131,6 +131,12 @@ def test_citations_and_emphasis_change_only_where_the_marks_lie(checker):
     )
     assert cited.probability == plain.probability
     assert str(cited) == "Graz is old [1, 2]. It has **[[87]]** parks.[doc3]"
+    assert plain.to_dict()["unchecked"] == []
+    assert cited.to_dict()["unchecked"] == [
+        {"start": 12, "end": 18, "text": "[1, 2]", "why": "citation"},
+        {"start": 40, "end": 46, "text": "[doc3]", "why": "citation"},
+    ]
+    assert type(cited).from_dict(cited.response, cited.to_dict()) == cited
 
 
 @pytest.mark.parametrize("response", ["The list is [1, 2].", "[3]", "2**3 = 8", "In [1932]."])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from spectral_trust.calls.schemas import CallFault
+from spectral_trust.text.claims import Unchecked
 
 Status = Literal["supported", "contradicted", "unsupported", "no_claim"]
 
@@ -83,6 +84,7 @@ class Verdict:
         flagged: Whether ``probability`` reaches the detector's threshold.
         unsupported: The marked words. Only a flagged response has any.
         sentences: Every sentence in order, from a detector that marks words.
+        unchecked: What such a detector left out of the response, and why.
         tokens: The response's tokens as text, from a detector of whole answers.
         token_scores: Each token's part of the log-odds, which are
             ``prior + whole_answer + sum(token_scores)``.
@@ -99,6 +101,7 @@ class Verdict:
     flagged: bool
     unsupported: Sequence[Unsupported] = field(default_factory=list)
     sentences: Sequence[Sentence] = field(default_factory=list)
+    unchecked: Sequence[Unchecked] = field(default_factory=list)
     tokens: Sequence[str] = field(default_factory=list)
     token_scores: Sequence[float] = field(default_factory=list)
     whole_answer: float = 0.0
@@ -133,6 +136,7 @@ class Verdict:
         if self.sentences:
             added["unsupported"] = list(map(asdict, self.unsupported))
             added["sentences"] = [sentence.to_dict() for sentence in self.sentences]
+            added["unchecked"] = list(map(asdict, self.unchecked))
         if self.has_tools:
             added["argument_scores"] = list(map(asdict, self.arguments))
             added["suspect_argument"] = self.suspect_argument
@@ -142,14 +146,15 @@ class Verdict:
     @classmethod
     def from_dict(cls, response: str, added: Mapping[str, Any]) -> "Verdict":
         """The verdict on ``response`` that ``to_dict`` described, without its tool calls."""
-        marks, sentences = [], []
+        marks, sentences, unchecked = [], [], []
         if added.get("sentences") and "unsupported" in added:
             marks = [Unsupported(**mark) for mark in added["unsupported"]]
+            unchecked = [Unchecked(**part) for part in added.get("unchecked", ())]
             sentences = [
                 Sentence(**one | {"evidence": one["evidence"] and Evidence(**one["evidence"])})
                 for one in added["sentences"]
             ]
-        return cls(response, added["probability"], added["flagged"], marks, sentences)
+        return cls(response, added["probability"], added["flagged"], marks, sentences, unchecked)
 
     def pieces(
         self, start: int = 0, end: int | None = None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from spectral_trust.heads.verdict import Sentence, Unsupported
 from spectral_trust.serving.access import UPLOAD_SECONDS, Limits
+from spectral_trust.text.claims import Unchecked
 
 _Objects = list[dict[str, Any]]
 _EXAMPLE = {"context": "The tower was built in 1874.", "response": "It dates from 1847."}
@@ -41,6 +42,9 @@ class ScoredRow(BaseModel, extra="allow"):
     )
     sentences: list[Sentence] = Field(
         [], description="From a detector of words: each sentence, with its evidence."
+    )
+    unchecked: list[Unchecked] = Field(
+        [], description="From a detector of words: the reasoning and citations that it left out."
     )
     error: str | None = Field(
         None, description="Why probability and flagged are null, if they are."

@@ -18,7 +18,7 @@ from spectral_trust.text.search import absent_from
 # What was found about a response, and so is not true of the next one.
 _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"}
 # What a detector said, which is not true of another response or detector.
-VERDICT_COLUMNS = {"probability", "flagged", "unsupported", "sentences"}
+VERDICT_COLUMNS = {"probability", "flagged", "unsupported", "sentences", "unchecked"}
 VERDICT_COLUMNS |= {"argument_scores", "suspect_argument", "schema_faults"}
 
 

@@ -72,7 +72,7 @@ class WordHead(TokenHead[ReadResponse]):
             Sentence(start, end, chance, source)
             for (start, end), chance, source in zip(state.sentences, chances, evidence, strict=True)
         ]
-        return Verdict(state.text, probability, flagged, marks, sentences)
+        return Verdict(state.text, probability, flagged, marks, sentences, list(state.unchecked))
 
     @staticmethod
     def pack(state: ReadResponse) -> TokenStates:

@@ -180,6 +180,7 @@ def _joined(row: _Response) -> ReadResponse:
         torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
         [claims.in_response(*sentence) for sentence in sentences],
         [_evidence(row.exchange, source) for _, sources in read for source in sources],
+        claims.unchecked,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from spectral_trust.heads.verdict import Evidence
+from spectral_trust.text.claims import Unchecked
 from spectral_trust.text.sentences import Range
 
 
@@ -20,6 +21,7 @@ class ReadResponse:
         owners: Each token's sentence, ``(T,)``.
         sentences: Each sentence's characters.
         evidence: The statement that each sentence relied on most. It is not stored in folders.
+        unchecked: The parts of ``text`` that the reader was not shown. Nor are they stored.
     """
 
     text: str
@@ -28,6 +30,7 @@ class ReadResponse:
     owners: Tensor
     sentences: Sequence[Range]
     evidence: Sequence[Evidence] = ()
+    unchecked: Sequence[Unchecked] = ()
 
     def covered(self, spans: Sequence[Sequence[int]]) -> Tensor:
         """Whether each token overlaps one of the ``[start, end]`` character ``spans``, ``(T,)``."""
