@@ -99,7 +99,7 @@ def _exchange(cells: Mapping[str, Any], columns: Columns, responses: bool) -> Ex
     question = _question(columns.cell(cells, "question"))
     given = _prompt(cells, columns)
     is_text = isinstance(given, str)
-    turns = [Turn(0, *as_messages(given))] if isinstance(given, str) else given
+    turns = [Turn(0, as_messages(given)[0])] if isinstance(given, str) else given
     next_position = turns[-1].position + 1
     response, tool_turns = read_response(columns.cell(cells, "response") if responses else None)
     turns, response = _split_off_answer(turns, response)

@@ -67,14 +67,14 @@ def compositions(text: str) -> list[tuple[int, int, str]]:
     clusters = (
         (match, unicodedata.normalize("NFC", match[0])) for match in _CLUSTER.finditer(text)
     )
-    return [(*match.span(), nfc) for match, nfc in clusters if nfc != match[0]]
+    return [(match.start(), match.end(), nfc) for match, nfc in clusters if nfc != match[0]]
 
 
 def composed(text: str) -> str:
     """``text`` with each letter and its accents as one character, as keyboards write it."""
     if unicodedata.is_normalized("NFC", text):
         return text
-    return _CLUSTER.sub(lambda match: unicodedata.normalize("NFC", match[0]), text)
+    return str(_CLUSTER.sub(lambda match: unicodedata.normalize("NFC", match[0]), text))
 
 
 class CodeSpans:
