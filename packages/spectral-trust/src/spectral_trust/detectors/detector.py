@@ -33,6 +33,7 @@ FORMAT_VERSION = 3
 SHIPPED = Path(__file__).with_name("shipped.safetensors")
 # Each kind of head. One is imported only when a file or a folder names it.
 HEADS = {
+    "entailment": "spectral_trust.entailment.head:EntailmentHead",
     "probes": "spectral_trust.probes.head:ProbeHead",
     "words": "spectral_trust.words.head:WordHead",
 }

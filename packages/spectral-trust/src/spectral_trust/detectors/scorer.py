@@ -201,7 +201,7 @@ def _require_loaded(model: object, tokenizer: object) -> None:
     """Refuse what a detector cannot be bound to, such as a name in place of a loaded model."""
     for value, mark, expected in [
         (model, "named_parameters", "a loaded model"),
-        (tokenizer, "convert_ids_to_tokens", "a loaded tokenizer"),
+        (tokenizer, "decode", "a loaded tokenizer"),
     ]:
         if not hasattr(value, mark):
             raise InputError(f"expected {expected}, not {type(value).__name__}")

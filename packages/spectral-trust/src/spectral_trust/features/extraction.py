@@ -121,7 +121,7 @@ def loaded_model(
     source: Any, tokenizer: Tokenizer, load: Callable[[Any], tuple[Model, Tokenizer]] = load_model
 ) -> tuple[Model, Tokenizer]:
     """The model that ``source`` is or names, and ``tokenizer`` or else the model's own."""
-    if tokenizer is not None and not hasattr(tokenizer, "convert_ids_to_tokens"):
+    if tokenizer is not None and not hasattr(tokenizer, "decode"):
         raise InputError(f"expected a loaded tokenizer, not {type(tokenizer).__name__}")
     model: Model = source
     if not isinstance(source, nn.Module):

@@ -63,7 +63,7 @@ class ModelIdentity:
         """An identity of either version. A folder named by version 1 moves to the user's cache."""
         identity = cls(**stored)
         is_path = identity.name.startswith("/") or PureWindowsPath(identity.name).is_absolute()
-        return identity._local(model_folder(identity.name)) if is_path else identity
+        return identity.in_folder(model_folder(identity.name)) if is_path else identity
 
     def to_json(self) -> dict[str, str]:
         """The fields that are filled in."""
@@ -106,7 +106,7 @@ class ModelIdentity:
             alike = all(abs(ours - theirs) < _SIZE_TOLERANCE for ours, theirs in sizes)
         return self.all_signs == other.all_signs and alike
 
-    def _local(self, folder: Path | None) -> "ModelIdentity":
+    def in_folder(self, folder: Path | None) -> "ModelIdentity":
         """This identity under a name made of its fingerprints, which finds ``folder`` again."""
         marks = [self.all_bfloat16 or self.as_bfloat16, self.vocabulary, self.chat_template]
         name = f"{LOCAL_MODEL} {digest([*marks, self.settings])[:8]}"
@@ -145,7 +145,7 @@ def identify(
         )
     if identity.name != LOCAL_MODEL:
         return identity
-    return identity._local(model_folder(model.name_or_path) if model.name_or_path else None)
+    return identity.in_folder(model_folder(model.name_or_path) if model.name_or_path else None)
 
 
 def model_name(model: "Model") -> str:

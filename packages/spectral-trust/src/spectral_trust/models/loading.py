@@ -75,13 +75,13 @@ def load_model(source: ModelSource) -> tuple[Model, Tokenizer]:
     settings = as_settings(source)
     options = {"device_map": settings.device_map, **_hub_options(settings), **settings.options}
     # transformers has two names for this, and would drop the older one without a word.
-    dtype = _dtype(options.pop("dtype", options.pop("torch_dtype", settings.dtype)))
+    dtype = dtype_name(options.pop("dtype", options.pop("torch_dtype", settings.dtype)))
     device = resolve_device(settings.device)
     if options["device_map"] is None and device.type != "cpu":
         options["device_map"] = {"": device}
     config = _config(settings)
     tokenizer = _tokenizer(settings, config)
-    with _explained(settings):
+    with explained(settings):
         model, report = _model_class(config).from_pretrained(
             settings.name, **options, dtype=dtype, output_loading_info=True
         )
@@ -106,7 +106,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
 def _tokenizer(settings: ModelSettings, config: Any) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    with _explained(settings):
+    with explained(settings):
         known = {} if _adapter_base(settings) else {"config": config}
         tokenizer = AutoTokenizer.from_pretrained(settings.name, **known, **_hub_options(settings))
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what transformers makes of no files
@@ -114,7 +114,8 @@ def _tokenizer(settings: ModelSettings, config: Any) -> Tokenizer:
     return tokenizer
 
 
-def _dtype(asked: Any) -> str:
+def dtype_name(asked: Any) -> str:
+    """The full name of the precision that a user ``asked`` for, or ``auto``."""
     name = str(asked or "auto").removeprefix("torch.")
     name = _SHORT_DTYPES.get(name, name)
     if name not in _DTYPES:
@@ -136,7 +137,7 @@ def _model_class(config: Any) -> Any:
 def _config(settings: ModelSettings) -> Any:
     from transformers import AutoConfig
 
-    with _explained(settings):
+    with explained(settings):
         name = _adapter_base(settings) or settings.name
         return AutoConfig.from_pretrained(name, **_hub_options(settings))
 
@@ -159,7 +160,8 @@ def _hub_options(settings: ModelSettings) -> dict[str, Any]:
 
 
 @contextmanager
-def _explained(settings: ModelSettings) -> Iterator[None]:
+def explained(settings: ModelSettings) -> Iterator[None]:
+    """Turn whatever a loader raises into a ``ModelError`` that says what to do."""
     try:
         yield
     except SpectralTrustError:

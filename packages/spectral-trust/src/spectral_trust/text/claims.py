@@ -21,7 +21,7 @@ class Unchecked:
     start: int
     end: int
     text: str
-    why: Literal["reasoning", "citation"]
+    why: Literal["reasoning", "citation", "tool call"]
 
 
 class Claims:

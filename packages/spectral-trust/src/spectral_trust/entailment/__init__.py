@@ -1,0 +1,1 @@
+"""Checking what each sentence says against its evidence, with an entailment model."""
