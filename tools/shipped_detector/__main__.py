@@ -1,68 +1,89 @@
-"""Refit the shipped detector, or measure it, from local copies of the labelled files.
+"""Rebuild the shipped detector from local copies of the labelled sets, and measure it.
 
 python -m tools.shipped_detector DATA WORK [STEP ...]
 
-DATA holds answers/ragtruth.jsonl, answers/begin_wow.tsv, answers/halueval_qa.jsonl and
-questions/xquad.jsonl. WORK keeps the features (7 GB) and the held-out scores between runs.
+DATA holds answers/ragtruth.jsonl, answers/minimal_pairs.jsonl and support/. WORK may be empty; it
+keeps frozen states (9 GB), a checkpoint and scores, so a stopped run resumes. The steps are:
+
+fit       trains, calibrates, and writes the detector into the package
+test      prints its figures on the held-out sets, which it writes to WORK/test for other tools
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from spectral_trust.detectors.detector import SHIPPED, WordDetector
-from spectral_trust.detectors.scorer import Checker
-from spectral_trust.models import load_model
-from spectral_trust.models.identity import identify
+import numpy as np
+
+from spectral_trust import Detector, Scorer, read_exchange
+from spectral_trust.detectors.detector import SHIPPED
+from spectral_trust.entailment.head import EntailmentHead
+from spectral_trust.entailment.loading import identify_encoder, load_encoder, model_files
+from spectral_trust.entailment.reader import ReadAnswer
+from spectral_trust.entailment.refitting import best_word_threshold
+from spectral_trust.entailment.retrieval import Lexicon
 from spectral_trust.models.settings import ModelSettings
-from tools.shipped_detector import brief, corpora, material, quality
-from tools.shipped_detector.folds import fit_rows, judge_rows, split_by_group
+from spectral_trust.statistics.thresholds import fit_calibration
+from tools.shipped_detector import measuring
+from tools.shipped_detector.corpora import TRAINING, ragtruth
+from tools.shipped_detector.examples import RIGHT, training_examples
+from tools.shipped_detector.training import CachingNetwork, train
+from tools.shipped_detector.written import written_rows
 
-READER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-STEPS = ["fit", "hybrid", "attention", "tasks", "halueval", "evidence", "passage"]
-HALUEVAL_ROWS, EVIDENCE_EVERY, PASSAGE_SOURCES = 300, 3, 30
+REVISION = "b3546ea6b0346eb6f8d5d68b13c7dc6d0376b3d7"
+MODEL = ModelSettings(
+    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli",
+    dtype="auto",
+    options={"revision": REVISION},
+)
 
 
-def main() -> None:
+def fit(data: Path, work: Path) -> None:
+    encoder, tokenizer = load_encoder(MODEL)
+    lexicon, network = Lexicon(tokenizer, encoder.words), CachingNetwork(encoder, work / "states")
+    sets = {name: training_examples(data, work, name, lexicon) for name in [*TRAINING, "written"]}
+    examples = [example for own in sets.values() for example in own]
+    # Real models' mistakes in summaries and from records are scarce, so they are seen twice.
+    examples += [example for example in sets["ragtruth"] if example.statuses != RIGHT]
+    print({name: len(own) for name, own in sets.items()}, flush=True)
+    outputs = train(network, model_files(MODEL), examples, work)
+    head = EntailmentHead(network.first, network.cues, network.adapter, outputs)
+    head = EntailmentHead.from_stored(*head.to_stored())  # rounded as in its file
+
+    rows = [*ragtruth(data, "calibration"), *written_rows("calibration")]
+    reader = head.reader(encoder, tokenizer, 8, None)
+    reader.network.frozen_states = network.frozen_states
+    read = zip(reader([read_exchange(measuring.cells(row)) for row in rows]), rows, strict=True)
+    answers, rows = zip(*[pair for pair in read if isinstance(pair[0], ReadAnswer)], strict=True)
+    spans = [[(span["start"], span["end"]) for span in row["spans"]] for row in rows]
+    head = replace(head, word_threshold=best_word_threshold(answers, spans))
+    odds, labels = np.array(list(map(head.log_odds, answers))), np.array([r["label"] for r in rows])
+    calibration = fit_calibration(odds, labels)
+    identity = identify_encoder(encoder, tokenizer)
+    detector = Detector(identity, head, "entailment", len(rows), calibration, revision=REVISION)
+    print("wrote", detector.save(SHIPPED), calibration, head.word_threshold, flush=True)
+
+
+def test(data: Path, work: Path) -> None:
+    scorer = Scorer.load()
+    # The frozen layers give the same states for any fit, so those that are kept serve here too.
+    scorer.reader.network.frozen_states = CachingNetwork(
+        scorer.model, work / "states"
+    ).frozen_states
+    for name, rows in measuring.held_out_sets(data).items():
+        measuring.write_lines(work / "test" / f"{name}.jsonl", rows)
+        kept = work / "scores" / scorer.detector.fingerprint[:12] / f"{name}.jsonl"
+        print(name, measuring.figures(rows, measuring.scored(scorer, rows, kept)), flush=True)
+
+
+if __name__ == "__main__":
+    steps = {"fit": fit, "test": test}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)} (default: fit)")
+    parser.add_argument("steps", nargs="*", help="by default, fit and test")
     given = parser.parse_args()
-    if unknown := set(given.steps).difference(STEPS):
+    if unknown := set(given.steps).difference(steps):
         parser.error(f"no step {min(unknown)}")
-    data, work = given.data, given.work
-    reader = load_model(ModelSettings(READER, options={"revision": REVISION}))
-    model = identify(*reader)
-    table = [
-        *corpora.ragtruth(data / "answers/ragtruth.jsonl"),
-        *brief.brief(data / "answers/ragtruth.jsonl"),
-        *corpora.xquad(data / "questions/xquad.jsonl"),
-        *corpora.begin(data / "answers/begin_wow.tsv"),
-    ]
-    rows, by_id = material.labelled(table, reader, model, work), {row["id"]: row for row in table}
-    for step in given.steps or ["fit"]:
-        if step == "fit":
-            detector = replace(fit_rows(model, rows), revision=REVISION)
-            SHIPPED.unlink(missing_ok=True)
-            print("wrote", detector.save(SHIPPED), "for", READER, flush=True)
-        elif step in ("hybrid", "attention"):
-            quality.cross_validate(model, rows, by_id, step, work)
-        elif step == "tasks":
-            quality.leave_tasks_out(model, rows)
-        elif step == "halueval":
-            unseen = corpora.halueval(data / "answers/halueval_qa.jsonl")[:HALUEVAL_ROWS]
-            read = material.labelled(unseen, reader, model, work)
-            quality.show(step, judge_rows(WordDetector.load(), read))
-        elif step == "evidence":  # nothing that is fitted bears on it
-            gold = [row for row in table if row["task"] == "gold"][::EVIDENCE_EVERY]
-            quality.evidence(Checker(WordDetector.load(), *reader), gold)
-        else:  # needs the step hybrid, whose first detector never saw these sources
-            _, held = split_by_group([row for row in rows if row.share == 1], seed=0)[0]
-            groups = sorted({row.group for row in held})[::2][:PASSAGE_SOURCES]
-            checker = Checker(WordDetector.load(work / "hybrid-0.safetensors"), *reader)
-            quality.added_passage(checker, [by_id[row.name] for row in held if row.group in groups])
-
-
-main()
+    for step in given.steps or ["fit", "test"]:
+        steps[step](given.data, given.work)

@@ -1,93 +1,65 @@
-"""The labelled files as rows of context, question, response, label and, where known, spans."""
+"""The public labelled sets, and the one split of them into training, calibration and test."""
 
-import csv
+import gzip
+import hashlib
 import json
-import random
-from itertools import groupby
 from pathlib import Path
 
-from spectral_trust.text.sentences import sentence_ranges
-from tools.shipped_detector.planting import NAME, NUMBER, changed_number, planted, refusal
+Row = dict
 
-BEGIN_SOURCES = 400
-
-
-def read_lines(path: Path) -> list[dict]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
-
-
-def whole(row: dict, task: str, response: str, label: int) -> dict:
-    """Another answer to a row's question: all of it is unsupported, or none."""
-    spans = [{"start": 0, "end": len(response)}] if label else []
-    new = {"id": f"{row['id']}-{task}", "task": task, "response": response, "spans": spans}
-    return row | new | {"label": label}
-
-
-def ragtruth(path: Path) -> list[dict]:
-    """Each source's answers, those with planted errors, a refusal, and an unrelated sentence."""
-    rows = read_lines(path)
-    sources = [list(answers) for _, answers in groupby(rows, lambda row: row["group"])]
-    names = sorted({name for answers in sources for name in NAME.findall(answers[0]["context"])})
-    made = []
-    for answers in sources:
-        first, rng = answers[0], random.Random(answers[0]["group"])
-        made += [*answers, *planted(answers, names, rng)]
-        made.append(whole(first, "refusal", refusal(first["question"], rng), 0))
-        other = rng.choice(rows)["response"]
-        start, end = rng.choice(sentence_ranges(other))
-        is_claim = not any(w in other[start:end].lower() for w in ("passage", "summary", "data"))
-        if is_claim and end - start > 60 and other not in (row["response"] for row in answers):
-            made.append(whole(first, "unrelated", other[start:end], 1))
-    return made
+# For each set that is fitted on: how many rows are read, and of their sentences how many wrong
+# and how many right ones are kept.
+TRAINING = {
+    "ragtruth": (1200, 1000, 2300),
+    "ragtruth_train_qa": (1100, 700, 900),
+    "summedits": (1300, 400, 400),
+    "factcg_by_construction": (800, 300, 300),
+    "fool_me_twice": (600, 220, 220),
+    "xsum_spans": (1500, 120, 120),
+    "qasem": (297, 100, 100),
+    "quintd": (300, 130, 170),
+}
+UNSEEN = ("summeval", "bump", "wice", "wice_spans")
+TEST_ROWS = 300
 
 
-def xquad(path: Path) -> list[dict]:
-    """Short answers: each gold one, and one that the passage does not hold or a refusal."""
-    rows, rng, made = read_lines(path), random.Random(0), []
-    for row in rows:
-        context, _, question = row["prompt"].rpartition("\n\nAnswer in a few words: ")
-        base = {"id": row["id"], "group": row["group"], "context": context, "question": question}
-        gold = row["answers"][0]
-        made.append(whole(base, "gold", gold, 0))
-        others = [r["answers"][0] for r in rows if r["group"] == row["group"]]
-        absent = [other for other in others if other.lower() not in context.lower()]
-        changed = NUMBER.sub(lambda match: changed_number(match[0], rng), gold, count=1)
-        if changed not in context:
-            made.append(whole(base, "wrong", changed, 1))
-        elif rng.random() < 0.2 or not absent:
-            made.append(whole(base, "refusal", refusal(question, rng), 0))
-        else:
-            made.append(whole(base, "wrong", rng.choice(absent), 1))
-    return made
+def lot(*names: object) -> float:
+    """A number from 0 to 1 that depends on ``names`` alone, for draws that never change."""
+    return int(hashlib.sha256(repr(names).encode()).hexdigest()[:12], 16) / 16**12
 
 
-def begin(path: Path) -> list[dict]:
-    """Dialogue turns about one sentence of knowledge. They have labels, and no spans."""
-    with path.open(newline="", encoding="utf-8") as file:
-        table = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    labels = {"Fully attributable": 0, "Not fully attributable": 1}
-    known = random.Random(0).sample(sorted({row["knowledge"] for row in table}), BEGIN_SOURCES)
-    rows = [
-        {
-            "id": f"begin-{line}",
-            "group": f"begin-{known.index(row['knowledge'])}",
-            "task": "dialogue",
-            "context": row["knowledge"],
-            "question": "",
-            "response": row["response"],
-            "label": labels[row["begin_label"]],
-        }
-        for line, row in enumerate(table, 2)
-        if row["knowledge"] in known and row["begin_label"] in labels and row["response"].strip()
-    ]
-    return sorted(rows, key=lambda row: row["group"])
+def read_set(data: Path, name: str) -> list[Row]:
+    """The rows of a set, in a fixed random order."""
+    if (path := data / "answers" / f"{name}.jsonl").exists():
+        lines = path.read_bytes()
+    else:
+        lines = gzip.decompress((data / "support" / f"{name}.jsonl.gz").read_bytes())
+    return sorted(map(json.loads, lines.splitlines()), key=lambda row: lot(name, row["id"]))
 
 
-def halueval(path: Path) -> list[dict]:
-    """Never fitted on: it shows how the detector does on another benchmark."""
-    return [
-        {"id": f"halueval-{line}", "task": "halueval", "context": context, "question": question}
-        | {key: row[key] for key in ("group", "response", "label")}
-        for line, row in enumerate(read_lines(path), 1)
-        for context, _, question in [row["prompt"].rpartition("\n\n")]
-    ]
+def ragtruth(data: Path, part: str) -> list[Row]:
+    """A third of each task's sources are the test, and a tenth are for calibration."""
+    rows, parts = read_set(data, "ragtruth"), {}
+    for task in {row["task"] for row in rows}:
+        groups = sorted({row["group"] for row in rows if row["task"] == task}, key=lot)
+        for place, group in enumerate(groups):
+            share = place / len(groups)
+            parts[group] = (
+                "test" if share < 1 / 3 else "calibration" if share < 0.43 else "training"
+            )
+    return [row for row in rows if parts[row["group"]] == part]
+
+
+def training_rows(data: Path, name: str) -> list[Row]:
+    rows = ragtruth(data, "training") if name == "ragtruth" else read_set(data, name)
+    if name == "quintd":  # in its other domains, the crowd's labels are too noisy
+        rows = [row for row in rows if row["domain"] in ("wikidata", "gsmarena")]
+    return rows[: TRAINING[name][0]]
+
+
+def unseen_rows(data: Path, name: str) -> list[Row]:
+    """As many supported as unsupported rows, where the set has both."""
+    rows = read_set(data, name)
+    by_label = [kind for label in (0, 1) if (kind := [r for r in rows if r["label"] == label])]
+    each = min(TEST_ROWS // len(by_label), *map(len, by_label))
+    return [row for kind in by_label for row in kind[:each]]
