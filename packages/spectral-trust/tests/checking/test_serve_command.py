@@ -21,6 +21,9 @@ pytest.importorskip("uvicorn")
 pytestmark = pytest.mark.slow
 
 KEY = "open-sesame"
+# Another batch or processor rounds a float32 feature differently, by a few parts in 10^7, and a
+# probe magnifies that by up to 10^4 times its weight. The docs promise 0.001.
+ROUNDING = 1e-3
 
 
 class Server:
@@ -79,7 +82,7 @@ def scores(gsp_cli, tmp_path):
         table.write_text(json.dumps(rows))
         assert not gsp_cli("score", table, "--detector", detector, "--out", out).exit_code
         return [
-            json.loads(line, parse_float=lambda text: pytest.approx(float(text), abs=1e-4))
+            json.loads(line, parse_float=lambda text: pytest.approx(float(text), abs=ROUNDING))
             for line in out.read_bytes().splitlines()
         ]
 

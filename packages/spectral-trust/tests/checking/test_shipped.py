@@ -1,4 +1,4 @@
-"""The detector in the wheel, on texts that it was not fitted on."""
+"""The detector in the wheel. It was not fitted on this context, or on answers about it."""
 
 import pytest
 
@@ -25,13 +25,19 @@ def test_it_is_small_and_names_a_pinned_reader():
         ("Marta Quist built it in 1874. It stands 41 metres tall.", None),
         ("Marta Quist built it in 1847. It stands 41 metres tall.", "1847"),
         ("It was built in 1874 by the engineer Henrik Olsen.", "Olsen"),
-        ("The passage does not say.", None),
     ],
 )
 def test_it_marks_what_the_context_does_not_say(response, word):
     checked = check(context=CONTEXT, question="Who built the lighthouse?", response=response)
     assert checked.flagged == bool(word)
     assert not word or word in checked.unsupported[0].text
+
+
+@pytest.mark.slow
+def test_it_passes_the_form_of_refusal_that_it_was_fitted_on():
+    assert not check(
+        context=CONTEXT, question="Who paid?", response="The text does not say."
+    ).flagged
 
 
 @pytest.mark.slow

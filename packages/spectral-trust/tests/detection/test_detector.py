@@ -57,7 +57,7 @@ def test_the_tokens_account_for_the_whole_score_of_pooled_families(
         probes[name] = Probe(values.mean(0), values.std(0) / 3, weights)
     detector = Detector(features.model, ProbeHead(probes, 0.25))
     verdict = detector.score(tiny_model, tiny_tokenizer, "Oslo has 7 parks\nWhich city?", "Oslo 8")
-    assert verdict.probability == pytest.approx(expit(0.25 + sum(verdict.token_scores)), abs=1e-4)
+    assert verdict.probability == pytest.approx(expit(0.25 + sum(verdict.token_scores)), abs=1e-3)
     assert verdict.whole_answer == pytest.approx(0, abs=1e-3)
 
 

@@ -1,6 +1,9 @@
 """Evaluation on features whose truth is known."""
 
+import json
 import re
+import shlex
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +13,7 @@ from scipy.stats import norm
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
+from spectral_trust import Detector
 from spectral_trust.detectors.evaluation import evaluate
 from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.detectors.fitting import fit_detector
@@ -182,6 +186,9 @@ def test_a_probe_is_ridge_regression_on_the_leading_components(shape, monkeypatc
     part = Ridge(0.01 * shape[1] * (shape[0] - 20)).fit(scores[~held], labels[~held])
     expected = part.predict(scores[held]) - labels[~held].mean()
     np.testing.assert_allclose(held_out[held, 0], expected, atol=1e-8)
+    few = Ridge(0.01 * shape[1] * 20).fit(scores[held], labels[held])  # most rows are left out
+    expected = few.predict(scores[~held]) - labels[held].mean()
+    np.testing.assert_allclose(held_out[~held, 0], expected, atol=1e-8)
 
 
 def test_the_bootstrap_resamples_whole_groups():
@@ -208,3 +215,42 @@ def test_the_page_sorts_the_methods_and_says_whether_a_lead_is_real(evaluation, 
     assert 0.045 < (evaluation.probabilities["default"][faithful] >= point.threshold).mean() <= 0.05
     assert f"<b>{point.threshold:.3f}</b>" in page
     assert "This is a control" not in page
+
+
+@pytest.mark.parametrize("options", [[], ["--max-false-alarms", 0.2, "--seed", 3]])
+def test_each_methods_command_fits_it_and_stores_the_pages_threshold(
+    options, features_dir, gsp_cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(features_dir, "-my $features")
+    found = json.loads(gsp_cli("evaluate", tmp_path / "-my $features", "--json", *options).stdout)
+    assert str(tmp_path) not in json.dumps(found)
+    for name, family in {
+        "lookback": "lookback",
+        "hybrid": "hybrid",
+        "default": "attention",
+    }.items():
+        assert not gsp_cli(
+            *shlex.split(found["results"][name]["fit_command"])[1:], "--force"
+        ).exit_code
+        detector = Detector.load("detector.safetensors")
+        assert detector.family == family
+    [point] = [p for p in found["thresholds"] if p["max_false_alarms"] == found["max_false_alarms"]]
+    assert point["threshold"] == pytest.approx(detector.calibration.threshold, abs=1e-5)
+    assert point["caught"] == detector.held_out.caught
+
+
+def test_on_test_rows_the_threshold_is_still_the_one_that_fit_stores(planted, made_up_features):
+    test = made_up_features(LABELS, GROUPS + 100, 1, lookback=shifted(1.2, 4, 7) + 0.5)
+    point, detector = evaluate(planted, test=test).chosen_threshold, fit_detector(planted)
+    assert point.threshold == pytest.approx(detector.calibration.threshold)
+    flagged = detector.calibration.flagged(detector.predict(test))
+    assert point.false_alarms == pytest.approx(flagged[LABELS == 0].mean())
+    assert point.false_alarms > 0.06
+
+
+def test_the_page_promises_no_rate_that_its_rows_cannot_keep(made_up_features, tmp_path):
+    found = evaluate(made_up_features([0, 1] * 16, np.arange(32) // 2))
+    page = write_evaluation_report(found, tmp_path / "a.html").read_text("utf-8")
+    assert "at most 5% false alarms" not in page
+    assert "with 16, expect up to 5.9% on new rows" in page

@@ -186,3 +186,22 @@ def test_a_head_that_only_tracks_length_ranks_as_chance(made_up_features):
     assert best.auroc == pytest.approx(norm.cdf(0.8 / 2**0.5), abs=0.06)
     [by_length] = [head for head in heads if (head.layer, head.head) == (1, 1)]
     assert by_length.auroc < 0.57 < 0.8 < by_length.uncontrolled_auroc
+
+
+def test_one_float32_step_hardly_moves_a_probability(made_up_features):
+    labels = np.arange(200) % 2
+    values = np.random.default_rng(0).normal(size=(200, 6)) + labels[:, None] / 2
+    values[:, 0] = 0.99 + 2e-6 * values[:, 0]  # as a normalised entropy near its largest value
+    features = only(made_up_features(labels, np.arange(200) // 5, lookback=values), "lookback")
+    detector = fit_detector(features)
+    rounded = replace(
+        features, families={"lookback": np.nextafter(features.families["lookback"], 9)}
+    )
+    assert np.abs(detector.predict(rounded) - detector.predict(features)).max() < 1e-4
+
+
+def test_the_files_of_version_3_give_the_recorded_probabilities():
+    recorded = json.loads((STORED / "version-3" / "probabilities.json").read_text())
+    for kind, expected in recorded.items():
+        detector = Detector.load(STORED / "version-3" / f"{kind}.safetensors")
+        assert detector.predict(STORED / "version-3" / kind) == pytest.approx(expected, abs=1e-3)

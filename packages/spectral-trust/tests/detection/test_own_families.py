@@ -45,7 +45,7 @@ def test_an_own_family_goes_from_a_dataframe_and_a_loaded_model_to_a_score(
     np.testing.assert_allclose(features.families["on_prompt"], features.families["usual"], 1e-5)
     detector = fit_detector(features, family=MINE, force=True)
     verdicts = Scorer(detector, tiny_model, tiny_tokenizer).score_batch(exchanges)
-    assert [v.probability for v in verdicts] == pytest.approx(detector.predict(features), abs=1e-4)
+    assert [v.probability for v in verdicts] == pytest.approx(detector.predict(features), abs=1e-3)
     assert "on_prompt" in evaluate(features).to_dict()["results"]
 
 

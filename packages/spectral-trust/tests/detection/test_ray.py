@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
 from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.errors import SpectralTrustError
-from spectral_trust.features.store import load_features
+from spectral_trust.features.states import read_states
+from spectral_trust.features.store import load_features, open_features
 from spectral_trust.jobs.cluster import _Actor, _attempt_counter, private_cluster
 from spectral_trust.jobs.engines import Worker
 
@@ -82,3 +84,12 @@ def test_a_part_that_has_killed_four_workers_is_given_up(cluster):
     assert actor(batch)["index"].to_pylist() == [7]
     with pytest.raises(SpectralTrustError, match="4 workers died on part 7"):
         actor(batch)
+
+
+def test_features_of_words_equal_the_local_ones(cluster, tiny_config, tmp_path):
+    rows = [{"context": "It has 31 parks.", "response": text} for text in ("31.", "87.")]
+    for engine in ("ray", "local"):
+        extract_features(rows, tiny_config, tmp_path / engine, words=True, engine=engine)
+    on_ray, local = (open_features(tmp_path / engine).states for engine in ("ray", "local"))
+    for ours, theirs in zip(map(read_states, on_ray), map(read_states, local), strict=True):
+        torch.testing.assert_close(ours.tensors, theirs.tensors, atol=1e-2, rtol=1e-2)

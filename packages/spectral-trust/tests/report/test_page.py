@@ -9,7 +9,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from spectral_core import fiedler_vector
-from spectral_trust import GSPConfig, GSPDiagnosticsFramework, PerHeadDiagnostics, load_analysis
+from spectral_trust import (
+    GSPConfig,
+    GSPDiagnosticsFramework,
+    PerHeadDiagnostics,
+    evaluate,
+    load_analysis,
+    write_evaluation_report,
+)
 from spectral_trust.analysis.comparing import Comparison
 from spectral_trust.analysis.measure import _EDGES
 from spectral_trust.analysis.results import Analysis
@@ -107,13 +114,39 @@ def test_a_click_shows_that_heads_numbers_graph_and_split(
     assert page.evaluate(LOWEST_CONTRAST) >= 4.5
 
 
+def test_words_are_chosen_by_keyboard_under_maps_that_keep_their_titles(framework, open_report):
+    page = open_report(framework.create_visualizations(framework.analyze_text("Some text"))[0])
+    page.set_viewport_size({"width": 1440, "height": 600})
+    page.locator(".map").first.focus()
+    page.keyboard.press("ArrowRight")
+    assert min(title.bounding_box()["y"] for title in page.locator("#heads .card code").all()) >= 0
+    page.keyboard.press("Tab")
+    for keys, word in [(["ArrowRight"] * 3, "m"), (["End", "ArrowLeft"], "x"), (["Home"], "S")]:
+        for key in keys:
+            page.keyboard.press(key)
+        assert page.locator(".chosen").text_content() == word
+        assert page.locator(".links").text_content().startswith(f"“{word}” →")
+    page.keyboard.press("Escape")
+    assert page.locator(".chosen").count() == 0
+
+
+def test_picking_a_method_shows_the_command_that_fits_it(open_report, request, tmp_path):
+    found = evaluate(request.path.parents[1] / "detection" / "stored" / "version-2" / "features")
+    page = open_report(write_evaluation_report(found, tmp_path / "a.html"))
+    assert "--family" not in page.locator(".command:visible").inner_text()
+    page.get_by_text("Lookback *").click()
+    assert "--family lookback --out" in page.locator(".command:visible").inner_text()
+    page.keyboard.press("ArrowDown")
+    assert "lookback" not in page.locator(".command:visible").inner_text()
+
+
 def test_a_narrow_window_wraps_and_keeps_the_chosen_head_on_screen(framework, open_report):
     first, second = framework.analyze_batch([HOSTILE, "word " * 60])
     page = open_report(framework.visualize_comparison(first, second)[0])
     page.set_viewport_size({"width": 360, "height": 640})
     page.locator(".map").nth(1).focus()
     page.keyboard.press("ArrowRight")
-    for part in (":focus .cursor", "#head h3", "#head table"):
+    for part in (".card:has(:focus) code", ":focus .cursor", "#head h3", "#head table"):
         box = page.locator(part).bounding_box()
         assert 0 <= box["y"] <= 640 - box["height"], part
     assert page.locator("#head polyline").count() == page.locator(".arcs").count() == 2

@@ -74,9 +74,10 @@ function drawArcs(svg, nodes, edges) {
   return arcs;
 }
 
-/** The text, each piece coloured by its largest entry. Pointing at a token calls `choose` with its piece. */
+/** The text, each piece coloured by its largest entry. Pointing at a token, or moving to it by key, calls `choose` with its piece. */
 function drawTokens(paragraph, nodes, choose) {
   const spans = new Map();
+  let place = -1;
   for (const [rank, node] of nodes.entries()) {
     if (spans.has(node.piece)) continue;
     if (rank && node.position > nodes[rank - 1].position + 1) paragraph.append(" … ");
@@ -86,10 +87,25 @@ function drawTokens(paragraph, nodes, choose) {
     }
     const tint = `rgb(${SIDE_COLOURS[Math.sign(entry)]} / ${0.16 + 0.6 * Math.abs(entry)})`;
     const span = add(paragraph, "span", { class: "token", title: `token ${node.position}`, style: `background: ${tint}` }, node.text);
-    span.addEventListener("pointerenter", () => choose(node.piece));
+    const own = spans.size;
+    span.addEventListener("pointerenter", () => moveTo(own));
     spans.set(node.piece, span);
   }
-  paragraph.addEventListener("mouseleave", () => choose(null));
+  const pieces = [...spans.keys()];
+  function moveTo(wanted) {
+    place = wanted;
+    choose(pieces[place] ?? null);
+  }
+  for (const kind of ["mouseleave", "blur"]) paragraph.addEventListener(kind, () => moveTo(-1));
+  paragraph.addEventListener("keydown", (event) => {
+    const last = pieces.length - 1;
+    const [back, on] = [Math.max(place - 1, 0), Math.min(place + 1, last)];
+    const wanted = { ArrowLeft: back, ArrowRight: on, Home: 0, End: last, Escape: -1 }[event.key];
+    if (wanted === undefined) return;
+    event.preventDefault();
+    moveTo(wanted);
+    spans.get(pieces[place])?.scrollIntoView({ block: "nearest" });
+  });
   return spans;
 }
 
@@ -109,11 +125,12 @@ function drawGraph(parent, head) {
   const legend = [
     "Arcs are the strongest links to earlier tokens, and rings to the token itself.",
     rationed ? "Links to the graph's first token get at most a third of them." : "",
-    "Bars are the Fiedler vector. Point at a word to see where it attends.",
+    "Bars are the Fiedler vector. Point at a word, or tab to the text and use ← and →, to see where it attends.",
   ];
   add(parent, "p", { class: "muted" }, legend.join(" "));
-  const spans = drawTokens(add(parent, "p", { class: "split" }), nodes, choose);
-  const links = add(parent, "p", { class: "links" }, linksSentence(edges));
+  const keyed = { tabindex: 0, role: "application", "aria-label": "The text; the left and right arrow keys choose a word" };
+  const spans = drawTokens(add(parent, "p", { class: "split", ...keyed }), nodes, choose);
+  const links = add(parent, "p", { class: "links", "aria-live": "polite" }, linksSentence(edges));
 
   function choose(piece) {
     const own = edges.filter((edge) => edge.from.piece === piece).slice(0, NAMED_LINKS);

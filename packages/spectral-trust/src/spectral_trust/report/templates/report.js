@@ -44,10 +44,10 @@ function drawPanel() {
   for (const head of shown) drawGraph(graphs, head);
 }
 
-/** Scroll just far enough to show the panel, but never so far that `map` leaves the window. */
+/** Scroll just far enough to show the panel, but never so far that `map`'s title leaves the window. */
 function reveal(map) {
   const hidden = Math.max(panel.getBoundingClientRect().bottom - innerHeight, 0);
-  scrollBy(0, Math.min(hidden, map.getBoundingClientRect().top - 8));
+  scrollBy(0, Math.min(hidden, map.closest(".card").getBoundingClientRect().top - 8));
 }
 
 /** Make a section's maps choose heads. Returns a function that shows a layer's head. */
