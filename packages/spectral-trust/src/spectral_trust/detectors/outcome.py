@@ -107,8 +107,8 @@ class Evaluation:
         ]
         if default.f1 is not None:
             said.append(
-                f"It catches {default.recall:.0%} of the hallucinated answers, and "
-                f"{default.precision:.0%} of the answers that it flags are hallucinated."
+                f"With thresholds chosen on other rows, it catches {default.recall:.0%} of the "
+                f"hallucinated answers, and {default.precision:.0%} of its flags are right."
             )
         if self.best_published:
             rival = self.results[self.best_published]

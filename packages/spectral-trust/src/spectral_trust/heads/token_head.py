@@ -25,7 +25,7 @@ _NEAR_WORST = 0.8
 _LENGTH = Method(
     "length",
     "Length",
-    "Flags and marks everything, the longest answer first.",
+    "Flags and marks everything, longest first. It is not calibrated.",
     "baseline",
     fit_families=None,
 )
