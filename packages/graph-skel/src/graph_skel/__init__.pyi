@@ -18,6 +18,7 @@ from .graph import AttributionGraph as AttributionGraph
 from .graph import as_graph as as_graph
 from .graph import read_graph as read_graph
 from .grouping.method import Group as Group
+from .grouping.method import Grouping as Grouping
 from .grouping.methods.embedding import FiedlerLens as FiedlerLens
 from .grouping.methods.embedding import SupernodeLens as SupernodeLens
 from .grouping.methods.embedding import cluster_1d_dict as cluster_1d_dict
@@ -40,6 +41,8 @@ from .samples import SAMPLE as SAMPLE
 from .scoring.agreement import agreement as agreement
 from .scoring.impact import TopImpactScorer as TopImpactScorer
 from .scoring.impact import VNSWeights as VNSWeights
+from .selection.method import Choice as Choice
+from .selection.method import Selection as Selection
 from .skeleton import Skeleton as Skeleton
 from .skeleton import pinned_skeleton as pinned_skeleton
 from .traces import Target as Target

@@ -214,6 +214,7 @@ def parse_graph(data: bytes, name: str | None = None) -> AttributionGraph:
     """The graph in the JSON text ``data``, named ``name`` or else after its slug."""
     source = decode_graph(data, name)
     columns = {column.name: getattr(source.graph, column.name) for column in fields(GraphData)}
-    graph = AttributionGraph(**columns | {"source": source})
+    columns["source"] = source
+    graph = AttributionGraph(**columns)
     _ = graph.waves  # refuses a cycle now, while the file's name is at hand
     return graph

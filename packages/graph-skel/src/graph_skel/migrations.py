@@ -1,10 +1,11 @@
 """The versions of what graph-skel reads back, and what it takes to open the earlier ones.
 
-| File | Version | Since |
+| File | Version | Notes |
 |---|---|---|
-| Skeleton | 1 | 0.1.0 |
-| Trace | 1 | 0.1.0. Its model is named as the user typed it, and roles are only in labels. |
-| Trace | 2 | 0.2.0. It adds targets, baselines, heads and the parts of links. |
+| Skeleton | 1 | Since 0.1.0 |
+| Trace | 1 | Of 0.1.0. The model is named as it was typed, and roles are only in labels. |
+| Trace | 2 | Of 0.2.0. It adds targets, baselines, heads and the parts of links. |
+| Trace | 3 | It adds ``output_effects``. Without them, a name goes by the links alone. |
 """
 
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graph_skel.errors import OptionError
 from graph_skel.names import Name
 
-TRACE_VERSION = 2
+TRACE_VERSION = 3
 
 _PLACEHOLDER = re.compile(
     r'(?s)(?:(say|suppress|on) "(.*)"|background)(?:, promotes (\S+), (\S+))?'
@@ -78,6 +78,9 @@ class Measured:
     activations: tuple[float, ...] = ()
     """With a baseline, a neuron's value on the prompt and on that."""
     baseline_attention: tuple[float, ...] = ()
+    output_effects: tuple[float, ...] = ()
+    """For each logit, how far the real model's log-probability of it falls without this neuron, to
+    first order. For a target with tokens against it, how far the logit difference does."""
     rank: int | None = None
     """With a baseline, its place in the tracer's choice, from 0."""
     influence: float | None = None

@@ -1,4 +1,9 @@
+import json
+import re
+
 import pytest
+
+from graph_skel import HEADS_SAMPLE
 
 # By name: the layer and index of a feature.
 FEATURES = {
@@ -35,5 +40,24 @@ def state(graph_json):
         metadata = {"slug": states[0], "scan": "lm", "prompt_tokens": tokens} | metadata
         metadata |= {"schema_version": 1} if paired else {}
         return graph_json(links, nodes, metadata=metadata, qParams=pins or {})
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def other_names():
+    """``other_names(receiver, giver)``: the heads sample with these in place of Mary and John.
+
+    With ``swapped``, the two also trade places in the prompt's first clause.
+    """
+
+    def build(receiver, giver, swapped=False):
+        names = {"Mary": receiver, "John": giver}
+        text = re.sub("Mary|John", lambda name: names[name[0]], HEADS_SAMPLE.read_text("utf-8"))
+        document = json.loads(text)
+        tokens = document["metadata"]["prompt_tokens"]
+        if swapped:
+            tokens[2], tokens[4] = tokens[4], tokens[2]
+        return document
 
     return build

@@ -3,7 +3,7 @@ from collections import defaultdict
 
 import pytest
 
-from graph_skel import GraphSkelError, compare
+from graph_skel import HEADS_SAMPLE, GraphSkelError, as_skeleton, compare
 
 
 def labels(groups):
@@ -135,3 +135,15 @@ def test_dallas_and_oakland_share_the_capital_route_and_not_the_state(shared_gra
     assert {"capital", "state", "say a capital"} <= set(labels(result.shared))
     assert "Texas-related" in labels(result.only(0))
     assert "California" in labels(result.only(1))
+
+
+@pytest.mark.parametrize(("receiver", "giver"), [("Anna", "Paul"), ("John", "Mary")])
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_shared_heads_are_named_by_what_they_look_at_in_each_prompt(
+    other_names, receiver, giver, is_saved
+):
+    graphs = [HEADS_SAMPLE, other_names(receiver, giver, swapped=True)]
+    result = compare([as_skeleton(graph).to_json() if is_saved else graph for graph in graphs])
+    names = {row["id"]: row["group"] for row in result.skeletons[0].members()}
+    assert names["9_h9_14"] == f"moves “Mary” / “{receiver}” to the end"
+    assert names["8_h6_14"] == f"moves “John” / “{giver}” to the end, to steer attention"

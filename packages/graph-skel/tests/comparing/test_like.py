@@ -1,6 +1,15 @@
 import json
 
-from graph_skel import as_graph, carry_over
+import pytest
+
+from graph_skel import (
+    HEADS_SAMPLE,
+    CircuitPipeline,
+    as_graph,
+    as_skeleton,
+    carry_over,
+    skeletonize_file,
+)
 
 MINE = [['<my> "seat"', "capital a", "capital b"], ["Lone Star", "Texas a", "Texas b"]]
 
@@ -52,3 +61,29 @@ def test_our_own_name_is_not_carried_to_a_prompt_where_it_is_untrue(graph_json):
     }
     typed = carry_over(saying("Austin", "like “Austin”"), saying("Reno"))
     assert groups_of(typed) == {"like “Austin”": ["F"]}
+
+
+@pytest.mark.parametrize("names", [("Anna", "Paul"), ("John", "Mary")])
+def test_what_heads_did_on_one_prompt_is_not_claimed_of_another(other_names, names):
+    other = as_skeleton(other_names(*names))
+    assert groups_of(carry_over(as_skeleton(HEADS_SAMPLE).to_json(), other)) == groups_of(other)
+
+
+def test_your_words_are_carried_and_a_token_that_is_gone_is_pointed_out(cli, other_names, tmp_path):
+    mine = "moves “Mary” to the end (name movers)"
+    like = json.loads(HEADS_SAMPLE.read_bytes()) | {"qParams": {"supernodes": [[mine, "9_h9_14"]]}}
+    for name, document in ("like", like), ("new", other_names("Anna", "Paul")):
+        (tmp_path / f"{name}.json").write_text(json.dumps(document))
+    files = ["--graph", tmp_path / "new.json", "--like", tmp_path / "like.json"]
+    result = cli("run", *files, "--output_dir", tmp_path, "--no_html")
+    assert groups_of(tmp_path / "new_skeleton.json")[mine] == ["9_h9_14"]
+    assert "new has no “Mary”" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "left"), [({"exclude": "capital a"}, ["capital b"]), ({"through": "Ohio"}, None)]
+)
+def test_like_brings_back_nothing_that_was_asked_to_stay_out(state, tmp_path, options, left):
+    like = state("Texas", pins={"supernodes": [["mine", "capital a", "capital b"]]})
+    written = skeletonize_file(state("Ohio"), tmp_path, CircuitPipeline(**options), like=like)
+    assert groups_of(written.skeleton).get("mine") == left

@@ -1,12 +1,13 @@
 import errno
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_skel import CircuitPipeline, pinned_skeleton, read_graph
+from graph_skel import HEADS_SAMPLE, CircuitPipeline, pinned_skeleton, read_graph
 from graph_skel.files import write_atomically
 from graph_skel.graph import parse_graph
 
@@ -89,3 +90,33 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(OSError, match=r"No space.*out\.json"):
         write_atomically(path, filling_the_disk())
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.json", "old")]
+
+
+def test_a_graph_changed_with_replace_saves_what_it_now_holds(graph_json):
+    nodes = {"F": {"activation": -2.0, "mine": 1}, "G": {"clerp": "old"}}
+    links = [("E", "F", -3), ("F", "G", 1), ("G", "L", 2)]
+    graph = read_graph(graph_json(links, nodes, unknown="kept"))
+    weights = graph.weights.tolil()
+    weights[1, 0] = 0
+    changed = replace(
+        graph, weights=2 * weights, labels=("", "new", *graph.labels[2:]), layers=graph.layers + 1
+    )
+    assert changed.magnitudes.sum() == 10
+    saved = json.loads(changed.to_json())
+    assert [tuple(link.values()) for link in saved["links"]] == [("E", "F", -6), ("G", "L", 4)]
+    assert [(node["layer"], node["clerp"]) for node in saved["nodes"][:2]] == [
+        ("2", ""),
+        ("2", "new"),
+    ]
+    assert (saved["unknown"], saved["nodes"][0]["mine"]) == ("kept", 1)
+
+
+def test_a_changed_link_of_a_trace_loses_the_parts_that_no_longer_add_up():
+    graph = read_graph(HEADS_SAMPLE)
+    weights = graph.weights.copy()
+    weights.data[0] *= 2
+    first, *others = json.loads(replace(graph, weights=weights).to_json())["links"]
+    before = json.loads(HEADS_SAMPLE.read_bytes())["links"]
+    assert "query" in before[0]
+    assert (first["weight"], "query" in first) == (2 * before[0]["weight"], False)
+    assert others == before[1:]

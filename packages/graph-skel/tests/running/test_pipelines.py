@@ -5,6 +5,9 @@ import pytest
 
 import graph_skel
 from graph_skel import (
+    HEADS_SAMPLE,
+    SAMPLE,
+    Choice,
     CircuitPipeline,
     FiedlerLens,
     GraphSkelError,
@@ -77,3 +80,52 @@ def test_other_sizes_differ_from_the_skeleton_and_keep_more_flow_as_they_grow(gr
 
 def test_every_export_resolves():
     assert all(getattr(graph_skel, name) for name in graph_skel.__all__)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_groups_hint": 4}, {"selection": "flow"}])
+@pytest.mark.parametrize("sample", [None, SAMPLE, HEADS_SAMPLE])
+def test_the_slider_shows_what_a_run_at_that_size_gives(random_json, sample, options):
+    graph = graph_skel.as_graph(sample or random_json(3, features=60, density=0.2))
+    pipeline = CircuitPipeline(**options)
+    start = pipeline.skeletonize(graph)
+    for shown in [start, *other_sizes(start, pipeline, sizes=[5, 20])]:
+        run = CircuitPipeline(size=shown.figures.features, **options).skeletonize(graph)
+        assert run.groups == shown.groups
+
+
+def test_fewer_groups_are_the_same_steps(random_json):
+    graph = graph_skel.as_graph(random_json(3, features=60, density=0.2))
+    few, more = (
+        {
+            m
+            for _, m in CircuitPipeline(n_groups_hint=n).skeletonize(graph).groups
+            if graph.is_feature[m[0]]
+        }
+        for n in (2, 5)
+    )
+    assert (len(few), len(more), few < more) == (2, 5, True)
+
+
+@pytest.mark.parametrize("hint", [5, 8, 12, 25])
+def test_a_number_of_groups_keeps_the_name_movers_and_their_name(hint):
+    skeleton = CircuitPipeline(n_groups_hint=hint).skeletonize(HEADS_SAMPLE)
+    names = {row["id"]: row["group"] for row in skeleton.members()}
+    assert skeleton.figures.groups == hint
+    assert names["9_h9_14"].startswith("moves “Mary” to the end")
+    assert names["10_h7_14"].startswith("moves “Mary” to the end, against the target")
+    assert names["9_h9_14"] != names["10_h7_14"]
+
+
+def test_a_selection_of_your_own_is_grouped_and_named(graph):
+    def last_layer(focus, scores, sizes):
+        is_kept = graph.is_logit | (graph.layers == graph.layers[graph.is_feature].max())
+        return (Choice(is_kept.nonzero()[0]) for _ in sizes)
+
+    skeleton = CircuitPipeline(selection=last_layer).skeletonize(graph)
+    assert sorted(graph.ids[node] for node in skeleton.nodes) == ["F22", "F23", "L0", "L1", "L2"]
+
+
+def test_a_members_effect_is_the_one_in_the_file():
+    stated = {n["node_id"]: n.get("effect") for n in json.loads(HEADS_SAMPLE.read_bytes())["nodes"]}
+    rows = CircuitPipeline().skeletonize(HEADS_SAMPLE).members()
+    assert [row["effect"] for row in rows] == [stated[row["id"]] for row in rows]

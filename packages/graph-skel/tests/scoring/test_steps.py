@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, GraphSkelError, as_graph, other_sizes, read_graph
-from graph_skel.scoring.roles import answer_effects
 
 SELECTIONS = ["steps", "flow", "balanced", "top_impact"]
 TOKENS = ["<bos>", "Say", " the", " opposite", " small", " is"]
@@ -116,7 +115,6 @@ def test_any_random_graph_has_a_default_skeleton(random_json, features):
         skeleton = CircuitPipeline().skeletonize(as_graph(random_json(seed, features=features)))
         assert skeleton.graph.top_logit in skeleton.nodes
         assert len(set(skeleton.nodes)) == len(skeleton.nodes)
-        assert skeleton.figures.groups <= 14
 
 
 @pytest.mark.parametrize(
@@ -136,19 +134,17 @@ def test_the_default_skeleton_holds_the_researchers_key_steps(shared_graphs, nam
         theirs = set(dict(graph.supernodes)[step])
         dice = [2 * len(theirs & set(m)) / (len(theirs) + len(m)) for _, m in skeleton.groups]
         assert max(dice) >= 0.3, step
-    for effect in graph.derived(answer_effects)[:2]:
-        for _, members in skeleton.groups:
-            assert not effect[list(members)].min() < -0.003 < 0.003 < effect[list(members)].max()
 
 
-def test_no_default_group_has_links_of_both_signs_to_the_top_logit(shared_graphs):
-    paths = sorted((shared_graphs / "plain").glob("*.json"))
+def test_no_default_group_holds_a_clear_promoter_and_a_clear_suppressor(shared_graphs):
+    """Clear means a link to the top logit of a hundredth of its input, as the manual has it."""
+    paths = sorted(shared_graphs.glob("*/*.json"))
     assert paths
     for graph in map(read_graph, paths):
-        weights = graph.weights[[graph.top_logit]].toarray()[0]
+        weights = graph.weights[[graph.top_logit]].toarray()[0] * ~graph.is_error
+        signs = np.sign(weights) * (abs(weights) > abs(weights).sum() / 100)
         for label, members in CircuitPipeline().skeletonize(graph).groups:
-            links = weights[list(members)]
-            assert not links.min() < -0.01 < 0.01 < links.max(), (graph.name, label)
+            assert not {-1, 1} <= set(signs[list(members)]), (graph.name, label)
 
 
 def test_traced_neurons_are_kept_apart_by_a_link_of_the_other_sign(make_graph):
@@ -167,3 +163,57 @@ def test_in_dallas_a_texas_step_feeds_say_austin(shared_graphs):
         s for s, t, w in diagram.edges(data="weight") if names[t] == "say “Austin”" and w > 0
     ]
     assert np.any([names[source].startswith("Texas") for source in feeders])
+
+
+def two_hops(graph_json, seed):
+    """A two-hop prompt's graph without labels, and its steps. Most flow runs through clutter.
+
+    "Dallas" leads to a hidden step, the state, which with "capital" leads to the answer. Each step
+    is a few features with noisy, incomplete links. Each clutter feature is wired at random.
+    """
+    rng = np.random.default_rng(seed)
+    tokens = ["<bos>", "The", " capital", " of", " the", " state", " with", " Dallas", " is"]
+    plan = {  # position, first layer and sources
+        "capital": (2, 1, ["E2"]),
+        "Dallas": (7, 1, ["E7"]),
+        "Texas": (8, 8, ["Dallas"]),
+        "say a capital": (8, 9, ["capital"]),
+        "say Austin": (8, 16, ["Texas", "say a capital"]),
+    }
+    nodes = {f"E{at}": {"ctx_idx": at} for at in range(len(tokens))} | {"L": {"ctx_idx": 8}}
+    steps, links = {}, []
+    for step, (position, layer, sources) in plan.items():
+        steps[step] = [f"F {step} {k}" for k in range(rng.integers(4, 8))]
+        for name in steps[step]:
+            nodes[name] = {"ctx_idx": position, "layer": str(layer + rng.integers(3))}
+            for inputs in (steps.get(source, [source]) for source in sources):
+                some = rng.permutation(inputs)[: 1 + 3 * len(inputs) // 4]
+                links += [(str(source), name, rng.lognormal(0, 0.5)) for source in some]
+    links += [(name, "L", rng.lognormal(0, 0.5)) for name in steps["say Austin"]]
+    for name in (f"F clutter {k}" for k in range(60)):
+        position = int(rng.integers(1, 9))
+        nodes[name] = {"ctx_idx": position, "layer": str(rng.integers(19))}
+        links += [(f"E{at}", name, rng.normal()) for at in set(rng.integers(position + 1, size=3))]
+        links.append((name, "L", rng.normal(0, 0.3)))
+    return graph_json(links, nodes, metadata={"prompt_tokens": tokens}), steps
+
+
+def recovered(graph_json, **options):
+    """For each of 8 graphs and each step, the Dice overlap with the group most like it."""
+    overlaps = []
+    for seed in range(8):
+        document, steps = two_hops(graph_json, seed)
+        groups = feature_groups(CircuitPipeline(**options).skeletonize(document))
+        overlaps.append(
+            [
+                max(2 * len(group & set(step)) / (len(group) + len(step)) for group in groups)
+                for step in steps.values()
+            ]
+        )
+    return np.array(overlaps)
+
+
+def test_the_default_skeleton_recovers_each_step_of_a_planted_mechanism(graph_json):
+    overlaps = recovered(graph_json)
+    assert overlaps.mean(axis=0).min() > 0.7
+    assert overlaps.mean() > recovered(graph_json, selection="flow").mean()

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
+from graph_skel import HEADS_SAMPLE, SAMPLE, as_skeleton
 from graph_skel.graph import parse_graph, read_graph
 from graph_skel.neuronpedia import client, uploading
 from graph_skel.neuronpedia.addresses import circuit_tracer_url
@@ -254,3 +255,13 @@ def test_a_haiku_graph_published_under_another_model_is_pinned_by_node_id(publis
         node["jsNodeId"] = node["node_id"] + "-0"
     assert "F1-0" in publish("--model_id", "gemma-2-2b").stdout
     assert site.subgraphs[0]["pinnedIds"] == PINS
+
+
+@pytest.mark.parametrize("sample", [SAMPLE, HEADS_SAMPLE])
+def test_neurons_are_not_given_the_dashboards_of_a_transcoder(cli, site, tmp_path, sample):
+    path = as_skeleton(sample).save(tmp_path / "neurons.json")
+    assert "unrelated features" in error_of(cli("publish", path, "--source_set", "clt-hp"))
+    assert not site.puts
+    assert cli("publish", path).exit_code == 0
+    (uploaded,) = map(json.loads, site.files.values())
+    assert "feature_details" not in uploaded["metadata"]

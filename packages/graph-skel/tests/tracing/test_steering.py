@@ -145,7 +145,8 @@ def test_a_transcoder_group_becomes_circuit_tracers_list(cli, transcoders, tmp_p
     texas = transcoders(["<bos>", "Dallas", "is"], {(20, 15589, 1): 45.0, (4, 7, 2): 3.0})
     california = transcoders(["<bos>", "Oak", "land", "is"], {(19, 9209, 2): 30.0, (4, 7, 3): 2.0})
     (path := tmp_path / "texas_skeleton.json").write_text(json.dumps(texas))
-    printed = json.loads(cli("steer", path, "--scale", "state=-2").stdout)
+    printed = json.loads((result := cli("steer", path, "--scale", "state=-2")).stdout)
+    assert "feature_intervention(model.ensure_tokenized(prompt)" in result.stderr
     assert sorted(printed) == [[4, 2, 7, -6], [20, 1, 15589, -90]]
     assert json.loads((tmp_path / "texas_interventions.json").read_text()) == printed
     swapped = export_interventions(texas, Intervention("state", source=california))

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from graph_skel import Tracer, TraceSettings, read_graph
+from graph_skel.columns import GraphData
 from graph_skel.errors import GraphSkelError
 from graph_skel.models.vocabulary import Vocabulary
 from graph_skel.scoring.paths import Flow
@@ -252,3 +254,39 @@ def test_a_log_gets_no_loading_bar(model_folder, tmp_path):
     env = {name: value for name, value in os.environ.items() if "PROGRESS_BARS" not in name}
     log = subprocess.run(command, capture_output=True, check=True, text=True, env=env).stderr
     assert all(line.startswith("note: ") for line in log.splitlines())
+
+
+@pytest.mark.parametrize("baseline", [None, "w1 w5 <b>& 東京 w7"])
+def test_a_traced_graph_is_the_same_after_saving_and_reading(tracer, baseline):
+    graph = traced(tracer, baseline=baseline)
+    read = read_graph(graph.to_json())
+    assert (graph.source, read.trace) == (None, graph.trace)
+    assert (read.weights != graph.weights).nnz == 0
+    for name in {field.name for field in dataclasses.fields(GraphData)} - {"weights", "source"}:
+        np.testing.assert_equal(getattr(read, name), getattr(graph, name), err_msg=name)
+
+
+@pytest.mark.parametrize("against", [None, "w8"])
+def test_an_output_effect_is_the_slope_of_the_real_model(tracer, hooked, against):
+    graph = traced(tracer, target="w7", against=against)
+    (target,), ids = graph.trace.targets, graph.trace.token_ids
+
+    def measure(node, factor):
+        def edit(site, values):
+            if site == ("neuron", graph.layers[node]):
+                values[graph.positions[node], graph.indices[node]] *= factor
+
+        logs = hooked(tracer.model, ids, edit)[0].log_softmax(0)
+        return float(logs[target.tokens[0]] - logs[list(target.against)].sum())
+
+    for node in np.flatnonzero(graph.is_feature)[::8]:
+        slope = (measure(node, 1.02) - measure(node, 0.98)) / 0.04
+        assert graph.trace.nodes[node].output_effects == pytest.approx([slope], rel=0.02, abs=1e-3)
+
+
+def test_a_python_caller_is_told_of_arguments_and_the_command_line_of_flags(cli):
+    with pytest.raises(GraphSkelError, match=r"^`against` needs a `target`$"):
+        TraceSettings(against=["a"])
+    assert cli("trace", "--prompt", "a", "--against", "b").stderr.endswith(
+        "--against needs a --target\n"
+    )

@@ -180,3 +180,10 @@ def test_a_word_is_explained_inside_the_answer_to_a_chat(pieces):
     assert graph.outputs[graph.top_logit] == " b"
     with pytest.raises(GraphSkelError, match="control token <a>"):
         pieces.trace("dd<a>", **options)
+
+
+@pytest.mark.parametrize("against", [None, "a"])
+def test_a_baseline_takes_its_own_response(pieces, against):
+    options = {"chat": True, "response": "cb d b c", "target": "b", "against": against}
+    graph = pieces.trace("dd:", baseline="cc:", baseline_response="dc c a d", size=3, **options)
+    assert "".join(graph.baseline.tokens) == "<s>cc:<a>dc c"

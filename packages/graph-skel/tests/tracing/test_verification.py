@@ -1,14 +1,36 @@
 import html
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from graph_skel import SAMPLE, CircuitPipeline, GraphSkelError, Supernode, read_graph, verify
-from graph_skel.causal.results import Ablation, Patching, Zeroing
+from graph_skel import (
+    SAMPLE,
+    CircuitPipeline,
+    GraphSkelError,
+    Supernode,
+    Tracer,
+    as_skeleton,
+    read_graph,
+    verify,
+)
+from graph_skel.causal.results import Ablation, Patching, Zeroing, correlation
+from graph_skel.labels.names import name_groups
 
 PROMPT = "w1 w2 w3 w4"
+RAISING_RIVALS = [
+    "11_2492_8",
+    "10_2225_8",
+    "10_2549_8",
+    "11_2306_8",
+    "10_2981_8",
+    "8_641_8",
+    "9_2416_8",
+    "10_331_8",
+    "9_1482_8",
+]
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +81,7 @@ def judged(measured, probability, **figures):
         (judged(-1, 0.2), "explains only part"),
         (judged(-0.3, 0.01, is_difference=True), "does not explain the prediction"),
         (judged(-4, 0.01, baseline_logit=0, alone=0.9), "explains the prediction"),
+        (judged(-4, 0.01, baseline_logit=0, alone=1, has_same_answer=True), "does not explain"),
         (judged(-4, 0.01, baseline_logit=0, alone=1.7), "explains only part"),
         (judged(-4, 0.01, baseline_logit=0, alone=0.1), "does not explain the prediction"),
     ],
@@ -119,15 +142,74 @@ def test_a_transcoder_graph_is_refused(cli, random_json, tmp_path):
 
 
 def test_the_record_of_version_1_opens_and_a_later_one_is_refused():
-    graph = read_graph(SAMPLE)
+    graph = read_graph(path := Path(__file__).with_name("version_1_trace.json"))
+    assert graph.trace.nodes[0].role == "on"
     assert (graph.trace.version, graph.trace.token_ids[:2]) == (1, (50256, 23810))
     with pytest.raises(GraphSkelError, match="later graph-skel"):
-        read_graph(SAMPLE.read_bytes().replace(b'"version":1', b'"version":99'))
+        read_graph(path.read_bytes().replace(b'"version":1', b'"version":99'))
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return Tracer(device="cpu")
 
 
 @pytest.mark.slow
-def test_the_samples_skeleton_holds_in_gpt2():
-    result = verify(SAMPLE)
-    assert result.token == " Thursday"
-    assert result.correlation > 0.7
-    assert result.skeleton.measured < -result.random_change
+def test_in_gpt2_a_group_that_is_said_to_say_a_token_makes_it_likelier(gpt2):
+    targets = {
+        "The capital of France is the city of": "Paris",
+        "One, two, three,": "four",
+        "The dog wagged its": "tail",
+        "Bees make wax and": "honey",
+    }
+    results = [verify(gpt2.trace(prompt, target=word), gpt2) for prompt, word in targets.items()]
+    results.append(verify(SAMPLE, gpt2))
+    claims = [
+        (label, result.probability - group.probability)
+        for result in results
+        for label, group in result.groups.items()
+        if label.startswith(("say ", "suppress ")) and f"“{result.token.strip()}”" in label
+    ]
+    assert len(claims) >= len(targets)
+    assert [label for label, fall in claims if label.startswith("say ") != (fall > 0)] == []
+
+
+@pytest.mark.slow
+def test_in_gpt2_predicted_and_measured_effects_correlate_over_several_prompts(gpt2):
+    prompts = [  # every fourth of those that the manual's figure comes from
+        "The Eiffel Tower is located in the city of",
+        "Water is made of hydrogen and",
+        "one, two, three, four,",
+        "When Mary and John went to the store, John gave a drink to",
+        "It was not only cheap but",
+        "The movie was dull and far too long. I really",
+    ]
+    results = [verify(gpt2.trace(prompt), gpt2) for prompt in prompts]
+    assert correlation(group for result in results for group in result.groups.values()) > 0.8
+    assert sum(-r.skeleton.measured for r in results) > 2 * sum(r.random_change for r in results)
+
+
+@pytest.mark.slow
+def test_a_baseline_with_the_same_answer_explains_nothing(caplog):
+    tracer = Tracer("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
+    prompt, baseline = (f"What is the capital of {land}?" for land in ("France", "Germany"))
+    options = {
+        "response": "The capital of France is Paris.",
+        "target": "Paris",
+        "against": "Berlin",
+    }
+    options |= {"baseline": baseline, "chat": True, "size": 10}
+    own = tracer.trace(prompt, baseline_response="The capital of Germany is Berlin.", **options)
+    assert (verify(own, tracer).has_same_answer, "hardly differ" in caplog.text) == (False, False)
+    shared = verify(tracer.trace(prompt, **options), tracer)
+    assert (shared.explains, "hardly differ" in shared.verdict) == ("no", True)
+    assert "baseline_response" in caplog.text
+
+
+def test_a_group_that_raises_a_logit_and_lowers_its_probability_is_not_said_to_say_it():
+    """The trace is gpt2's, of version 3. Zeroing these neurons takes “Paris” from 10% to 17%."""
+    graph = read_graph(Path(__file__).with_name("version_3_trace.json"))
+    members = [graph.ids.index(name) for name in RAISING_RIVALS]
+    assert graph.effects[members].sum() > 2
+    assert not name_groups(graph, [members])[0].startswith("say")
+    assert any(label.startswith("say “Paris”") for label, _ in as_skeleton(graph).groups)

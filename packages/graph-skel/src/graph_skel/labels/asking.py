@@ -62,7 +62,7 @@ def interpret_features(
     """Labels for the unlabelled features among ``nodes``, to pass to ``graph.with_labels``.
 
     A feature without evidence, in the graph or in ``store``, gets none. Without a ``model`` the
-    label only quotes the evidence, as a traced neuron's stand-in does already.
+    label only quotes the evidence, as a traced neuron's placeholder does already.
     """
     unlabelled = [int(node) for node in nodes if graph.is_feature[node] and graph.lacks_label(node)]
     if not model:

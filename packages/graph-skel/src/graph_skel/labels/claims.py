@@ -7,7 +7,13 @@ import numpy as np
 from graph_skel.columns import Floats, Indices, token_text
 from graph_skel.graph import AttributionGraph
 from graph_skel.names import Name
-from graph_skel.scoring.roles import answer_effects, logit_influence, token_name, token_origins
+from graph_skel.scoring.roles import (
+    answer_effects,
+    is_contradicted,
+    logit_influence,
+    token_name,
+    token_origins,
+)
 from graph_skel.similarity.lexical import is_filler
 from graph_skel.text import quoted
 
@@ -48,6 +54,8 @@ def output_claim(graph: AttributionGraph, features: Indices) -> Name | None:
         return None
     word = _word(graph, logits[main])
     moved = _standing_out(graph, logits, sign * pulls, word)
+    if is_contradicted(graph, features, moved.values() or logits[[0, main]], sign):
+        return None
     names = {each: token_name(graph, logit) for each, logit in moved.items()}
     if 0 < len(names) <= MAX_NAMED:
         return Name.listing("say" if sign > 0 else "suppress", list(names.values()), sign)

@@ -21,7 +21,7 @@ from graph_skel.labels.claims import (
 from graph_skel.labels.meanings import fitting_phrase, own_name
 from graph_skel.labels.traced import contrast_name, neuron_name
 from graph_skel.names import Name, is_own_wording
-from graph_skel.scoring.roles import answer_effects, token_name
+from graph_skel.scoring.roles import answer_effects, is_contradicted, token_name
 from graph_skel.similarity.lexical import content_words, shares_word
 from graph_skel.text import plain_text
 
@@ -138,6 +138,7 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: Name) -> tuple[st
     is_news = len(sources) == 1 and sources[0] not in (*name.tokens, home)
     source = f" from {sources[0]}" if is_news else ""
     is_against = graph.derived(answer_effects).total[group].sum() < 0 and name.sign >= 0
+    is_against = is_against and not is_contradicted(graph, group, [graph.top_logit], -1)
     direction = ", against the answer" if is_against else ""
     low, high = graph.layers[group].min(), graph.layers[group].max()
     layers = f" (L{low})" if low == high else f" (L{low}\N{EN DASH}{high})"

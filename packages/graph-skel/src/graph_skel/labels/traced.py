@@ -7,7 +7,7 @@ from dataclasses import replace
 from graph_skel.columns import Indices
 from graph_skel.graph import AttributionGraph
 from graph_skel.names import AGAINST, Name
-from graph_skel.scoring.roles import token_name
+from graph_skel.scoring.roles import is_contradicted, token_name
 from graph_skel.text import quoted
 from graph_skel.traces import Measured
 
@@ -29,7 +29,8 @@ def neuron_name(graph: AttributionGraph, neurons: Indices) -> Name | None:
         return Name("background")
     words = Counter(word for neuron in traced for word in neuron.top_words)
     shared = [word for word, count in words.most_common(1) if count >= max(majority, MIN_PROMOTERS)]
-    if shared:
+    outputs = [n for n, output in enumerate(graph.outputs) if output.strip().lower() in shared]
+    if shared and not is_contradicted(graph, neurons, outputs, 1):
         return Name.listing("promote", [quoted(shared[0])])
     earlier = neurons[graph.positions[neurons] < graph.positions[graph.top_logit]]
     if len(traced) < majority or len(earlier) < majority:
@@ -44,7 +45,9 @@ def contrast_name(graph: AttributionGraph, nodes: Sequence[int]) -> Name:
         return action
     if len(roles := {role_name(graph, node) for node in nodes}) == 1:
         return roles.pop()
-    return _placed(graph, nodes, AGAINST if (graph.effects[list(nodes)] < 0).all() else "")
+    is_against = bool((graph.effects[list(nodes)] < 0).all())
+    is_against = is_against and not is_contradicted(graph, nodes, [graph.top_logit], -1)
+    return _placed(graph, nodes, AGAINST if is_against else "")
 
 
 def head_action(graph: AttributionGraph, node: int) -> Name | None:
@@ -77,9 +80,11 @@ def role_name(graph: AttributionGraph, node: int) -> Name:
             graph, [node], {"suppress": AGAINST, "say": ", for the target"}.get(role, "")
         )
     at_end = graph.positions[node] == graph.positions[graph.top_logit]
+    sign = 1 if effect > 0 else -1
+    if is_contradicted(graph, [node], [graph.top_logit], sign):
+        return _placed(graph, [node], "")
     if role not in ("say", "suppress") and not (at_end and effect < 0):
         return _placed(graph, [node], AGAINST if effect < 0 else "")
-    sign = 1 if effect > 0 else -1
     target, is_difference, against = graph.outputs[graph.top_logit].partition(" vs ")
     if is_difference:
         return Name("say", "{} over {}", (quoted(target), quoted(against))[::sign], sign)

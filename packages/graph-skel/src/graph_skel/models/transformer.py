@@ -20,6 +20,7 @@ from graph_skel.traces import Target
 Edit: TypeAlias = Callable[[int, Tensor], Tensor]
 #: Sublayers alternate: number ``2 * layer`` is a layer's attention, and the next one its MLP.
 FIRST_MLP = 1
+MAIN_TOKENS = 1024
 
 
 class SublayerRun(NamedTuple):
@@ -70,6 +71,16 @@ class Transformer:
         count = len(self.unembedding.weight)
         return self.unembedding.back(torch.full((count,), 1 / count, device=self.device))
 
+    def expected_row(self, probabilities: Tensor) -> Tensor:
+        """The unembedding's rows, averaged by the next token's ``probabilities``, ``(width,)``.
+
+        All but the `MAIN_TOKENS` likeliest count as the mean row, which saves reading the matrix.
+        """
+        main, tokens = probabilities.topk(min(MAIN_TOKENS, len(probabilities)))
+        return (
+            main @ self.unembedding.rows(tokens).weight + (1 - main.sum()) * self.mean_unembedding
+        )
+
     def run(self, embeddings: Tensor, edit: Edit | None = None, *, keep: bool = True) -> Run:
         """Run all sublayers. Without ``keep``, the result has no steps."""
         stream, steps = embeddings, []
@@ -108,6 +119,12 @@ class Transformer:
         return replace(self, sublayers=sublayers, start=length)
 
 
+@torch.enable_grad()
+def with_gradients(transformer: Transformer, embeddings: Tensor) -> Run:
+    """The run of one prompt's ``embeddings``, on which `Readout.neuron_gradients` can be taken."""
+    return transformer.run(embeddings[None].clone().requires_grad_())
+
+
 class Readout:
     """The rows of the unembedding that a `Target` weighs against each other."""
 
@@ -116,7 +133,7 @@ class Readout:
             ids = torch.tensor(tokens, device=transformer.device)
             return transformer.unembedding.rows(ids).weight
 
-        self._transformer = transformer
+        self._transformer, self._target = transformer, target
         self._for = rows(target.tokens)
         self._against = (
             rows(target.against) if target.against else transformer.mean_unembedding[None]
@@ -131,3 +148,28 @@ class Readout:
         """The score of each row of a run, ``(batch,)``."""
         state, capped = self._transformer.final_state(run), self._transformer.capped
         return capped(state @ self._for.T).mean(1) - capped(state @ self._against.T).mean(1)
+
+    def neuron_gradients(self, run: Run, probabilities: Tensor, lowest: int = 0) -> Tensor:
+        """The real model's gradient at the neurons, ``(layers, positions, neurons)``.
+
+        It is that of the target's log-probability, or of its score if it has tokens against it: a
+        neuron can raise a logit and yet lower its probability, by raising its rivals further.
+
+        Args:
+            run: From `with_gradients`.
+            probabilities: Of the next token in that run.
+            lowest: Earlier layers are left at zero.
+        """
+        transformer, direction = self._transformer, self.direction
+        if not self._target.against:
+            own = probabilities[list(self._target.tokens)].clamp_min(1e-30)
+            direction = own / own.sum() @ self._for - transformer.expected_row(probabilities)
+        units = [step.units for step in run.steps[FIRST_MLP::2]]
+        gradients = run.stream.new_zeros(len(units), *units[0].shape[1:3])
+        if lowest < len(units):
+            with torch.enable_grad():
+                found = torch.autograd.grad(
+                    transformer.final_state(run) @ direction, units[lowest:]
+                )
+            gradients[lowest:] = torch.cat(found)[..., 0]
+        return gradients

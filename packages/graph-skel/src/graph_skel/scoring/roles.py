@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,20 @@ def answer_effects(graph: AttributionGraph) -> AnswerEffects:
     total = Paths(shares, graph.waves).backward(top)
     total = np.where(np.isnan(graph.effects), total, abs(total) * np.sign(graph.effects))
     return AnswerEffects(top @ shares, total, graph.derived(Flow).paths.backward(top))
+
+
+def is_contradicted(
+    graph: AttributionGraph, nodes: Iterable[int], logits: Iterable[int], sign: int
+) -> bool:
+    """Whether the tracer found that ``nodes`` do not move each of ``logits`` the way of ``sign``.
+
+    Links tell of a logit in the frozen model. The real model's probability can go the other way.
+    """
+    measured = [graph.trace.nodes[node].output_effects for node in nodes] if graph.trace else []
+    listed = np.flatnonzero(graph.is_logit)
+    if not (known := [effects for effects in measured if len(effects) == len(listed)]):
+        return False
+    return bool((sign * np.sum(known, axis=0)[listed.searchsorted(list(logits))] <= 0).any())
 
 
 def top_logit_links(graph: AttributionGraph) -> Floats:

@@ -114,7 +114,9 @@ def build_graph(
     is_kept = np.array([node.kind != Kind.ERROR for node in nodes])
     is_kept[links.sources.numpy(force=True)] = True
     influence = [*map(rounded, links.cumulative_influence.tolist()), *[None] * len(targets)]
-    rows = [nodes[at].with_measured(influence=influence[at]) for at in np.flatnonzero(is_kept)]
+    rows = [
+        nodes[at].with_measured(influence=influence[at]) for at in np.flatnonzero(is_kept).tolist()
+    ]
     sources, ends = (
         (is_kept.cumsum() - 1)[each.numpy(force=True)].tolist()
         for each in (links.sources, links.targets)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from graph_skel.columns import Evidence, firing_examples
 from graph_skel.models.transformer import Run, Transformer
-from graph_skel.traces import Measured, Placeholder
+from graph_skel.traces import Measured, Placeholder, Target
 from graph_skel.tracing.building import Node, neuron_node, rounded
 from graph_skel.tracing.request import Request
 
@@ -28,7 +28,8 @@ def describe_neurons(
     neurons: Tensor,
     written: Tensor,
     effects: Tensor,
-    answer: str,
+    on_outputs: Tensor,
+    answer: Target,
 ) -> list[Node]:
     """A node for each neuron, with its evidence and a label.
 
@@ -39,20 +40,25 @@ def describe_neurons(
         neurons: Rows of layer, position and index.
         written: What each adds to the residual stream, ``(neurons, width)``.
         effects: Each one's direct and total effect on ``answer``, ``(neurons, 2)``.
-        answer: The label of the main target.
+        on_outputs: Each one's `Measured.output_effects`, that on ``answer`` first.
+        answer: The main target.
     """
     tokens, text = request.tokens, request.vocabulary.text
     parts = written.split(_NEURONS_AT_ONCE) if len(neurons) else ()
     extremes = [row for part in parts for row in _vocabulary_extremes(transformer, part)]
     found = []
-    for (layer, position, index), (direct, total), (up, down, best) in zip(
-        neurons.tolist(), effects.tolist(), extremes, strict=True
+    for (layer, position, index), (direct, total), outputs, (up, down, best) in zip(
+        neurons.tolist(), effects.tolist(), on_outputs.tolist(), extremes, strict=True
     ):
         along = run.steps[2 * layer + 1].units[0, :, index, 0]
         activations, shares = along.tolist(), (along / along[position]).tolist()
         firing = [at for at, share in enumerate(shares) if share >= FIRING_SHARE]
-        if position == len(tokens) - 1 and total and direct / total >= DIRECT_SHARE:
-            role, token = "say" if total > 0 else "suppress", answer
+        if (
+            position == len(tokens) - 1
+            and total * outputs[0] > 0
+            and direct / total >= DIRECT_SHARE
+        ):
+            role, token = "say" if total > 0 else "suppress", answer.label
         elif 0 in firing and not request.baseline_ids:
             role, token = "background", ""
         else:
@@ -67,7 +73,12 @@ def describe_neurons(
                 *(layer, position, index, str(label)),
                 effect=rounded(total),
                 evidence=Evidence(examples, tuple(promotes), suppresses=tuple(map(text, down))),
-                measured=Measured(role, label.promotes, fires_on),
+                measured=Measured(
+                    role,
+                    label.promotes,
+                    fires_on,
+                    output_effects=tuple(rounded(x, 3) for x in outputs),
+                ),
             )
         )
     return found

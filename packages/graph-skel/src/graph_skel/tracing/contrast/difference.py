@@ -9,7 +9,7 @@ from torch import Tensor
 from graph_skel.columns import Kind
 from graph_skel.errors import OptionError
 from graph_skel.graph import AttributionGraph
-from graph_skel.models.transformer import Transformer
+from graph_skel.models.transformer import FIRST_MLP, Transformer, with_gradients
 from graph_skel.traces import Baseline, Route, Target
 from graph_skel.tracing.building import (
     Node,
@@ -21,7 +21,7 @@ from graph_skel.tracing.building import (
 )
 from graph_skel.tracing.contrast.gradients import mean_gradients, strongest_sites
 from graph_skel.tracing.contrast.head_labels import describe_head, head_role
-from graph_skel.tracing.contrast.pair import Pair
+from graph_skel.tracing.contrast.pair import PROMPT, Pair
 from graph_skel.tracing.contrast.search import CANDIDATES, rank_sites
 from graph_skel.tracing.contrast.wiring import Connections, connect
 from graph_skel.tracing.profiles import describe_neurons
@@ -124,9 +124,10 @@ def _site_nodes(
     is_neuron = sites[:, 0] % 2 == 1
     neurons = torch.cat([sites[is_neuron, :1] // 2, sites[is_neuron, 1:]], dim=1)
     written, both = connections.written[is_neuron], torch.stack([direct, effects], 1)[is_neuron]
+    real = effects[is_neuron] if pair.target.against else _on_probability(pair, sites[is_neuron])
     described = iter(
         describe_neurons(
-            pair.transformer, pair.run, request, neurons, written, both, pair.target.label
+            pair.transformer, pair.run, request, neurons, written, both, real[:, None], pair.target
         )
     )
     nodes = []
@@ -142,6 +143,14 @@ def _site_nodes(
             head = describe_head(pair, request, site, gradient, head_role(*figures))
             nodes.append(replace(head, effect=rounded(figures[0])))
     return nodes
+
+
+def _on_probability(pair: Pair, neurons: Tensor) -> Tensor:
+    """How far the target's log-probability falls when each neuron takes its baseline value."""
+    run = with_gradients(pair.transformer, pair.embeddings[PROMPT])
+    gradients = pair.readout.neuron_gradients(run, pair.probabilities[PROMPT])
+    changes = torch.stack([pair.change(n)[..., 0] for n in range(FIRST_MLP, len(run.steps), 2)])
+    return (gradients * changes)[neurons[:, 0] // 2, neurons[:, 1] - pair.start, neurons[:, 2]]
 
 
 def _other_nodes(pair: Pair, request: Request) -> list[Node]:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from graph_skel.errors import GraphSkelError
 from graph_skel.graph import AttributionGraph
-from graph_skel.models.transformer import Readout, Transformer
-from graph_skel.traces import Route
+from graph_skel.models.transformer import Readout, Transformer, with_gradients
+from graph_skel.traces import Route, Target
 from graph_skel.tracing.building import (
     build_graph,
     embedding_node,
@@ -39,17 +40,19 @@ def trace_neurons(
     edge_threshold = settings.edge_threshold or EDGE_THRESHOLD
     limit, all_neurons = settings.max_feature_nodes or MAX_NEURONS, settings.all_neurons
 
-    run = transformer.run(transformer.embed(token_ids)[None])
+    run = with_gradients(transformer, transformer.embed(token_ids))
     probabilities = transformer.next_logits(run).softmax(-1)
     # The likeliest target is the graph's top logit, and comes first.
     targets = sorted(
         request.targets(probabilities), key=lambda t: -float(probabilities[0, list(t.tokens)].sum())
     )
-    directions = torch.stack([Readout(transformer, target).direction for target in targets])
+    readouts = [Readout(transformer, target) for target in targets]
+    directions = torch.stack([readout.direction for readout in readouts])
     weights = directions.new_tensor([target.weight for target in targets])
     linear = linearise(transformer, run)
 
-    strength, top_effects = total_effects(linear, directions, weights, 0 if all_neurons else 1)
+    lowest = 0 if all_neurons else 1
+    strength, top_effects = total_effects(linear, directions, weights, lowest)
     chosen = choose_neurons(linear, strength, node_threshold, limit, all_neurons=all_neurons)
     carriers = Carriers(linear, chosen, len(chosen) + len(targets), extended=not all_neurons)
     attribution = direct_effects(
@@ -68,8 +71,11 @@ def trace_neurons(
 
     count, totals = len(chosen), top_effects[chosen.unbind(1)]
     effects = torch.stack([attribution.weights[count, :count], totals], dim=1)
+    gradients = readouts[0].neuron_gradients(run, probabilities[0], lowest)
+    real = (gradients * linear.activations)[chosen.unbind(1)]
+    on_outputs = _on_each_output(attribution, real, targets)
     neurons = describe_neurons(
-        transformer, run, request, chosen, linear.outputs(chosen), effects, targets[0].label
+        transformer, run, request, chosen, linear.outputs(chosen), effects, on_outputs, targets[0]
     )
     values = attribution.values[:count].tolist()
     nodes = [replace(node, activation=rounded(x)) for node, x in zip(neurons, values, strict=True)]
@@ -93,6 +99,24 @@ def trace_neurons(
         targets=targets,
         error_share=errors,
     )
+
+
+def _on_each_output(attribution: Attribution, real: Tensor, targets: list[Target]) -> Tensor:
+    """`Measured.output_effects`, ``(neurons, targets)``, given the ``real`` ones on the first.
+
+    A backward pass for each target would double the time of a trace. But log-probabilities differ
+    as their logits do, so the others follow from the frozen model's effects on the logits.
+    """
+    count = len(real)
+    weights = attribution.weights[:, :count]
+    # Each neuron's effect on the logits along all paths through the graph's neurons.
+    passed_on = weights[:count] / attribution.values[:count, None]
+    frozen: Tensor = torch.linalg.solve_triangular(
+        -passed_on, weights[count:], upper=False, left=False, unitriangular=True
+    ).T
+    if any(target.against for target in targets):
+        return torch.cat([real[:, None], frozen[:, 1:]], dim=1)
+    return frozen + (real - frozen[:, 0])[:, None]
 
 
 def _routes(links: PrunedLinks, carriers: Carriers) -> Iterator[Route]:
