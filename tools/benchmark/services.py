@@ -32,11 +32,11 @@ import json, os, sys, time
 import openai
 from graph_skel import SAMPLE, CircuitPipeline, LLMGroupingPipeline, OpenAIModel
 os.environ["GRAPH_SKEL_CACHE"] = sys.argv[1]
-labelling = CircuitPipeline(size=30, labeling_model=OpenAIModel())
+labelling = CircuitPipeline(selection="flow", size=30, labeling_model=OpenAIModel())
 pipelines = {
     "label and name": labelling,
     "label and name, cached": labelling,
-    "group": LLMGroupingPipeline(size=30),
+    "group": LLMGroupingPipeline(selection="flow", size=30),
 }
 times = {}
 for case, pipeline in pipelines.items():

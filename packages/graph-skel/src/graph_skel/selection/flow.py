@@ -54,6 +54,11 @@ class Pool:
     """The flow that each of those tokens starts in the whole graph."""
 
     @cached_property
+    def flow_removals(self) -> Removals:
+        """The order of greedy removal when all flow counts alike."""
+        return _remove(self, self.starts.sum(axis=1, keepdims=True), lambda lost, _: lost[:, 0])
+
+    @cached_property
     def balanced_removals(self) -> Removals:
         """The order of greedy removal under the objective of `balanced_flow`."""
 
@@ -85,7 +90,7 @@ def most_flow(focus: Focus, scores: Scores, sizes: Iterable[int | None]) -> Iter
     Greedy removal clings to long paths and greedy addition never finds them, so both are tried.
     """
     pool = _pool(focus)
-    removals = _remove(pool, pool.starts.sum(axis=1, keepdims=True), lambda lost, _: lost[:, 0])
+    removals = pool.flow_removals
 
     def best(size: int) -> Indices:
         chosen = np.zeros(len(pool.shares), bool)
