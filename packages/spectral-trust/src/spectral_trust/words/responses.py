@@ -49,14 +49,9 @@ class LabelledResponse:
         label: 1 if some of it is unsupported, else 0.
         spans: The unsupported characters; ``None`` if only the label is known.
         group: Responses of one group stay in one fold.
-        share: The share of epochs that draw it. Under 1 it is extra material: it teaches the
-            network, but calibration, thresholds and figures leave it out.
-        emphasis: The weight of its unsupported tokens.
     """
 
     read: Callable[[], ReadResponse]
     label: int
     spans: Sequence[Sequence[int]] | None
     group: str
-    share: float = 1.0
-    emphasis: float = 1.0

@@ -35,7 +35,7 @@ NETWORKS = 5
 # Chosen by cross-validation on RAGTruth. A small table gets as many steps from smaller batches.
 _EPOCHS, _BATCH, _FEWEST_STEPS = 8, 16, 12
 _RATE, _DECAY, _PROBE_PENALTY = 3e-3, 0.1, 2500
-_UNSUPPORTED_WEIGHT, _WHOLE_WEIGHT, _EXTRA_WEIGHT = 2.0, 0.3, 0.3
+_UNSUPPORTED_WEIGHT, _WHOLE_WEIGHT = 2.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -52,35 +52,33 @@ class _Sample:
         read = projection(row.read())
         targets = read.covered(row.spans or ()).float()
         is_known = row.spans is not None or not row.label
-        weights = is_known * (1 + targets * (_UNSUPPORTED_WEIGHT * row.emphasis - 1))
+        weights = is_known * (1 + targets * (_UNSUPPORTED_WEIGHT - 1))
         return cls(row, read, targets, weights)
 
 
 def fit_weights(
     rows: Sequence[LabelledResponse], kind: str, seed: int, progress: Progress | None = None
 ) -> tuple[Weights, Array, Array]:
-    """Weights for the families of ``kind``, and held-out log-odds of the rows whose share is 1.
+    """Weights for the families of ``kind``, and the held-out log-odds of ``rows``.
 
     The log-odds come twice: scaled, and as the networks gave them. Only the second are free of
     the rows' own labels, so only they can tell a detector from chance.
     """
     if kind not in KINDS:
         raise InputError(f"the family is {kind!r}; features of words have {' and '.join(KINDS)}")
-    natural = [row for row in rows if row.share == 1]
-    require_enough(natural, NETWORKS - 1)
-    labels, groups = (np.array([getattr(row, n) for row in natural]) for n in ("label", "group"))
+    require_enough(rows, NETWORKS - 1)
+    labels, groups = (np.array([getattr(row, n) for row in rows]) for n in ("label", "group"))
     folds = grouped_folds(labels, groups, seed, NETWORKS)
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        projection = Projection.fit(natural, KINDS[kind])
-        samples = [_Sample.of(row, projection) for row in natural]
-        extra = [_Sample.of(row, projection) for row in rows if row.share < 1]
+        projection = Projection.fit(rows, KINDS[kind])
+        samples = [_Sample.of(row, projection) for row in rows]
         networks, probes, raw = [], [], dict[int, RawOdds]()
         for done, held in enumerate(folds):
             if progress:
                 progress(done, len(folds))
-            fitted, unseen = [samples[i] for i in np.flatnonzero(~held)], set(groups[held])
-            networks.append(_train(fitted, [x for x in extra if x.row.group not in unseen]))
+            fitted = [samples[i] for i in np.flatnonzero(~held)]
+            networks.append(_train(fitted))
             probes.append(_fit_probe(fitted))
             for index in np.flatnonzero(held).tolist():
                 raw[index] = raw_odds(networks[-1:], probes[-1], samples[index].read)
@@ -102,16 +100,15 @@ def require_enough(rows: Sequence[LabelledResponse], groups: int) -> None:
         )
 
 
-def _train(natural: list[_Sample], extra: list[_Sample]) -> WordNetwork:
-    network = WordNetwork({name: x.shape[1] for name, x in natural[0].read.features.items()})
-    steps = min(max(len(natural) // _BATCH, _FEWEST_STEPS), len(natural))
+def _train(samples: list[_Sample]) -> WordNetwork:
+    network = WordNetwork({name: x.shape[1] for name, x in samples[0].read.features.items()})
+    steps = min(max(len(samples) // _BATCH, _FEWEST_STEPS), len(samples))
     optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, _RATE, steps * _EPOCHS, pct_start=0.15
     )
     for _ in range(_EPOCHS):
-        drawn = [sample for sample in extra if torch.rand(()) < sample.row.share]
-        order = [some[i] for some in (natural, drawn) for i in torch.randperm(len(some)).tolist()]
+        order = [samples[i] for i in torch.randperm(len(samples)).tolist()]
         for step in range(steps):
             optimiser.zero_grad()
             _loss(network, order[step::steps]).backward()
@@ -125,9 +122,7 @@ def _loss(network: WordNetwork, batch: Sequence[_Sample]) -> Tensor:
     tokens, whole = network(Tokens.of([sample.read for sample in batch]))
     targets, weights = torch.cat([x.targets for x in batch]), torch.cat([x.weights for x in batch])
     labels = torch.tensor([float(sample.row.label) for sample in batch])
-    worth = torch.tensor([1 if sample.row.share == 1 else _EXTRA_WEIGHT for sample in batch])
-    of_whole = cross_entropy(whole, labels, worth / worth.sum(), reduction="sum")
-    return cross_entropy(tokens, targets, weights) + _WHOLE_WEIGHT * of_whole
+    return cross_entropy(tokens, targets, weights) + _WHOLE_WEIGHT * cross_entropy(whole, labels)
 
 
 def _fit_probe(samples: Sequence[_Sample]) -> Tensor:
