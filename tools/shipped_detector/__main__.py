@@ -7,6 +7,7 @@ keeps frozen states (9 GB), a checkpoint and scores, so a stopped run resumes. T
 
 fit       trains, calibrates, and writes the detector into the package
 test      prints its figures on the held-out sets, which it writes to WORK/test for other tools
+citations prints how often it is right about markers that cite shuffled passages
 """
 
 import argparse
@@ -24,7 +25,7 @@ from spectral_trust.entailment.refitting import best_word_threshold
 from spectral_trust.entailment.retrieval import Lexicon
 from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.thresholds import fit_calibration
-from tools.shipped_detector import measuring
+from tools.shipped_detector import citations, measuring
 from tools.shipped_detector.corpora import TRAINING, ragtruth
 from tools.shipped_detector.examples import RIGHT, training_examples
 from tools.shipped_detector.training import CachingNetwork, train
@@ -77,7 +78,7 @@ def test(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {"fit": fit, "test": test}
+    steps = {"fit": fit, "test": test, "citations": citations.measure}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

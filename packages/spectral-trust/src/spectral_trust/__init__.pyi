@@ -16,6 +16,7 @@ from .detectors.score_tables import score_answers as score_answers
 from .detectors.scorer import Checker as Checker
 from .detectors.scorer import Scorer as Scorer
 from .detectors.scorer import check as check
+from .detectors.scorer import check_stream as check_stream
 from .errors import InputError as InputError
 from .errors import ModelError as ModelError
 from .errors import NonFiniteAttentionError as NonFiniteAttentionError

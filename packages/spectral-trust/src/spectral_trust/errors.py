@@ -22,6 +22,14 @@ class RowError(InputError):
     """One row has no result. It takes the result's place in a list, and the other rows go on."""
 
 
+class NothingToCheckError(RowError):
+    """A response states nothing, or has nothing to be checked against."""
+
+
+class NoUsableRowError(SpectralTrustError):
+    """Every row of a table was skipped."""
+
+
 class ModelError(SpectralTrustError):
     """A model cannot be loaded, or its attention cannot be read."""
 
@@ -41,9 +49,9 @@ def map_rows(
     results: list[Computed | RowError] = []
     for row in rows:
         try:
-            results.append(RowError(str(row)) if isinstance(row, InputError) else compute(row))
+            results.append(_row_error(row) if isinstance(row, InputError) else compute(row))
         except (InputError, NonFiniteAttentionError) as error:
-            results.append(RowError(str(error)))
+            results.append(_row_error(error))
     return results
 
 
@@ -57,7 +65,12 @@ def map_batch(
     [1, RowError('bad'), 2]
     """
     done = iter(compute([row for row in rows if not isinstance(row, InputError)]))
-    return [RowError(str(row)) if isinstance(row, InputError) else next(done) for row in rows]
+    return [_row_error(row) if isinstance(row, InputError) else next(done) for row in rows]
+
+
+def _row_error(error: Exception) -> RowError:
+    """A copy without the traceback, which would keep the row's tensors alive."""
+    return (type(error) if isinstance(error, RowError) else RowError)(str(error))
 
 
 def require_known(given: Iterable[str], known: Sequence[str]) -> None:

@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from spectral_trust.errors import InputError
 
@@ -62,6 +62,12 @@ class Exchange:
             ``None`` for the context's. ``sources`` spells this out. No score depends on it.
         response_ids: The tokens that the model generated, if they were kept.
         raw_prompt: Whether the prompt has already been through the model's chat template.
+        context_size: How many passages the context has, blank ones included.
+        context_is_list: Whether they came as a list, whose items a citation can name.
+        turns: If every turn of a chat is to be checked, the assistant's turns: each one's position
+            in the messages, and its exchange or why it has none. This exchange is the last.
+        is_mid_chat: Whether the chat goes on after this response.
+        focus: If set, only the sentences that end in ``response[start:end]`` need be read.
     """
 
     prompt: Prompt = ""
@@ -73,6 +79,11 @@ class Exchange:
     passage_turns: Sequence[int | None] = field(default=(), compare=False)
     response_ids: Sequence[int] | None = None
     raw_prompt: bool = False
+    context_size: int = field(default=0, compare=False)
+    context_is_list: bool = field(default=False, compare=False)
+    turns: "Turns | None" = None
+    is_mid_chat: bool = False
+    focus: tuple[int, int] | None = None
 
     @property
     def tool_names(self) -> list[str]:
@@ -94,11 +105,6 @@ class Exchange:
 
         return list(map(source, self.passage_turns or [None] * len(self.passages)))
 
-    def passage_holding(self, index: int, start: int, text: str) -> str:
-        """Of the passages that share ``index``, the one that has ``text`` at ``start``."""
-        own = [p for p, at in zip(self.passages, self.passage_indices, strict=True) if at == index]
-        return next((passage for passage in own if passage.startswith(text, start)), own[0])
-
     def require_within_limits(self) -> None:
         """Refuse a context or a response that is too long for any detector."""
         sizes = {
@@ -108,6 +114,14 @@ class Exchange:
         for name, (size, most) in sizes.items():
             if size > most:
                 raise InputError(f"the {name} has {size:,} characters; the limit is {most:,}")
+
+
+class Turns(Protocol):
+    """The assistant's turns in a chat. Each repeats all before it, so they are made on demand."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[int, Exchange | InputError]]: ...
 
 
 def as_messages(prompt: Prompt) -> Sequence[Message]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -33,6 +34,13 @@ def check_setting(name: str, value: Any) -> None:
         raise InputError(f"{name} is {value!r}; expected a share above 0 and at most 1")
     if name == "temperature" and not (is_number and 0 <= value < math.inf):
         raise InputError(f"{name} is {value!r}; expected 0 (greedy) or more")
+
+
+def check_share(name: str, value: Any) -> None:
+    """Refuse a ``value`` that is given and is no number from 0 to 1, such as 5 for 5%."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and 0 <= value <= 1):
+        raise InputError(f"{name} is {repr(value)[:40]}; expected a number from 0 to 1")
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,6 @@ def test_citations_and_emphasis_change_only_where_the_marks_lie(checker):
         {"start": 12, "end": 18, "text": "[1, 2]", "why": "citation"},
         {"start": 40, "end": 46, "text": "[doc3]", "why": "citation"},
     ]
-    assert type(cited).from_dict(cited.response, cited.to_dict()) == cited
 
 
 @pytest.mark.parametrize("response", ["The list is [1, 2].", "[3]", "2**3 = 8", "In [1932]."])

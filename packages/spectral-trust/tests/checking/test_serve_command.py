@@ -127,7 +127,7 @@ def test_the_page_marks_the_right_characters_as_text(server):
         }.items():
             page.fill(box, text)
         page.click("button")
-        page.wait_for_selector("text=the key is missing or wrong")
+        page.wait_for_selector("text=The key is wrong")
         page.fill("#key", KEY)
         page.click("button")
         page.wait_for_selector(".verdict.flagged")

@@ -106,7 +106,15 @@ def test_one_answer_is_printed_with_its_marks(gsp_cli, detector_file, tmp_path):
     assert printed.startswith("Graz is old. It has [[87]] parks.\n\nFlagged")
     assert "\x1b" not in gsp_cli(*asked, "Graz\x1bc").stdout
     added = json.loads(gsp_cli(*asked, "Graz is old. It has 87 parks.", "--json").stdout)
-    assert list(added) == ["probability", "flagged", "unsupported", "sentences", "unchecked"]
+    assert list(added) == [
+        "probability",
+        "flagged",
+        "threshold",
+        "unsupported",
+        "sentences",
+        "unchecked",
+        "citations",
+    ]
     assert "nothing to check against" in gsp_cli("score", "--response", "Paris").stderr
 
 

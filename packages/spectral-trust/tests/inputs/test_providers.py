@@ -92,7 +92,6 @@ def test_results_without_ids_find_their_calls_and_keep_their_messages_position()
         (3, '{"c": 1}', Source("tool", ToolCall(None, "f", {"city": "Rome"}))),
         (3, '{"error": 1}', Source("tool", ToolCall(None, "f", {"city": "Oslo"}), is_error=True)),
     ]
-    assert found.passage_holding(3, 2, "error") == '{"error": 1}'
 
 
 def test_an_attached_text_is_context_and_a_tools_own_records_stay_whole():

@@ -50,6 +50,9 @@ class Served:
         stack.callback(setattr, server, "should_exit", True)
         stack.callback(self.go.set)
 
+    def with_threshold(self, threshold):
+        return self
+
     def columns(self, exchanges):
         self.batches.append(said := [exchange.response for exchange in exchanges])
         if "wait" in said:
@@ -208,13 +211,35 @@ def test_a_row_that_is_too_long_or_unreadable_does_not_wait_for_the_model(serve)
         assert cause in reply["error"]
 
 
+def test_prometheus_gets_counts_and_no_text(serve):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    server = serve()
+    server.post([row("private"), row("bad", "private")])
+    server.post(row("private"))
+    server.send("POST", "/score?private", "{private")
+    server.send("GET", "/private")
+    server.queued(row("wait"))
+    status, text = server.send("GET", "/metrics")
+    assert status == 200
+    assert "private" not in text
+    found = {
+        (sample.name.removeprefix("spectral_trust_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert [found["requests_total", status] for status in ("200", "400", "422")] == [1, 1, 1]
+    assert [found["rows_total", kind] for kind in ("flagged", "passed", "not_scored")] == [0, 2, 1]
+    assert (found["queued_rows",], found["request_seconds_count",]) == (1, 3)
+
+
 def test_a_page_of_another_site_gets_nothing_scored(serve):
     server = serve()
     assert server.post(row(), **{"Content-Type": "text/plain"})[0] == 415
     assert server.send("POST", "/score", json.dumps(row()), {})[0] == 415
     assert server.send("OPTIONS", "/score")[0] == 405  # so a browser's preflight fails
     assert server.post(row(), Host="localhost.example")[0] == 403
-    for path in ("/", "/health", "/docs", "/openapi.json"):
+    for path in ("/", "/health", "/metrics", "/docs", "/openapi.json"):
         assert server.send("GET", path, headers={"Host": "localhost.example"})[0] == 403
     assert not server.batches
     assert server.post(row(), Host=f"localhost:{server.port}")[0] == 200

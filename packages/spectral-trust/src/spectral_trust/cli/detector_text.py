@@ -6,26 +6,94 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from spectral_trust.detectors.gate import ScoreSummary
     from spectral_trust.detectors.outcome import Evaluation
-    from spectral_trust.heads.verdict import Verdict
+    from spectral_trust.heads.verdict import Pieces, Sentence, Verdict
     from spectral_trust.probes.head_ranking import HeadRanking
+
+_QUOTED = 70  # characters of a part that was not checked
 
 
 def verdict_text(verdict: "Verdict", has_passages: bool) -> str:
-    """The response with its marks, the verdict, and what the context says where there is a mark."""
-    flag = f"{'Flagged' if verdict.flagged else 'Not flagged'}: {verdict.probability:.0%} likely"
+    """The response with its marks, the verdict, and then each sentence with its evidence."""
     if not verdict.sentences:
-        return f"{flag} to be hallucinated."
-    marked = "".join(_marked(text) if mark else _plain(text) for text, mark in verdict.pieces())
-    lines = [marked, "", f"{flag} to hold something unsupported."]
+        return closing_text(verdict)
+    lines = [_with_marks(verdict.pieces()), "", _flag_line(verdict)]
     for sentence in verdict.sentences:
-        marks = [m for m in verdict.unsupported if sentence.start <= m.start < sentence.end]
-        if marks:
-            lines.append("  " + ", ".join(f"{_marked(m.text)} {m.probability:.0%}" for m in marks))
-        if marks and (source := sentence.evidence):
-            place = f"passage {source.passage + 1}" if has_passages else "the context"
-            lines.append(f"    nearest in {place}: {_plain(' '.join(source.text.split()))}")
-    return "\n".join(lines)
+        pieces = verdict.pieces(sentence.start, sentence.end)
+        lines.append(sentence_text(sentence, pieces, has_passages))
+    return "\n".join([*lines, *_notes(verdict)])
+
+
+def closing_text(verdict: "Verdict") -> str:
+    """The verdict without its sentences."""
+    return "\n".join([_flag_line(verdict), *_notes(verdict)])
+
+
+def sentence_text(sentence: "Sentence", pieces: "Pieces", has_passages: bool) -> str:
+    """A sentence's status and probability; if it has marks, also what the context says."""
+    is_marked = any(mark for _, mark in pieces)
+    status = (sentence.status or ("marked" if is_marked else "unmarked")).replace("_", " ")
+    line = f"  {status:12} {sentence.probability:4.0%}  {' '.join(_with_marks(pieces).split())}"
+    if not is_marked:
+        return line
+    if not (source := sentence.evidence):
+        return f"{line}\n{'':21}nothing in the context bears on it"
+    relation = "contradicted by" if sentence.status == "contradicted" else "nearest in"
+    place = f"passage {source.passage + 1}" if has_passages else "the context"
+    return f"{line}\n{'':21}{relation} {place}: {_one_line(source.text)}"
+
+
+def _flag_line(verdict: "Verdict") -> str:
+    what = "hold something unsupported" if verdict.sentences else "be hallucinated"
+    threshold = "" if verdict.threshold is None else f" (threshold {100 * verdict.threshold:.4g}%)"
+    flag = "Flagged" if verdict.flagged else "Not flagged"
+    return f"{flag}: {verdict.probability:.1%} likely to {what}{threshold}."
+
+
+def _notes(verdict: "Verdict") -> list[str]:
+    """Its citations, and what was not checked."""
+    findings = {True: "supports it", False: "does not support it", None: "was not read"}
+    lines = [
+        f"Citation {_one_line(citation.text)}: "
+        + (
+            "there is no such passage"
+            if citation.passage is None
+            else f"passage {citation.passage + 1} {findings[citation.supports]}"
+        )
+        for citation in verdict.citations or ()
+    ]
+    left_out = [p for p in verdict.unchecked if not (p.why == "citation" and verdict.citations)]
+    for part in left_out:
+        text = _one_line(part.text)
+        lines.append(f"Not checked ({part.why}): {text[:_QUOTED]}{'...' * (len(text) > _QUOTED)}")
+    return lines
+
+
+def summary_text(summary: "ScoreSummary") -> str:
+    """The numbers of rows flagged, passed and not scored, and how they agree with any labels."""
+    line = (
+        f"{summary.flagged} flagged, {summary.passed} passed, {summary.not_scored} not scored "
+        f"(threshold {summary.threshold:.4g})"
+    )
+    if summary.false_alarms is None:
+        return line
+    auroc = (
+        "no AUROC, since all are alike" if summary.auroc is None else f"AUROC {summary.auroc:.3f}"
+    )
+    return (
+        f"{line}\nAgainst the labels: {auroc}; false alarms: {summary.false_alarms} of "
+        f"{summary.faithful} faithful rows; misses: {summary.misses} of {summary.hallucinated} "
+        "hallucinated rows"
+    )
+
+
+def _with_marks(pieces: "Pieces") -> str:
+    return "".join(_marked(text) if mark else _plain(text) for text, mark in pieces)
+
+
+def _one_line(text: str) -> str:
+    return _plain(" ".join(text.split()))
 
 
 def _marked(text: str) -> str:

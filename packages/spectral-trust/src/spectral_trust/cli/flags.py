@@ -30,6 +30,14 @@ BatchSize = Annotated[
 RawPrompt = Annotated[
     bool, typer.Option("--raw-prompt", help="The prompts already have the model's chat template.")
 ]
+Threshold = Annotated[
+    float | None,
+    typer.Option(help="The probability from which to flag, 0 to 1. [default: the detector's]"),
+]
+EveryTurn = Annotated[
+    bool,
+    typer.Option("--every-turn", help="Check each assistant turn of a chat, not only the last."),
+]
 MaxLength = Annotated[
     int | None, typer.Option(min=1, help="Skip rows of more tokens. [default: the model's limit]")
 ]
@@ -132,12 +140,14 @@ class DetectorFlags(Flags):
         detector = open_detector(self.detector)
         return detector, loading.settings(self.model, detector)
 
-    def scorer(self, loading: LoadingFlags) -> "Scorer":
+    def scorer(self, loading: LoadingFlags, threshold: float | None = None) -> "Scorer":
         """The detector with its model loaded."""
         opened = self.opened(loading)
         from spectral_trust.detectors.scorer import Scorer
 
-        return Scorer.load(*opened, batch_size=self.batch_size, max_length=self.max_length)
+        return Scorer.load(
+            *opened, batch_size=self.batch_size, max_length=self.max_length, threshold=threshold
+        )
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,17 @@ def progress_bar(title: str, unit: str = "rows") -> Iterator[Callable[[int, int]
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def report_summary(summary: "Summary") -> None:
-    """Say what was written, and which rows were not."""
+def report_skipped(summary: "Summary") -> None:
+    """Say why the first few rows that were skipped could not be used."""
     for number, cause in summary.skipped[:_SKIPPED_SHOWN]:
         note(f"skipped row {number}: {cause}")
     if (more := len(summary.skipped) - _SKIPPED_SHOWN) > 0:
         note(f'skipped {more} more; see "error" in the output')
+
+
+def report_summary(summary: "Summary") -> None:
+    """Say what was written, and which rows were not."""
+    report_skipped(summary)
     counts = f"{summary.rows - len(summary.skipped)} of {summary.rows} rows"
     if summary.hallucinated or summary.faithful:
         counts += f" ({summary.hallucinated} hallucinated, {summary.faithful} faithful)"

@@ -1,42 +1,69 @@
 """``score`` and ``calibrate``: the commands that run a detector over a table."""
 
+import codecs
 import json
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spectral_trust.cli.detector_text import threshold_line, verdict_text
+from spectral_trust.cli.detector_text import (
+    closing_text,
+    sentence_text,
+    summary_text,
+    threshold_line,
+    verdict_text,
+)
 from spectral_trust.cli.flags import (
     DetectorFlags,
+    EveryTurn,
     LabelFlags,
     LoadingFlags,
     ResponseFlags,
     Table,
+    Threshold,
     check_page,
     with_flags,
 )
-from spectral_trust.cli.progress import note, progress_bar, report_summary
-from spectral_trust.errors import InputError
+from spectral_trust.cli.progress import note, progress_bar, report_skipped, report_summary
+from spectral_trust.errors import InputError, NoUsableRowError
 from spectral_trust.files import read_text
+from spectral_trust.settings import check_share
 
 if TYPE_CHECKING:
+    from spectral_trust.detectors.gate import ScoreSummary
+    from spectral_trust.detectors.scorer import Scorer
+    from spectral_trust.heads.verdict import Verdict
     from spectral_trust.jobs.resuming import Cells
+    from spectral_trust.tables.columns import Columns
     from spectral_trust.tables.rows import Row
+
+GATE_FAILED = 3  # the exit status; 1 and 2 mean that the command could not run
 
 
 @with_flags
 def score(
     chosen: DetectorFlags,
     exchanges: ResponseFlags,
+    labels: LabelFlags,
     loading: LoadingFlags,
     answers: Annotated[
         Path | None, typer.Argument(help="A JSONL, CSV, TSV, Excel or Parquet file.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The JSONL file to write.")] = None,
     report: Annotated[
-        Path | None, typer.Option(help="An HTML page of the rows, worst first.")
+        Path | None, typer.Option(help="An HTML page for reviewing the rows, worst first.")
     ] = None,
+    threshold: Threshold = None,
+    max_flagged: Annotated[
+        float | None,
+        typer.Option(help="Exit with status 3 if more than this share is flagged or not scored."),
+    ] = None,
+    every_turn: EveryTurn = False,
     context: Annotated[
         list[str] | None, typer.Option(help="For one answer: a passage; may be repeated.")
     ] = None,
@@ -45,58 +72,132 @@ def score(
     ] = None,
     question: Annotated[str | None, typer.Option(help="For one answer: what was asked.")] = None,
     response: Annotated[str | None, typer.Option(help="The one answer to check.")] = None,
+    stream: Annotated[
+        bool,
+        typer.Option(
+            "--stream", help="Check the answer on standard input as its sentences arrive."
+        ),
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print its verdict as JSON.")] = False,
 ) -> None:
     """Check answers against their documents, and mark the words that lack support.
 
     Give a table with context and response, or one answer through --response.
     """
+    check_share("--threshold", threshold)
+    check_share("--max-flagged", max_flagged)
     if report is not None:
         check_page(report, answers, out, chosen.detector, *context_file or ())
     if answers is None:
-        table: Any = [_one_row(context or [], context_file or [], question, response)]
-    elif context or context_file or question or response or as_json:
+        if every_turn:
+            raise InputError("--every-turn is for a table with messages")
+        cells = _one_row(context or [], context_file or [], question, response, stream)
+    elif context or context_file or question or response or stream or as_json:
         raise InputError(
-            "give a table or one answer; --context, --question, --response and --json are for one"
+            "give a table or one answer; "
+            "--context, --question, --response, --stream and --json are for one"
         )
-    elif not (out or report):
+    elif not (out or report or max_flagged is not None):
         raise InputError("say where the results go: --out scores.jsonl, or --report page.html")
-    else:
-        table = answers
-    from spectral_trust.jobs.resuming import check_output, summarise
+    from spectral_trust.detectors.gate import known_labels, summarise_scores
+    from spectral_trust.jobs.resuming import check_output
     from spectral_trust.tables.rows import read_rows
 
     if out:
         check_output(out, answers, chosen.detector, *context_file or ())
-    rows = read_rows(table, exchanges.columns(), labels=False)
+    columns = exchanges.columns(labels, every_turn=every_turn)
     if answers is None:
-        [row] = rows
+        [row] = read_rows([cells], columns, labels=False)
         if row.error:
             raise InputError(row.error)
-        [verdict] = chosen.scorer(loading).score_batch(rows)
-        if isinstance(verdict, Exception):
-            raise verdict
-        has_passages = len(row.cell("context")) > 1
-        typer.echo(
-            json.dumps(verdict.to_dict()) if as_json else verdict_text(verdict, has_passages)
-        )
-        _write(rows, [verdict.to_dict()], out, report)
+        scorer = chosen.scorer(loading, threshold)
+        verdict = (_follow_stream if stream else _check_one)(scorer, row, as_json)
+        if stream:
+            row = replace(
+                row, response=verdict.response, cells=cells | {"response": verdict.response}
+            )
+        rows = [row]
+        _write(rows, [verdict.to_dict()], columns, out, report)
+        summary = summarise_scores(Path(), rows, [verdict.to_dict()], [None], scorer.threshold)
     else:
-        scorer, first = chosen.scorer(loading), out or report
-        assert first is not None
-        from spectral_trust.detectors.score_tables import scored_table
-
-        with (
-            progress_bar("score") as progress,
-            scored_table(scorer, rows, first, progress) as added,
-        ):
-            _write(rows, added, out, report)
-        report_summary(summarise(first, rows, added))
+        rows = read_rows(answers, columns, labels=False)
+        known = known_labels(str(answers), rows, columns)
+        scorer = chosen.scorer(loading, threshold)
+        try:
+            summary = _score_table(scorer, rows, known, columns, out, report)
+        except NoUsableRowError as error:
+            if max_flagged is None:
+                raise
+            note(f"error: {error}")
+            typer.echo(f"0 flagged, 0 passed, {len(rows)} not scored")
+            raise typer.Exit(GATE_FAILED) from None
     if report and (out or answers is None):
         note(f"report: {report}")
+    if max_flagged is not None and summary.exceeds(max_flagged):
+        failed = f"{summary.rows - summary.passed} of {summary.rows} rows"
+        note(f"failed: {failed} are flagged or not scored, past --max-flagged {max_flagged:g}")
+        raise typer.Exit(GATE_FAILED)
 
 
-def _write(rows: "list[Row]", added: "list[Cells]", out: Path | None, page: Path | None) -> None:
+def _score_table(
+    scorer: "Scorer",
+    rows: "list[Row]",
+    labels: list[int | None],
+    columns: "Columns",
+    out: Path | None,
+    page: Path | None,
+) -> "ScoreSummary":
+    from spectral_trust.detectors.gate import summarise_scores
+    from spectral_trust.detectors.score_tables import scored_table
+
+    with TemporaryDirectory() as scratch, progress_bar("score") as progress:
+        first = out or page or Path(scratch, "scores")  # a gate alone keeps nothing
+        with scored_table(scorer, rows, first, progress) as added:
+            _write(rows, added, columns, out, page)
+    summary = summarise_scores(first, rows, added, labels, scorer.threshold)
+    if out or page:
+        report_summary(summary)
+    else:
+        report_skipped(summary)
+    typer.echo(summary_text(summary))
+    return summary
+
+
+def _check_one(scorer: "Scorer", row: "Row", as_json: bool) -> "Verdict":
+    [verdict] = scorer.score_batch([row])
+    if isinstance(verdict, Exception):
+        raise verdict
+    text = verdict_text(verdict, row.context_size > 1)
+    typer.echo(json.dumps(verdict.to_dict()) if as_json else text)
+    return verdict
+
+
+def _follow_stream(scorer: "Scorer", row: "Row", as_json: bool) -> "Verdict":
+    """Print each sentence of standard input when it ends, and then the verdict."""
+    from spectral_trust.heads.verdict import cut_at_marks
+
+    context, question = row.cell("context"), row.cell("question")
+    stream = scorer.stream(_arriving_text(), context=context, question=question)
+    for sentence in stream:
+        pieces = cut_at_marks(sentence.text, sentence.start, sentence.unsupported)
+        text = sentence_text(sentence, pieces, row.context_size > 1)
+        typer.echo(json.dumps(sentence.to_dict()) if as_json else text)
+    typer.echo(json.dumps(stream.verdict.to_dict()) if as_json else closing_text(stream.verdict))
+    return stream.verdict
+
+
+def _arriving_text() -> Iterator[str]:
+    """Standard input as it comes, without waiting for the end of a line."""
+    source: Any = sys.stdin.buffer
+    try:
+        yield from codecs.iterdecode(iter(source.read1, b""), "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("standard input is not UTF-8") from None
+
+
+def _write(
+    rows: "list[Row]", added: "list[Cells]", columns: "Columns", out: Path | None, page: Path | None
+) -> None:
     from spectral_trust.detectors.score_tables import scored_rows
     from spectral_trust.jobs.resuming import write_lines
 
@@ -105,18 +206,21 @@ def _write(rows: "list[Row]", added: "list[Cells]", out: Path | None, page: Path
     if page:
         from spectral_trust.report.answers_page import write_scored_rows
 
-        write_scored_rows(rows, added, page)
+        write_scored_rows(rows, added, columns, page)
 
 
 def _one_row(
-    context: list[str], files: list[Path], question: str | None, response: str | None
+    context: list[str], files: list[Path], question: str | None, response: str | None, stream: bool
 ) -> dict[str, Any]:
-    if response is None:
+    """The row of one answer. A stream's has a stand-in for its response."""
+    if stream and response is not None:
+        raise InputError("--stream reads the answer from standard input; leave out --response")
+    if response is None and not stream:
         raise InputError("give a table, or one answer: --context_file FILE --response TEXT")
     passages = [*context, *map(read_text, files)]
     if not any(map(str.strip, passages)):
         raise InputError("there is nothing to check against; give --context_file or --context")
-    return {"context": passages, "question": question, "response": response}
+    return {"context": passages, "question": question, "response": "-" if stream else response}
 
 
 @with_flags

@@ -7,10 +7,18 @@ from typing import Annotated
 
 import typer
 
-from spectral_trust.cli.flags import DetectorFlags, LoadingFlags, ResponseFlags, with_flags
+from spectral_trust.cli.flags import (
+    DetectorFlags,
+    EveryTurn,
+    LoadingFlags,
+    ResponseFlags,
+    Threshold,
+    with_flags,
+)
 from spectral_trust.cli.progress import note
 from spectral_trust.errors import InputError
 from spectral_trust.serving.access import KEY_VARIABLE, MEGABYTE, Limits, read_key, reserve_port
+from spectral_trust.settings import check_share
 
 
 @with_flags
@@ -18,6 +26,8 @@ def serve(
     chosen: DetectorFlags,
     exchanges: ResponseFlags,
     loading: LoadingFlags,
+    threshold: Threshold = None,
+    every_turn: EveryTurn = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs a key.")
@@ -36,14 +46,16 @@ def serve(
     ] = Limits.queue_rows,
 ) -> None:
     """Load a detector once, and score rows over HTTP: POST /score, or paste into the page at /."""
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
         raise InputError(
-            "serve needs the serve extra: pip install 'fastapi>=0.115' 'uvicorn>=0.32'"
+            "serve needs the serve extra: "
+            "pip install 'fastapi>=0.115' 'uvicorn>=0.32' 'prometheus-client>=0.20'"
         )
+    check_share("--threshold", threshold)
     key = read_key(host, key_file)
-    columns = exchanges.columns()
+    columns = exchanges.columns(every_turn=every_turn)
     with reserve_port(host, port) as listener:
-        scorer = chosen.scorer(loading)
+        scorer = chosen.scorer(loading, threshold)
         from spectral_trust.serving.queueing import ScoringQueue
         from spectral_trust.serving.routes import build_app
         from spectral_trust.serving.running import run_server

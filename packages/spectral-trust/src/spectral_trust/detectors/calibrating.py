@@ -81,7 +81,8 @@ def calibrate(
     for chunk in plan_chunks(rows):
         if progress:
             progress(len(scores) + len(skipped), len(rows))
-        for at, result in zip(chunk, scorer.columns([rows[at] for at in chunk]), strict=True):
+        results = scorer.columns([rows[at] for at in chunk], citations=False)
+        for at, result in zip(chunk, results, strict=True):
             if isinstance(result, RowError):
                 skipped.append((rows[at].number, str(result)))
             else:

@@ -3,25 +3,26 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spectral_trust.detectors.detector import DetectorSource, open_detector
+from spectral_trust.detectors.gate import ScoreSummary, known_labels, summarise_scores
 from spectral_trust.detectors.scorer import Scorer
+from spectral_trust.heads.verdict import unscored_cells
 from spectral_trust.jobs.resuming import (
     Cells,
     Progress,
-    Summary,
     check_output,
     plan_chunks,
     resumed,
-    summarise,
     write_lines,
 )
 from spectral_trust.models.loading import ModelSource
-from spectral_trust.tables.cells import column_key
+from spectral_trust.tables.cells import column_key, is_list_of
 from spectral_trust.tables.columns import Columns
-from spectral_trust.tables.records import TableLike
+from spectral_trust.tables.records import TableLike, table_name
 from spectral_trust.tables.rows import VERDICT_COLUMNS, Row, read_rows
 
 
@@ -34,8 +35,10 @@ def score_answers(
     columns: Columns | None = None,
     batch_size: int | None = None,
     max_length: int | None = None,
+    threshold: float | None = None,
+    every_turn: bool = False,
     progress: Progress | None = None,
-) -> Summary:
+) -> ScoreSummary:
     """Write each row of a table with its ``probability`` and ``flagged``, as JSON lines.
 
     Args:
@@ -46,17 +49,24 @@ def score_answers(
         columns: The names of the table's columns, where they are not the usual ones.
         batch_size: The most rows in one forward pass.
         max_length: Skip rows of more tokens.
+        threshold: The probability from which a row is flagged; by default the detector's.
+        every_turn: Whether to check each assistant turn of a chat, and not only the last.
         progress: Called with the rows done and the rows in all.
 
     Returns:
-        How many rows were written, and which were skipped. Those have an ``error`` in ``out``.
+        How many rows were flagged and passed, and which were skipped: those have an ``error`` in
+        ``out``. If the table has labels, also how well the verdicts agree with them.
     """
     check_output(Path(out), answers, detector)
+    columns = replace(columns or Columns(), every_turn=True) if every_turn else columns
     fitted, rows = open_detector(detector), read_rows(answers, columns, labels=False)
-    scorer = Scorer.load(fitted, config, batch_size=batch_size, max_length=max_length)
+    labels = known_labels(table_name(answers), rows, columns or Columns())
+    scorer = Scorer.load(
+        fitted, config, batch_size=batch_size, max_length=max_length, threshold=threshold
+    )
     with scored_table(scorer, rows, Path(out), progress) as added:
         write_lines(Path(out), scored_rows(rows, added), "scores")
-    return summarise(Path(out), rows, added)
+    return summarise_scores(Path(out), rows, added, labels, scorer.threshold)
 
 
 @contextmanager
@@ -70,16 +80,19 @@ def scored_table(
             results = scorer.columns([waiting[position] for position in positions])
             yield dict(zip(positions, map(result_cells, results), strict=True))
 
-    settings = [scorer.detector.fingerprint, scorer.model.dtype, scorer.max_length]
+    settings = [
+        scorer.detector.fingerprint,
+        scorer.model.dtype,
+        scorer.max_length,
+        scorer.threshold,
+    ]
     with resumed(out, rows, finish, settings, progress) as added:
         yield added
 
 
 def result_cells(result: Cells | Exception) -> Cells:
     """The cells that a row gains from its result in ``Scorer.columns``."""
-    if isinstance(result, Exception):
-        return {"probability": None, "flagged": None, "error": str(result)}
-    return result
+    return unscored_cells(str(result)) if isinstance(result, Exception) else result
 
 
 def scored_rows(
@@ -115,8 +128,32 @@ def _earlier_verdict(cells: Cells) -> set[str]:
         return {"probability", "flagged", "error"}
     marks, sentences = cells.get("unsupported"), cells.get("sentences")
     has_marks = isinstance(marks, list) and isinstance(sentences, list)
-    if not isinstance(probability, float) or not (has_marks or "argument_scores" in cells):
+    has_turns = lists_objects(cells.get("turns"), "position", "flagged")
+    if not isinstance(probability, float) or not (
+        has_marks or has_turns or "argument_scores" in cells
+    ):
         return set()
     # Only a flagged row has marks, so a flag that disagrees with them was corrected by someone.
-    is_unchanged = flagged is bool(marks) if has_marks else isinstance(flagged, bool)
-    return VERDICT_COLUMNS - (set() if is_unchanged else {"flagged"})
+    if has_turns:
+        is_unchanged = flagged is any(turn["flagged"] for turn in cells["turns"])
+    else:
+        is_unchanged = flagged is bool(marks) if has_marks else isinstance(flagged, bool)
+    # Not every verdict has the last three, so a column of that name may be the user's.
+    is_ours = {
+        "flagged": is_unchanged,
+        "threshold": _follows(cells, "threshold", "flagged"),
+        "citations": _follows(cells, "citations", "unchecked"),
+        "turns": has_turns,
+    }
+    return {name for name in VERDICT_COLUMNS if is_ours.get(name, True)}
+
+
+def lists_objects(cell: Any, *keys: str) -> bool:
+    """Whether ``cell`` lists objects with ``keys``, as a verdict's does and a user's may not."""
+    return is_list_of(cell, dict) and all(key in item for item in cell for key in keys)
+
+
+def _follows(cells: Cells, name: str, before: str) -> bool:
+    """A verdict's columns come after the user's own."""
+    names = list(cells)
+    return name in cells and before in cells and names.index(name) > names.index(before)

@@ -15,8 +15,9 @@ from spectral_trust.entailment.network import STATUSES, Network, Outputs, wrong_
 from spectral_trust.entailment.reader import ReadAnswer, ReadSentence, SentenceReader
 from spectral_trust.entailment.retrieval import Lexicon
 from spectral_trust.errors import InputError
+from spectral_trust.exchange import Exchange
 from spectral_trust.features.states import TokenStates, read_states
-from spectral_trust.heads.head import Fit, Fitting, Method
+from spectral_trust.heads.head import Fit, Fitting, Method, Reader
 from spectral_trust.heads.token_head import TokenHead, marked_words
 from spectral_trust.heads.verdict import Sentence, Unsupported, Verdict
 from spectral_trust.models import Model, Tokenizer
@@ -76,6 +77,11 @@ class EntailmentHead(TokenHead[ReadAnswer]):
         network = Network(model, self.first, self.cues.to(model.device), adapter)
         lexicon = Lexicon(tokenizer, model.words)
         return SentenceReader(network, self.outputs, lexicon, batch_size, max_length)
+
+    def stream_reader(self, reader: Reader[ReadAnswer], exchange: Exchange) -> SentenceReader:
+        """It keeps the context's index, and the states of the sentences that it has read."""
+        assert isinstance(reader, SentenceReader)
+        return reader.following(exchange)
 
     @without_autocast()
     @torch.no_grad()

@@ -1,7 +1,7 @@
 """What the model reads for one sentence: its evidence as the premise, and itself as hypothesis."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -116,8 +116,10 @@ class Context:
         self._asked = _without_question(self._question[-_REMARK:])[1]
         self._question = " ".join(self._question[-_REMARK:].split())
 
-    def pairs(self, response: str) -> list[Pair]:
-        """A pair for each sentence of ``response``. It depends on nothing that comes later."""
+    def pairs(
+        self, response: str, is_wanted: Callable[[int, int], bool] = lambda start, end: True
+    ) -> list[Pair]:
+        """A pair for each wanted sentence of ``response``. None depends on a later one."""
         pairs, previous, lead_in, header = [], "", "", ""
         for start, end in self._sentences(response):
             sentence = response[start:end]
@@ -128,11 +130,12 @@ class Context:
                 lead = header * (header != sentence)
             elif is_item and lead_in:
                 lead = lead_in
-            elif _YES_OR_NO.match(sentence) or (not pairs and len(sentence.split()) <= 6):
+            elif _YES_OR_NO.match(sentence) or (not previous and len(sentence.split()) <= 6):
                 lead = self._asked or self._question * (len(self._question) <= _LEAD)
             else:
                 lead = ""
-            pairs.append(self._pair(sentence, start, lead[-_LEAD:], previous))
+            if is_wanted(start, end):
+                pairs.append(self._pair(sentence, start, lead[-_LEAD:], previous))
             if sentence.endswith(":") or sentence.startswith("#"):
                 lead_in = sentence
             elif not is_item:

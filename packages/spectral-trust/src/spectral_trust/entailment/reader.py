@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from spectral_trust.calls.recognition import find_calls, has_prose
 from spectral_trust.entailment.language import require_english
-from spectral_trust.entailment.network import Network, Outputs
+from spectral_trust.entailment.network import Network, Outputs, States
 from spectral_trust.entailment.pairs import Context, Pair
 from spectral_trust.entailment.retrieval import Lexicon
-from spectral_trust.errors import InputError, RowError, map_rows
-from spectral_trust.exchange import Exchange
+from spectral_trust.errors import InputError, NothingToCheckError, RowError, map_rows
+from spectral_trust.exchange import Exchange, Source
 from spectral_trust.heads.verdict import Evidence
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.precision import without_autocast
@@ -60,9 +60,18 @@ class ReadAnswer:
 @dataclass(frozen=True)
 class _Row:
     exchange: Exchange
+    sources: Sequence[Source]
     claims: Claims
     pairs: list[Pair]
     unchecked: list[Unchecked]
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """What a stream has read: its ``context``, and ``states`` by a pair's tokens and cues."""
+
+    context: Context
+    states: dict[tuple[int, ...], States] = field(default_factory=dict)
 
 
 @dataclass
@@ -74,6 +83,7 @@ class SentenceReader:
     lexicon: Lexicon
     batch_size: int = 8
     max_length: int | None = None
+    kept: _Kept | None = None
 
     def __post_init__(self) -> None:
         self._batcher = Batcher(self.batch_size)
@@ -100,37 +110,58 @@ class SentenceReader:
 
         return map_rows(answer, rows)
 
+    def following(self, exchange: Exchange) -> "SentenceReader":
+        """A reader for responses to the context of ``exchange`` alone, which it reads now."""
+        exchange.require_within_limits()
+        return replace(self, kept=_Kept(self._context(exchange)))
+
     def prepare(self, exchange: Exchange) -> _Row:
         """The pairs to read for ``exchange``, or an ``InputError`` if it can have no verdict."""
         exchange.require_within_limits()
-        if self.max_length is not None:
+        if self.max_length is not None and not exchange.focus:
             texts = [*exchange.passages, exchange.response]
             count = sum(map(len, self.lexicon.tokenizer.encode_batch_fast(texts)))
             if count > self.max_length:
                 raise InputError(f"the row has {count} tokens, past max_length={self.max_length}")
         claims = Claims(exchange.response, exchange.passages)
         calls = _calls(exchange)
-        context = Context(exchange, self.lexicon)
-        if all(statement.shown.endswith(("?", "\uff1f")) for statement in context.statements):
-            raise InputError("there is nothing to check the response against; give a context")
-        sample = context.statements[:: len(context.statements) // 200 + 1]
-        require_english(" ".join(s.shown for s in sample), "context", self.lexicon)
+        context = self.kept.context if self.kept else self._context(exchange)
         if not any(claims.text.strip(" .") in passage for passage in exchange.passages):
             require_english(claims.text, "response", self.lexicon)  # unless it quotes a name
-        pairs = [
-            pair
-            for pair in context.pairs(claims.text)
-            if not any(
-                c.start <= claims.in_response(pair.start, pair.end)[0] < c.end for c in calls
-            )
-        ]
-        if not pairs:
-            raise InputError("the response has no words to check")
+        first, last = exchange.focus or (0, len(exchange.response))
+
+        def is_wanted(*sentence: int) -> bool:
+            start, end = claims.in_response(*sentence)
+            return first < end <= last and not any(c.start <= start < c.end for c in calls)
+
+        if not (pairs := context.pairs(claims.text, is_wanted)):
+            raise NothingToCheckError("the response has no words to check")
         unchecked = sorted([*claims.unchecked, *calls], key=lambda part: part.start)
-        return _Row(exchange, claims, pairs, unchecked)
+        return _Row(exchange, exchange.sources, claims, pairs, unchecked)
+
+    def _context(self, exchange: Exchange) -> Context:
+        context = Context(exchange, self.lexicon)
+        only_asks = all(s.shown.endswith(("?", "\uff1f")) for s in context.statements)
+        # An agent that reports a refund before it has called any tool must not go unchecked.
+        if only_asks and not exchange.is_mid_chat:
+            raise NothingToCheckError(
+                "there is nothing to check the response against; give a context"
+            )
+        sample = context.statements[:: len(context.statements) // 200 + 1]
+        require_english(" ".join(s.shown for s in sample), "context", self.lexicon)
+        return context
+
+    def _states(self, pairs: Sequence[Pair]) -> list[States]:
+        if self.kept is None:
+            return self.network(pairs)
+        known = self.kept.states
+        keys = [(*pair.ids, *pair.cues, *pair.owners) for pair in pairs]
+        if new := {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}:
+            known.update(zip(new, self.network(list(new.values())), strict=True))
+        return [known[key] for key in keys]
 
     def _read(self, owned: Sequence[tuple[_Row, Pair]], batch: list[int]) -> list[ReadSentence]:
-        states = self.network([owned[index][1] for index in batch])
+        states = self._states([owned[index][1] for index in batch])
         sentences = []
         for index, own in zip(batch, states, strict=True):
             row, pair = owned[index]
@@ -140,10 +171,8 @@ class SentenceReader:
             evidence = None
             if pair.candidates:
                 best = pair.candidates[int(deciding[:-1].argmax())]
-                text = row.exchange.passages[best.passage][best.start : best.end]
-                evidence = Evidence(
-                    row.exchange.passage_indices[best.passage], best.start, best.end, text
-                )
+                place = best.passage, best.start, best.end
+                evidence = Evidence.quoting(row.exchange, row.sources, *place)
             sentences.append(
                 ReadSentence(
                     *row.claims.in_response(pair.start, pair.end),
@@ -166,7 +195,7 @@ def _calls(exchange: Exchange) -> list[Unchecked]:
         if exchange.tools or '"arguments"' in response[call.start : call.stop]
     ]
     if calls and not has_prose(response, calls):
-        raise InputError("the response is only a tool call, which states nothing to check")
+        raise NothingToCheckError("the response is only a tool call, which states nothing to check")
     return [Unchecked(c.start, c.stop, response[c.start : c.stop], "tool call") for c in calls]
 
 

@@ -173,6 +173,16 @@ class Head(ABC, Generic[State]):
         """``reader``, or a faster one that leaves out what ``Verdict.to_dict`` does."""
         return reader
 
+    def stream_reader(self, reader: Reader[State], exchange: Exchange) -> Reader[State]:
+        """A reader for ``exchange`` as its response grows, which reads nothing twice.
+
+        Only a head whose sentences depend on nothing that comes later can have one.
+        """
+        raise InputError(
+            "this detector judges a response as a whole, so it cannot follow a stream; "
+            "score the finished response"
+        )
+
     @abstractmethod
     def judge(self, state: State, calibration: Calibration) -> Verdict:
         """The verdict on what was read. ``calibration`` maps the response's log-odds."""

@@ -1,12 +1,13 @@
 """What a detector says of one response."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from spectral_trust.calls.schemas import CallFault
+from spectral_trust.exchange import Exchange, Source, ToolCall
 from spectral_trust.text.claims import Unchecked
 
 Status = Literal["supported", "contradicted", "unsupported", "no_claim"]
@@ -25,18 +26,43 @@ class Unsupported:
     probability: float
 
 
+Pieces: TypeAlias = list[tuple[str, Unsupported | None]]
+
+
+def cut_at_marks(text: str, start: int, marks: Sequence[Unsupported]) -> Pieces:
+    """``text``, which stands at ``start`` in a response, cut at those of its ``marks`` in it."""
+    pieces: Pieces = []
+    done = 0
+    for mark in marks:
+        if done <= mark.start - start < len(text):
+            pieces += [(text[done : mark.start - start], None), (mark.text, mark)]
+            done = mark.end - start
+    return [piece for piece in [*pieces, (text[done:], None)] if piece[0]]
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The sentence or JSON field that the reader relied on: ``context[passage][start:end]``.
 
     For a chat, ``passage`` is the message's position. It shows where the reader looked, also
-    when what stands there does not support the sentence.
+    when what stands there does not support the sentence. ``source`` says whose text it is, and
+    ``call`` which call a tool's result answers.
     """
 
     passage: int
     start: int
     end: int
     text: str
+    source: Literal["context", "system", "user", "tool"] = "context"
+    call: ToolCall | None = None
+
+    @classmethod
+    def quoting(
+        cls, exchange: Exchange, sources: Sequence[Source], passage: int, start: int, end: int
+    ) -> "Evidence":
+        """``exchange.passages[passage][start:end]``. ``sources`` are the exchange's."""
+        text, source = exchange.passages[passage][start:end], sources[passage]
+        return cls(exchange.passage_indices[passage], start, end, text, source.kind, source.call)
 
 
 @dataclass(frozen=True)
@@ -56,6 +82,44 @@ class Sentence:
     def to_dict(self) -> dict[str, Any]:
         """The same as JSON values."""
         return {name: value for name, value in asdict(self).items() if name != "status" or value}
+
+
+@dataclass(frozen=True)
+class CheckedCitation:
+    """One source that the marker ``response[start:end]`` names. ``[1, 3]`` gives two of these.
+
+    Attributes:
+        passage: Its position in the context, from 0; ``None`` if the context has no such passage.
+        supports: Whether that passage supports the sentence, or its share of a sentence with
+            several sources. ``None`` if the passage could not be read.
+    """
+
+    start: int
+    end: int
+    text: str
+    passage: int | None
+    supports: bool | None
+
+
+@dataclass(frozen=True)
+class CheckedTurn:
+    """The assistant's turn at ``position`` in the messages: its ``verdict`` or an ``error``."""
+
+    position: int
+    verdict: "Verdict | None"
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The position and the turn's text, with the values that a row gains."""
+        if self.verdict is None:
+            return {"position": self.position, **unscored_cells(str(self.error))}
+        response = self.verdict.response
+        return {"position": self.position, "response": response, **self.verdict.to_dict()}
+
+
+def unscored_cells(cause: str) -> dict[str, Any]:
+    """What a row gains in place of a verdict."""
+    return {"probability": None, "flagged": None, "error": cause}
 
 
 @dataclass(frozen=True)
@@ -81,7 +145,7 @@ class Verdict:
     Attributes:
         response: The text that was judged.
         probability: That some of it is wrong or unsupported.
-        flagged: Whether ``probability`` reaches the detector's threshold.
+        flagged: Whether ``probability`` reaches ``threshold``.
         unsupported: The marked words. Only a flagged response has any.
         sentences: Every sentence in order, from a detector that marks words.
         unchecked: What such a detector left out of the response, and why.
@@ -94,6 +158,11 @@ class Verdict:
         arguments: A score for each argument of each tool call.
         schema_faults: What is certainly wrong with those calls. These are facts: they play no
             part in ``probability`` or ``flagged``.
+        threshold: The detector's, or the one that was asked for.
+        citations: What each marker names, if the context is a list of passages. They play no part
+            in ``probability`` or ``flagged`` either.
+        turns: Each assistant turn, if every turn was checked. ``probability`` and ``flagged`` are
+            then the worst turn's, and all else is about the last turn that has a verdict.
     """
 
     response: str
@@ -109,6 +178,9 @@ class Verdict:
     has_tools: bool = False
     arguments: Sequence[ArgumentScore] = field(default_factory=list)
     schema_faults: Sequence[CallFault] = field(default_factory=list)
+    threshold: float | None = None
+    citations: Sequence[CheckedCitation] | None = None
+    turns: Sequence[CheckedTurn] = field(default_factory=list)
 
     @property
     def suspect_argument(self) -> str | None:
@@ -133,40 +205,25 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """The JSON values that ``gsp-cli score`` adds to a row."""
         added: dict[str, Any] = {"probability": self.probability, "flagged": self.flagged}
+        if self.threshold is not None:
+            added["threshold"] = self.threshold
         if self.sentences:
             added["unsupported"] = list(map(asdict, self.unsupported))
             added["sentences"] = [sentence.to_dict() for sentence in self.sentences]
             added["unchecked"] = list(map(asdict, self.unchecked))
+        if self.citations is not None:
+            added["citations"] = list(map(asdict, self.citations))
+        if self.turns:
+            added["turns"] = [turn.to_dict() for turn in self.turns]
         if self.has_tools:
             added["argument_scores"] = list(map(asdict, self.arguments))
             added["suspect_argument"] = self.suspect_argument
             added["schema_faults"] = list(map(asdict, self.schema_faults))
         return added
 
-    @classmethod
-    def from_dict(cls, response: str, added: Mapping[str, Any]) -> "Verdict":
-        """The verdict on ``response`` that ``to_dict`` described, without its tool calls."""
-        marks, sentences, unchecked = [], [], []
-        if added.get("sentences") and "unsupported" in added:
-            marks = [Unsupported(**mark) for mark in added["unsupported"]]
-            unchecked = [Unchecked(**part) for part in added.get("unchecked", ())]
-            sentences = [
-                Sentence(**one | {"evidence": one["evidence"] and Evidence(**one["evidence"])})
-                for one in added["sentences"]
-            ]
-        return cls(response, added["probability"], added["flagged"], marks, sentences, unchecked)
-
-    def pieces(
-        self, start: int = 0, end: int | None = None
-    ) -> list[tuple[str, Unsupported | None]]:
+    def pieces(self, start: int = 0, end: int | None = None) -> Pieces:
         """``response[start:end]`` cut at its marks: each piece's text, and its mark if any."""
-        end = len(self.response) if end is None else end
-        pieces: list[tuple[str, Unsupported | None]] = []
-        for mark in self.unsupported:
-            if start <= mark.start < end:
-                pieces += [(self.response[start : mark.start], None), (mark.text, mark)]
-                start = mark.end
-        return [piece for piece in [*pieces, (self.response[start:end], None)] if piece[0]]
+        return cut_at_marks(self.response[start:end], start, self.unsupported)
 
     def __str__(self) -> str:
         return "".join(f"[[{text}]]" if mark else text for text, mark in self.pieces())

@@ -12,10 +12,7 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
-from spectral_trust.errors import (
-    InputError,
-    SpectralTrustError,
-)
+from spectral_trust.errors import InputError, NoUsableRowError
 from spectral_trust.exchange import Exchange
 from spectral_trust.files import check_replaceable, output_path, write_file
 from spectral_trust.fingerprints import digest
@@ -157,7 +154,7 @@ def checked(summary: Summary) -> Summary:
     """``summary``, unless every row was skipped."""
     if len(summary.skipped) == summary.rows:
         number, cause = summary.skipped[0]
-        raise SpectralTrustError(f"no row could be used; row {number}: {cause}")
+        raise NoUsableRowError(f"no row could be used; row {number}: {cause}")
     return summary
 
 

@@ -1,5 +1,7 @@
 """The server's two web pages. Each is one file, and may load nothing from elsewhere."""
 
+import json
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,9 +29,13 @@ def paste_page(columns: Columns, has_key: bool) -> HTMLResponse:
     return _page("paste.html", boxes=boxes, has_key=has_key)
 
 
-def api_page(schema: Mapping[str, Any]) -> HTMLResponse:
+def api_page(schema: Mapping[str, Any], has_key: bool) -> HTMLResponse:
     """An OpenAPI ``schema`` for people. FastAPI's own pages fetch their scripts from a CDN."""
-    return _page("api.html", schema=schema)
+    score = schema["paths"]["/score"]["post"]
+    row = score["requestBody"]["content"]["application/json"]["example"]
+    reply = score["responses"]["200"]["content"]["application/json"]["example"]
+    examples = {"data": shlex.quote(json.dumps(row)), "reply": json.dumps(reply, indent=2)}
+    return _page("api.html", schema=schema, has_key=has_key, **examples)
 
 
 def _page(name: str, **values: Any) -> HTMLResponse:

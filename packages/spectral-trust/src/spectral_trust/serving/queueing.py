@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -31,6 +31,7 @@ class _Job:
     """A waiting row. Its ``outcome`` is cancelled if its client leaves."""
 
     row: Row
+    threshold: float | None
     characters: int
     outcome: "asyncio.Future[RowOutcome]"
 
@@ -62,11 +63,19 @@ class ScoringQueue:
             limit = f"{most:,} rows or {self.limits.queue_bytes:,} bytes"
             raise RefusalError(503, f"the queue is full, at its limit of {limit}; try again")
 
-    async def score(self, rows: Sequence[Row], body_bytes: int) -> list[RowOutcome]:
-        """The outcome of each of one request's ``rows``. Cancelling it drops those that wait."""
+    async def score(
+        self, rows: Sequence[Row], thresholds: Sequence[float | None], body_bytes: int
+    ) -> list[RowOutcome]:
+        """The outcome of each of one request's ``rows``. Cancelling it drops those that wait.
+
+        Each row has one of ``thresholds``, or ``None`` for the server's.
+        """
         self.require_room(len(rows), body_bytes)
         loop = asyncio.get_running_loop()
-        jobs = [_Job(row, _characters(row), loop.create_future()) for row in rows]
+        jobs = [
+            _Job(row, threshold, _characters(row), loop.create_future())
+            for row, threshold in zip(rows, thresholds, strict=True)
+        ]
         # Rows that share a context then meet in one batch, where it is read once.
         ordered = [jobs[position] for position in chain.from_iterable(plan_chunks(rows))]
         for job in jobs:
@@ -107,7 +116,7 @@ class _Lane:
     async def _work(self) -> None:
         await asyncio.sleep(_GATHER_SECONDS)
         while batch := self._next_batch():
-            computing = self._thread.submit(self._compute, [job.row for job in batch])
+            computing = self._thread.submit(self._compute, batch)
             for job, outcome in zip(batch, await asyncio.wrap_future(computing), strict=True):
                 if not job.outcome.cancelled():
                     job.outcome.set_result(outcome)
@@ -124,10 +133,17 @@ class _Lane:
                 self._requests.append(jobs)
         return batch
 
-    def _compute(self, rows: Sequence[Row]) -> list[RowOutcome]:
+    def _compute(self, batch: Sequence[_Job]) -> list[RowOutcome]:
         self.is_computing = True
         try:
-            return _outcomes(self._bound, rows)
+            by_threshold: defaultdict[float | None, list[Row]] = defaultdict(list)
+            for job in batch:
+                by_threshold[job.threshold].append(job.row)
+            outcomes = {
+                threshold: iter(_outcomes(self._bound.with_threshold(threshold), rows))
+                for threshold, rows in by_threshold.items()
+            }
+            return [next(outcomes[job.threshold]) for job in batch]
         finally:
             self.is_computing = False
 
@@ -155,4 +171,4 @@ def _refusal(row: Row) -> InputError | None:
 
 def _characters(row: Row) -> int:
     prompt = max(len(str(row.prompt)), sum(map(len, row.passages)))
-    return prompt + len(str(row.tools or "")) + len(row.response)
+    return (prompt + len(str(row.tools or "")) + len(row.response)) * len(row.turns or [row])

@@ -4,9 +4,12 @@ import asyncio
 import json
 import math
 from collections.abc import Coroutine, Sequence
+from dataclasses import replace
+from time import perf_counter
 from typing import Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
 
@@ -20,9 +23,12 @@ from spectral_trust.serving.access import (
     holds_key,
     names_loopback,
 )
+from spectral_trust.serving.monitoring import Metrics
 from spectral_trust.serving.openapi import Health, score_operation
 from spectral_trust.serving.pages import api_page, paste_page
 from spectral_trust.serving.queueing import RowOutcome, ScoringQueue
+from spectral_trust.settings import check_share
+from spectral_trust.tables.cells import column_key
 from spectral_trust.tables.columns import Columns, with_flags
 from spectral_trust.tables.rows import Row, read_rows
 
@@ -30,8 +36,7 @@ Returned = TypeVar("Returned")
 
 # A larger body is parsed in a thread, since no request is answered while the event loop parses.
 _SMALL_BODY = 32_000
-
-
+_CLIENT_LEFT = 499  # the status that nginx logs for it
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -60,10 +65,25 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
         exception_handlers={RefusalError: _refuse, ClientDisconnect: _nobody_listens},
     )
     declared_key = [Depends(HTTPBearer(auto_error=False))] if key else []
+    metrics = Metrics(queue)
 
-    @app.post("/score", dependencies=declared_key, **score_operation(queue.limits, bool(key)))
+    @app.post(
+        "/score", dependencies=declared_key, **score_operation(queue.limits, columns, bool(key))
+    )
     async def score(request: Request) -> Response:
         """Score one row, or a list of rows. Each comes back as `gsp-cli score` writes it."""
+        started, status = perf_counter(), 500
+        try:
+            reply = await answer(request)
+            status = reply.status_code
+            return reply
+        except (RefusalError, ClientDisconnect) as error:
+            status = getattr(error, "status", _CLIENT_LEFT)
+            raise
+        finally:
+            metrics.count_request(status, perf_counter() - started)
+
+    async def answer(request: Request) -> Response:
         if key and not holds_key(request.headers.get("authorization", ""), key):
             raise RefusalError(401, "the key is missing or wrong; send Authorization: Bearer KEY")
         body = await read_body(request, queue)
@@ -71,8 +91,16 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
             rows, is_list = parse_rows(body, columns, queue)
         else:
             rows, is_list = await asyncio.to_thread(parse_rows, body, columns, queue)
-        outcomes = await _while_connected(request, queue.score(rows, len(body)))
+        thresholds = [row.cell("threshold") for row in rows]
+        rows = list(map(_without_threshold, rows))
+        outcomes = await _while_connected(request, queue.score(rows, thresholds, len(body)))
+        metrics.count_rows(outcomes)
         return scored_reply(rows, outcomes, is_list)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def monitor() -> Response:
+        """Counts and times for Prometheus, with no text of any row. It needs no key."""
+        return metrics.reply()
 
     @app.get("/health")
     async def health() -> Health:
@@ -95,7 +123,7 @@ def build_app(queue: ScoringQueue, fingerprint: str, columns: Columns, key: str 
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> Response:
-        return api_page(app.openapi())
+        return api_page(app.openapi(), bool(key))
 
     return app
 
@@ -159,6 +187,16 @@ def parse_rows(body: bytes, columns: Columns, queue: ScoringQueue) -> tuple[list
     except InputError as error:
         cause = with_flags(str(error)).replace("the table", "the request", 1)
         raise RefusalError(422, cause) from None
+
+
+def _without_threshold(row: Row) -> Row:
+    """In a request it is a setting, which the verdict repeats. A bad one is the row's error."""
+    try:
+        check_share("threshold", row.cell("threshold"))
+    except InputError as error:
+        row = replace(row, error=row.error or str(error))
+    cells = {name: cell for name, cell in row.cells.items() if column_key(name) != "threshold"}
+    return replace(row, cells=cells)
 
 
 def _finite(written: str) -> float:

@@ -36,6 +36,7 @@ class Columns:
         hallucinated: The label values that mean 1, if the labels are not 0 and 1.
         faithful: Those that mean 0. A row with a label in neither list is left out.
         raw_prompt: Whether the prompts have already been through the model's chat template.
+        every_turn: Whether each assistant turn of a chat is checked, and not only the last.
     """
 
     prompt: str | Sequence[str] = ()
@@ -52,6 +53,7 @@ class Columns:
     question: str | None = None
     spans: str | None = None
     raw_prompt: bool = False
+    every_turn: bool = False
 
     def __post_init__(self) -> None:
         for name in ("prompt", "hallucinated", "faithful"):

@@ -3,12 +3,19 @@
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from spectral_trust.errors import InputError
-from spectral_trust.exchange import Exchange, Prompt, as_messages, logged_calls, message_text
+from spectral_trust.errors import InputError, NothingToCheckError
+from spectral_trust.exchange import (
+    Exchange,
+    Prompt,
+    as_messages,
+    logged_calls,
+    message_text,
+    text_with_calls,
+)
 from spectral_trust.tables.cells import as_text, column_key, is_list_of, plain, structured
 from spectral_trust.tables.chats import (
     Turn,
@@ -25,7 +32,7 @@ from spectral_trust.text.search import absent_from
 # What one row may hold, as the keywords of a Python call.
 CELLS = (
     *("prompt", "messages", "system", "context", "question", "response"),
-    *("tools", "response_ids", "raw_prompt"),
+    *("tools", "response_ids", "raw_prompt", "every_turn"),
 )
 # Where a prompt may stand, best first. BFCL keeps its messages under "question". The last three
 # are Gemini's, RAGAS's, and DeepEval's or the Responses API's.
@@ -37,6 +44,8 @@ _STARTS_AS_CHAT = re.compile(r"""\s*\[+\s*\{\s*["'](role|content)["']\s*:""")
 # DeepEval saves a list of passages joined by bars. Those of a Markdown table divide nothing.
 _BAR = re.compile(r"(?<![ |:-])\|(?![ |:-])")
 _DEEPEVAL_SOURCE = re.compile(r"\Adeepeval_source=(.*?),deepeval_context=")
+# Each turn is read beside all before it, so the work grows with the product of turns and length.
+_MOST_TURNS, _MOST_TURN_CHARACTERS = 1000, 100_000_000
 
 
 def read_exchange(
@@ -68,7 +77,10 @@ def read_exchange(
                 kind = type(value).__name__
                 raise InputError(f"the {role} is a {kind}; expected text, or a list of texts")
     try:
-        return _exchange(cells, columns, responses)
+        given = _prompt(cells, columns)
+        if responses and _is_set("every_turn", cells, columns) and not isinstance(given, str):
+            return _with_turns(cells, columns, given)
+        return _exchange(cells, columns, given, responses)
     except RecursionError as error:
         raise InputError("the row's values are nested too deeply") from error
 
@@ -94,16 +106,78 @@ def holds_chat(cells: Mapping[str, Any]) -> bool:
     return any(is_chat(cells.get(key)) for key in ("contents", "user_input", "input"))
 
 
-def _exchange(cells: Mapping[str, Any], columns: Columns, responses: bool) -> Exchange:
+def _is_set(switch: str, cells: Mapping[str, Any], columns: Columns) -> bool:
+    """Whether the row, or else the table's ``columns``, turn ``switch`` on."""
+    written = as_text(cells.get(switch)).strip().lower()
+    if switch == "every_turn" and written not in ("", "true", "false", "1", "0"):
+        raise InputError(f'"{switch}" is "{written[:40]}"; expected true or false')
+    return bool(getattr(columns, switch)) or written in ("true", "1")
+
+
+@dataclass(frozen=True)
+class _Turns:
+    """The assistant's turns at ``positions`` of ``chat``. One past its end is the response cell."""
+
+    cells: Mapping[str, Any]
+    columns: Columns
+    chat: list[Turn]
+    positions: list[int]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __iter__(self) -> Iterator[tuple[int, Exchange | InputError]]:
+        return ((position, self.read(position)) for position in self.positions)
+
+    def read(self, position: int) -> Exchange | InputError:
+        is_last = position == self.positions[-1] >= self.chat[-1].position
+        try:
+            return _exchange(
+                self.cells, self.columns, self.chat, True, None if is_last else position
+            )
+        except InputError as error:
+            return error
+
+
+def _with_turns(cells: Mapping[str, Any], columns: Columns, chat: list[Turn]) -> Exchange:
+    """The exchange of the assistant's last turn, with all of its turns. The user may have ended."""
+    said = [turn for turn in chat if turn.message["role"] == "assistant"]
+    positions = sorted({turn.position for turn in said if text_with_calls(turn.message).strip()})
+    if columns.cell(cells, "response") is not None and chat[-1].message["role"] != "assistant":
+        positions.append(chat[-1].position + 1)
+    if not positions:
+        raise InputError("the assistant says nothing in the messages")
+    turns = _Turns(cells, columns, chat, positions)
+    if isinstance(last := turns.read(positions[-1]), InputError):
+        raise last
+    size = sum(map(len, last.passages)) + sum(len(message_text(turn.message)) for turn in said)
+    if len(turns) > _MOST_TURNS or len(turns) * size > _MOST_TURN_CHARACTERS:
+        raise InputError(
+            f"the chat has {len(turns):,} assistant turns and {size:,} characters; the limits are "
+            f"{_MOST_TURNS:,} turns, and {_MOST_TURN_CHARACTERS:,} for the product of the two"
+        )
+    return replace(last, turns=turns)
+
+
+def _exchange(
+    cells: Mapping[str, Any],
+    columns: Columns,
+    given: str | list[Turn],
+    responses: bool,
+    until: int | None = None,
+) -> Exchange:
+    """With ``until``, the response is the message at that position, and later ones are unseen."""
     context = read_context(cells, columns)
     question = _question(columns.cell(cells, "question"))
-    given = _prompt(cells, columns)
     is_text = isinstance(given, str)
     turns = [Turn(0, as_messages(given)[0])] if isinstance(given, str) else given
     next_position = turns[-1].position + 1
     response, tool_turns = read_response(columns.cell(cells, "response") if responses else None)
+    if until is not None:
+        turns = [turn for turn in turns if turn.position <= until]
+        question, response, tool_turns = "", "", []
     turns, response = _split_off_answer(turns, response)
-    is_raw = columns.raw_prompt or as_text(cells.get("raw_prompt")).lower() == "true"
+    is_raw = _is_set("raw_prompt", cells, columns)
     system = "" if is_raw or (is_text and columns.prompt_columns) else _system(cells, is_text)
     if system.strip() and system not in (turn.message.get("content") for turn in turns[:1]):
         turns = [Turn(next_position, {"role": "system", "content": system}), *turns]
@@ -120,6 +194,8 @@ def _exchange(cells: Mapping[str, Any], columns: Columns, responses: bool) -> Ex
     if context and (columns.context or not columns.prompt_columns):
         prompt = _with_context(asked, context, question)
     if not (prompt.strip() if isinstance(prompt, str) else prompt):
+        if until is not None:
+            raise NothingToCheckError("nothing comes before this turn")
         raise InputError("the question has no context" if question else "the prompt is empty")
     if is_raw and not (isinstance(prompt, str) and prompt == asked):
         raise InputError("a raw prompt must be one text that already holds any context")
@@ -127,7 +203,8 @@ def _exchange(cells: Mapping[str, Any], columns: Columns, responses: bool) -> Ex
         raise InputError("the response is empty")
     tools = read_tools(columns.cell(cells, "tools"))
     passages = _passages(context, turns, is_text)
-    ids = structured(cells.get("response_ids")) if responses else None
+    ids = structured(cells.get("response_ids")) if responses and until is None else None
+    is_listed = isinstance(structured(columns.cell(cells, "context")), list)
     return Exchange(
         prompt=prompt,
         response=response if responses else "",
@@ -138,6 +215,9 @@ def _exchange(cells: Mapping[str, Any], columns: Columns, responses: bool) -> Ex
         passage_turns=[turn for _, _, turn in passages],
         response_ids=ids if is_list_of(ids, int) else None,
         raw_prompt=is_raw,
+        context_size=len(context or ()),
+        context_is_list=is_listed or len(context or ()) > 1,
+        is_mid_chat=until is not None,
     )
 
 

@@ -124,6 +124,9 @@ def _listed(value: Any) -> list[Any]:
 def _unwrapped(path: Path, whole: dict[str, Any], known: set[str]) -> list[Any]:
     """The rows of a file that is one object: itself, or a list that it wraps, as under "data"."""
 
+    if whole.keys() >= {"probability", "flagged"}:  # a scored row, whose turns look like rows
+        return [whole]
+
     def count(row: dict[str, Any]) -> int:
         return len(known.intersection(map(column_key, row)))
 

@@ -20,6 +20,7 @@ _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"
 # What a detector said, which is not true of another response or detector.
 VERDICT_COLUMNS = {"probability", "flagged", "unsupported", "sentences", "unchecked"}
 VERDICT_COLUMNS |= {"argument_scores", "suspect_argument", "schema_faults"}
+VERDICT_COLUMNS |= {"threshold", "citations", "turns"}
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def read_rows(
     _report_unused_context(name, rows, columns)
     if not labels:
         return rows
-    rows = _labelled(name, rows, columns)
+    rows = with_labels(name, rows, columns)
     _check_groups(name, [row for row in rows if not row.error and row.label is not None])
     return rows
 
@@ -190,7 +191,8 @@ def _check_groups(table: str, rows: list[Row]) -> None:
         )
 
 
-def _labelled(table: str, rows: list[Row], columns: Columns) -> list[Row]:
+def with_labels(table: str, rows: Sequence[Row], columns: Columns) -> list[Row]:
+    """``rows`` with their labels and spans. An unknown label raises ``InputError``."""
     name = columns.label or "label"
     written = [by_key(row.cells).get(column_key(name)) for row in rows]
     meaning = label_meanings(table, columns, set(map(label_key, written)))

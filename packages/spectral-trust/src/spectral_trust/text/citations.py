@@ -14,10 +14,10 @@ _PAGE = r"(?:[,;:] ?| |#)(?:pages?|pp?\.?|sections?|§|para\.?)[ =]?\d{1,4}(?:[.
 _AND = r"(?:,? and |[,;] ?| & )"
 _NUMBERS = r"\d{1,3}(?: ?[\u2013-] ?\d{1,3})?"
 _ID = rf"(?:{_FILE}|{_NUMBERS}(?![\w-])|(?=[a-z_-]{{0,20}}\d)\w[\w-]{{0,40}})"
-_LABELLED = rf"{_LABEL}(?:[ _]?id)?(?:[:#_=-]| #?|: )?"
+LABELLED = rf"{_LABEL}(?:[ _]?id)?(?:[:#_=-]| #?|: )?"
 # Atomic, since "1" is a number and an id, and trying both for each of a list takes for ever.
-_PLACE = rf"(?>(?:{_LABELLED})?{_ID}(?:{_PAGE})?)"
-_NAMED = rf"(?:see |from )?(?={_LABELLED}{_ID}){_PLACE}(?:{_AND}{_PLACE}){{0,20}}+"
+_PLACE = rf"(?>(?:{LABELLED})?{_ID}(?:{_PAGE})?)"
+_NAMED = rf"(?:see |from )?(?={LABELLED}{_ID}){_PLACE}(?:{_AND}{_PLACE}){{0,20}}+"
 _LIST = rf"{_NUMBERS}(?:, ?{_NUMBERS}){{0,30}}"
 _MARKER = re.compile(
     rf"(?P<heading>(?:(?<=[.!?] )|^){_LABEL}: ?)?(?:"
@@ -150,7 +150,7 @@ def _sources(marker: re.Match[str]) -> tuple[str, ...]:
     for item in re.split(_AND, re.sub(_PAGE, "", written, flags=re.IGNORECASE)):
         name = item.strip("^ ")
         if not re.fullmatch(_FILE, name, re.IGNORECASE):
-            name = re.sub(rf"(?i)^(?:see |from )?{_LABELLED}(?=\w)", "", name)
+            name = re.sub(rf"(?i)^(?:see |from )?{LABELLED}(?=\w)", "", name)
         ends = re.fullmatch(r"(\d{1,3}) ?[\u2013-] ?(\d{1,3})", name)
         is_range = ends and 0 < int(ends[2]) - int(ends[1]) <= _USUAL_SOURCES
         sources += map(str, range(int(ends[1]), int(ends[2]) + 1)) if ends and is_range else [name]

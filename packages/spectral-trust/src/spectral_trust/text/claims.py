@@ -1,12 +1,13 @@
 """The part of a response that claims something: not its reasoning, citations or emphasis."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from spectral_trust.errors import InputError
+from spectral_trust.errors import NothingToCheckError
 from spectral_trust.text.citations import find_citations
 from spectral_trust.text.reasoning import blanked, reasoning_ranges
 from spectral_trust.text.sentences import Range, compositions
@@ -42,7 +43,8 @@ class Claims:
         reasoning = reasoning_ranges(response, cautious=True)
         said = blanked(response, reasoning)
         if not said.strip():
-            raise InputError("the response is empty" + ", but for its reasoning" * bool(reasoning))
+            but = ", but for its reasoning" * bool(reasoning)
+            raise NothingToCheckError(f"the response is empty{but}")
         self.citations = find_citations(said, passages)
         unchecked = [Unchecked(a, b, response[a:b], "reasoning") for a, b in reasoning]
         unchecked += [Unchecked(c.start, c.end, c.text, "citation") for c in self.citations]
@@ -57,12 +59,16 @@ class Claims:
         self._places = [(at, ends[at]) for at, piece in enumerate(shown) for _ in piece]
         self.text = "".join(shown)
         if not self.text.strip():
-            raise InputError("the response is empty, but for its citations")
+            raise NothingToCheckError("the response is empty, but for its citations")
 
     def in_response(self, start: int, end: int) -> Range:
         """Where the characters ``start`` to ``end`` of ``text`` lie in the whole response."""
         first = self._places[start][0] if start < len(self._places) else len(self.response)
         return first, self._places[end - 1][1] if end > start else first
+
+    def in_text(self, offset: int) -> int:
+        """Where in ``text`` the first character stands that is at or after ``offset``."""
+        return bisect_left(self._places, (offset, 0))
 
     def _left_out(self, said: str, reasoning: Sequence[Range]) -> list[Range]:
         ranges = [match.span() for match in _EMPHASIS.finditer(said)]

@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from spectral_trust.errors import InputError, RowError, map_rows
+from spectral_trust.errors import InputError, NothingToCheckError, RowError, map_rows
 from spectral_trust.exchange import Exchange
 from spectral_trust.heads.verdict import Evidence
 from spectral_trust.models import Model, Tokenizer
@@ -97,7 +97,9 @@ class ResponseReader:
         own = [statement for statement in statements if statement.is_quotable]
         is_bare_question = len(passages) == 1 and all(statement.asks for statement in own)
         if not own or is_bare_question:
-            raise InputError("there is nothing to check the response against; give a context")
+            raise NothingToCheckError(
+                "there is nothing to check the response against; give a context"
+            )
         return self._layout.excerpt(passages, statements)
 
     def _condense(self, whole: Excerpt, pieces: Sequence[_Piece]) -> None:
@@ -173,17 +175,13 @@ def _joined(row: _Response) -> ReadResponse:
     earlier = accumulate((len(answer.sentences) for answer in answers), initial=0)
     offsets = torch.cat([answer.offsets + answer.start for answer in answers])
     sentences = [(a.start + start, a.start + end) for a in answers for start, end in a.sentences]
+    sources, relied_on = row.exchange.sources, [one for _, own in read for one in own]
     return ReadResponse(
         claims.response,
         {name: torch.cat([features[name] for features, _ in read]) for name in read[0][0]},
         torch.tensor([claims.in_response(*token) for token in offsets.tolist()]),
         torch.cat([a.owners + count for a, count in zip(answers, earlier, strict=False)]),
         [claims.in_response(*sentence) for sentence in sentences],
-        [_evidence(row.exchange, source) for _, sources in read for source in sources],
+        [Evidence.quoting(row.exchange, sources, s.passage, s.start, s.end) for s in relied_on],
         claims.unchecked,
     )
-
-
-def _evidence(exchange: Exchange, source: Statement) -> Evidence:
-    text = exchange.passages[source.passage][source.start : source.end]
-    return Evidence(exchange.passage_indices[source.passage], source.start, source.end, text)
