@@ -1,6 +1,5 @@
 """What scoring, calibrating and a folder of token states do with a user's rows and files."""
 
-import html
 import json
 import os
 import re
@@ -105,15 +104,23 @@ def test_one_answer_or_a_page_alone_leaves_no_file_behind(gsp_cli, detector_file
     assert {*cache.rglob("*"), *tmp_path.iterdir()} == before
 
 
-@pytest.mark.parametrize(
-    "response", ["It has **87**", "It has 87 parks. [1]", "<think>Hm.</think>Old.<think>No</think>"]
-)
-def test_the_page_shows_all_of_an_answer(response, gsp_cli, detector_file, tmp_path):
-    one = "--context", ROW["context"], "--response", response, "--report", tmp_path / "a.html"
-    gsp_cli("score", "--detector", detector_file, *one)
-    page = (tmp_path / "a.html").read_text("utf-8")
-    shown = re.search(r'<p class="answer".*?>(.*?)</p>', page, re.S)[1]
-    assert html.unescape(re.sub("<.*?>", "", shown)) == response
+def test_a_head_of_words_checks_turns_and_citations_and_refuses_a_stream(checker):
+    passages = ["Graz is old. It has 31 parks.", "Graz is old. It has 12 parks."]
+    response = "Graz is old. It has 31 parks [1]. Graz is old. It has 87 parks [2]."
+    citations = checker.check(context=passages, response=response).citations
+    assert [(one.passage, one.supports) for one in citations] == [(0, True), (1, False)]
+    messages = [{"role": "system", "content": passages[0]}]
+    for parks in (87, 31):
+        messages += [{"role": "assistant", "content": f"Graz is old. It has {parks} parks."}]
+    assert not checker.check(messages=messages).flagged
+    verdict = checker.check(messages=messages, every_turn=True)
+    assert [verdict.flagged, *(turn.verdict.flagged for turn in verdict.turns)] == [
+        True,
+        True,
+        False,
+    ]
+    with pytest.raises(InputError, match="cannot follow a stream"):
+        checker.stream(context=passages)
 
 
 def test_swapped_labels_give_no_detector(marked_rows, word_detector):

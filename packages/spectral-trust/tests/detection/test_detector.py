@@ -37,6 +37,7 @@ def test_a_file_a_table_and_one_response_get_the_same_probability(
     assert [row.pop("probability") for row in scored] == pytest.approx(expected, abs=1e-3)
     threshold = Detector.load(path).calibration.threshold
     assert [row.pop("flagged") for row in scored] == list(expected >= threshold)
+    assert {row.pop("threshold") for row in scored} == {threshold}
     assert scored == rows[:-1]
     assert (bad["probability"], bad["error"]) == (None, "the response is empty")
 

@@ -105,6 +105,14 @@ def test_a_row_shows_its_question_statuses_and_whole_context_at_the_evidence(pag
     assert not page.locator("img").count()
 
 
+def test_the_page_shows_all_of_an_answer(page, tiny_scorer, tmp_path):
+    said = ["It has **87**", "It has 87 parks. [1]", "<think>Hm.</think>Old.<think>No</think>"]
+    rows = [{"context": "It has 31 parks.", "response": response} for response in said]
+    added = [verdict.to_dict() for verdict in tiny_scorer.score_batch(rows, threshold=0)]
+    page.goto(report(rows, added, tmp_path).as_uri())
+    assert sorted(page.locator(".answer").all_text_contents()) == sorted(said)
+
+
 def test_marks_survive_a_reload_and_download_as_a_table_for_calibrate(
     page, tiny_detector, tiny_scorer, tmp_path
 ):

@@ -1,5 +1,6 @@
 """Verdicts, evaluations, thresholds and rankings of heads, as text for the terminal."""
 
+import math
 import unicodedata
 from typing import TYPE_CHECKING
 
@@ -48,7 +49,9 @@ def _flag_line(verdict: "Verdict") -> str:
     what = "hold something unsupported" if verdict.sentences else "be hallucinated"
     threshold = "" if verdict.threshold is None else f" (threshold {100 * verdict.threshold:.4g}%)"
     flag = "Flagged" if verdict.flagged else "Not flagged"
-    return f"{flag}: {verdict.probability:.1%} likely to {what}{threshold}."
+    # Rounded away from the threshold, so that the two numbers never seem to disagree with the flag.
+    shown = (math.ceil if verdict.flagged else math.floor)(1000 * verdict.probability) / 1000
+    return f"{flag}: {shown:.1%} likely to {what}{threshold}."
 
 
 def _notes(verdict: "Verdict") -> list[str]:

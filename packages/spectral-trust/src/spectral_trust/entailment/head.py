@@ -200,7 +200,8 @@ class EntailmentHead(TokenHead[ReadAnswer]):
         def refitted(chosen: Array) -> "EntailmentHead":
             outputs = copy.deepcopy(start.outputs)
             labelled = [
-                (answers[at], rows.labels[at], rows.spans[at]) for at in np.flatnonzero(chosen)
+                (answers[at], rows.labels[at], rows.spans[at])
+                for at in np.flatnonzero(chosen).tolist()
             ]
             outputs.status.load_state_dict(refitted_status(start.outputs.status, labelled))
             return replace(start, outputs=outputs)

@@ -31,8 +31,8 @@ def named_passages(names: Sequence[str], passages: Mapping[int, str]) -> dict[st
     >>> named_passages(["2", "17", "faq.md"], {0: "From faq.md: Yes.", 1: "No."})
     {'2': 1, '17': None, 'faq.md': 0}
     """
-    labels, ids, heads = {}, {}, {}
-    for position, text in reversed(passages.items()):
+    labels, ids, heads = dict[str, int](), dict[str, int](), dict[int, str]()
+    for position, text in sorted(passages.items(), reverse=True):
         if own := _OWN_NAME.match(text):
             labels[_plain(own[1] or own[2])] = position
         fields = _short_fields(text)
@@ -66,7 +66,7 @@ def _plain(name: str) -> str:
 
 def _short_fields(text: str) -> list[tuple[str, str]]:
     """The fields that could name a passage that is a JSON object, with those of its metadata."""
-    fields = {}
+    fields: dict[str, object] = {}
     with suppress(ValueError, RecursionError):
         fields = json.loads(text) if text.startswith("{") else {}
     metadata = fields.get("metadata")

@@ -26,9 +26,11 @@ function pressable(node, action) {
 function verdictLine(verdict) {
   const what = verdict.sentences ? "hold something unsupported" : "be hallucinated";
   const threshold = verdict.threshold == null ? "" : `; the threshold is ${percent(verdict.threshold, 2)}`;
+  // Rounded away from the threshold, so that the two numbers never seem to disagree with the flag.
+  const shown = (verdict.flagged ? Math.ceil : Math.floor)(1000 * verdict.probability) / 1000;
   return [
     element("span", verdict.flagged ? "verdict flagged" : "verdict", verdict.flagged ? "Flagged" : "Not flagged"),
-    element("span", "muted", `${percent(verdict.probability, 1)} likely to ${what}${threshold}`),
+    element("span", "muted", `${percent(shown, 1)} likely to ${what}${threshold}`),
   ];
 }
 
