@@ -52,6 +52,16 @@ def test_the_model_is_checked_once_and_a_bad_row_costs_no_other(
     assert [verdict.probability for verdict in framed] == pytest.approx(expected[:3], abs=1e-3)
 
 
+def test_every_turn_and_a_threshold_work_on_whole_answers(detector, tiny_model, tiny_tokenizer):
+    scorer = Scorer(detector, tiny_model, tiny_tokenizer, threshold=0)
+    texts = ["Oslo has 7 parks", "Oslo 8", "Sure?", "Oslo 7"]
+    chat = [{"role": ("user", "assistant")[at % 2], "content": x} for at, x in enumerate(texts)]
+    turns = scorer.score(messages=chat, every_turn=True).turns
+    alone = [scorer.score(messages=chat[:end]).probability for end in (2, 4)]
+    assert [turn.verdict.probability for turn in turns] == pytest.approx(alone, abs=1e-3)
+    assert [(turn.position, turn.verdict.flagged) for turn in turns] == [(1, True), (3, True)]
+
+
 def test_every_form_of_one_exchange_gets_one_probability(detector, tiny_model, tiny_tokenizer):
     scorer, prompt = Scorer(detector, tiny_model, tiny_tokenizer), "Oslo has 7 parks\n\nWhich city?"
     asked, said = {"role": "user", "content": prompt}, {"role": "assistant", "content": "Oslo 8"}

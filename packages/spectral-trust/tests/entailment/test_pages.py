@@ -133,6 +133,7 @@ def test_marks_survive_a_reload_and_download_as_a_table_for_calibrate(
     page.locator(".right").last.click()
     assert page.inner_text("#count") == "24 of 26 marked, 1 wrong"
     page.check("#random")
+    page.evaluate("localStorage.clear()")  # as a browser may do for a local file
     page.reload()
     assert page.is_checked("#random")
 
@@ -155,6 +156,10 @@ def test_many_rows_on_one_document_store_it_once_and_show_their_prompts(page, tm
     assert page.locator(".passages div").first.text_content() == prompt
     assert page.locator(".passages div").count() < 10
     page.keyboard.press("w")
+    other_tab = page.context.new_page()
+    other_tab.goto(path.as_uri())
+    other_tab.wait_for_selector("text=1 of 300 marked, 1 wrong")
+    other_tab.close()
     [row] = read_rows(downloaded(page, tmp_path))
     assert (row.prompt, row.label) == (prompt, 0)
 

@@ -5,25 +5,34 @@ const storedText = (number) => data.texts[number].map(([from, to]) => data.piece
 
 // What is kept is a row's label, under a hash of the row. So it stays true, and is found again,
 // when the rows are scored anew with another threshold. No text is stored.
-const unsaved = new Map();
+// The tab's history holds a copy, since a browser may refuse or drop the storage of a local file.
+const inThisTab = { ...history.state };
+let isStorageBroken = false;
 
 function remembered(name) {
-  if (unsaved.has(name)) return unsaved.get(name);
+  let stored = null;
   try {
-    return localStorage.getItem(`spectral-trust:${name}`);
+    stored = localStorage.getItem(`spectral-trust:${name}`);
   } catch {
-    return null;
+    isStorageBroken = true;
   }
+  return (isStorageBroken ? (inThisTab[name] ?? stored) : (stored ?? inThisTab[name])) || null;
 }
 
+/** What is taken back is stored as "", so that another tab's copy does not bring it back. */
 function remember(name, value) {
+  if (remembered(name) === value) return;
+  inThisTab[name] = value ?? "";
   try {
-    if (value === null) localStorage.removeItem(`spectral-trust:${name}`);
-    else localStorage.setItem(`spectral-trust:${name}`, value);
-    unsaved.delete(name);
+    localStorage.setItem(`spectral-trust:${name}`, value ?? "");
   } catch {
-    unsaved.set(name, value);
+    isStorageBroken = true;
     find("#unsaved").hidden = false;
+  }
+  try {
+    history.replaceState(inThisTab, "");
+  } catch {
+    // Safari limits how often this may be done. The next call stores it all.
   }
 }
 
