@@ -1,30 +1,37 @@
-"""The shipped detector beside ModernBERT-base, which is LettuceDetect's architecture."""
+"""The shipped detector beside ModernBERT-large, the architecture of LettuceDetect's better model."""
 
-import json
 import random
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 
-from spectral_trust import Checker
+from spectral_trust import Scorer
 from tools.benchmark.measuring import Row, Setup, race
 from tools.benchmark.released import ROOT
+from tools.shipped_detector.corpora import ragtruth
 
-RIVAL = "answerdotai/ModernBERT-base"
-ANSWERS = ROOT.parent / "shared" / "data" / "answers" / "ragtruth.jsonl"
-DTYPES = ("float32", "bfloat16")
+# The large model has the base model's tokenizer. Its time does not depend on its weights.
+TOKENIZER = "answerdotai/ModernBERT-base"
+LARGE = {"hidden_size": 1024, "intermediate_size": 2624, "num_hidden_layers": 28}
+DATA = ROOT.parent / "shared" / "data"
 
 
 def word_checks(setup: Setup) -> Iterator[Row]:
-    """One typical source of each task with its six answers, and then one answer of each."""
-    if setup.random_weights or not ANSWERS.exists():
-        return
-    from transformers import AutoModelForTokenClassification, AutoTokenizer
+    """One typical source of each task with its six answers, and then one answer of each.
 
-    table = [json.loads(line) for line in ANSWERS.read_bytes().splitlines()]
+    The rival runs in float32, as LettuceDetect loads it, and in the detector's own precision.
+    """
+    if setup.random_weights or not DATA.exists():
+        return
+    from transformers import AutoModelForTokenClassification, AutoTokenizer, ModernBertConfig
+
+    table = ragtruth(DATA, "test")
     shared = [row for task in ("qa", "summary", "data2txt") for row in _typical(table, task)]
-    tokenizer = AutoTokenizer.from_pretrained(RIVAL)
+    tokenizer, ours = AutoTokenizer.from_pretrained(TOKENIZER), Scorer.load(device=setup.device)
+    config = ModernBertConfig(**LARGE, num_attention_heads=16)
+    build = partial(AutoModelForTokenClassification.from_config, config)
+    rivals = {d: build(dtype=d).to(setup.device).eval() for d in (torch.float32, ours.model.dtype)}
 
     def theirs(model, rows):
         # One row at a time needs no padding, which is its fastest setting on a CPU.
@@ -33,19 +40,17 @@ def word_checks(setup: Setup) -> Iterator[Row]:
             with torch.inference_mode():
                 model(**tokenizer(prompt, row["response"], return_tensors="pt").to(setup.device))
 
-    load = partial(AutoModelForTokenClassification.from_pretrained, RIVAL, device_map=setup.device)
-    short = [{"context": "Graz has 31 parks. " * 8, "question": "", "response": "It has 31."}]
-    ours, our_dtype = _fastest(
-        {d: Checker.load(device=setup.device, dtype=d).check_batch for d in DTYPES}, short
-    )
-    rival, dtype = _fastest({d: partial(theirs, load(dtype=d)) for d in DTYPES}, short)
+    runs = [ours.score_batch, *(partial(theirs, rival) for rival in rivals.values())]
+    for run in runs:
+        run([{"context": "Graz has 31 parks. " * 8, "question": "", "response": "It has 31."}])
     for case, rows, goal in (("6 answers a context", shared, 2), ("none shared", shared[::6], 1)):
         random.Random(0).shuffle(rows := list(rows))
-        times = race(partial(ours, rows), partial(rival, rows), rounds=1 if goal == 2 else 3)
-        about = f"{len(rows)} rows, {case}"
-        yield Row(
-            "check", about, times[0], "ModernBERT-base", times[1], goal, f"{our_dtype}, {dtype}"
-        )
+        own, *others = race(*(partial(run, rows) for run in runs), rounds=1)
+        for dtype, seconds in zip(rivals, others, strict=True):
+            note = f"{ours.model.dtype}, {dtype}".replace("torch.", "")
+            yield Row(
+                "check", f"{len(rows)} rows, {case}", own, "ModernBERT-large", seconds, goal, note
+            )
 
 
 def _typical(table: list[dict], task: str) -> list[dict]:
@@ -61,9 +66,3 @@ def _typical(table: list[dict], task: str) -> list[dict]:
         ]
     ).float()
     return list(sources.values())[int((lengths / lengths.mean(0) - 1).norm(dim=1).argmin())]
-
-
-def _fastest(runs: dict, rows: list[dict]) -> tuple:
-    times = race(*(partial(run, rows) for run in runs.values()), rounds=2)
-    dtype = list(runs)[times.index(min(times))]
-    return runs[dtype], dtype

@@ -8,6 +8,7 @@ keeps frozen states (9 GB), a checkpoint and scores, so a stopped run resumes. T
 fit       trains, calibrates, and writes the detector into the package
 test      prints its figures on the held-out sets, which it writes to WORK/test for other tools
 citations prints how often it is right about markers that cite shuffled passages
+ablation  after test: what the attention head of 2.0.0, or the spectrum, would add to it
 """
 
 import argparse
@@ -26,6 +27,7 @@ from spectral_trust.entailment.retrieval import Lexicon
 from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.thresholds import fit_calibration
 from tools.shipped_detector import citations, measuring
+from tools.shipped_detector.ablation import ablation
 from tools.shipped_detector.corpora import TRAINING, ragtruth
 from tools.shipped_detector.examples import RIGHT, training_examples
 from tools.shipped_detector.training import CachingNetwork, train
@@ -73,12 +75,12 @@ def test(data: Path, work: Path) -> None:
     ).frozen_states
     for name, rows in measuring.held_out_sets(data).items():
         measuring.write_lines(work / "test" / f"{name}.jsonl", rows)
-        kept = work / "scores" / scorer.detector.fingerprint[:12] / f"{name}.jsonl"
+        kept = measuring.scores_path(work, scorer.detector, name)
         print(name, measuring.figures(rows, measuring.scored(scorer, rows, kept)), flush=True)
 
 
 if __name__ == "__main__":
-    steps = {"fit": fit, "test": test, "citations": citations.measure}
+    steps = {"fit": fit, "test": test, "citations": citations.measure, "ablation": ablation}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
-from spectral_trust import Scorer
+from spectral_trust import Detector, Scorer
 from spectral_trust.files import write_file
 from tools.shipped_detector.corpora import UNSEEN, Row, ragtruth, read_set, unseen_rows
 from tools.shipped_detector.examples import CELLS
@@ -39,6 +39,10 @@ def write_lines(path: Path, rows: Sequence[Row]) -> None:
 
 def read_lines(path: Path) -> list[Row]:
     return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+
+
+def scores_path(work: Path, detector: Detector, name: str) -> Path:
+    return work / "scores" / detector.fingerprint[:12] / f"{name}.jsonl"
 
 
 def scored(scorer: Scorer, rows: Sequence[Row], path: Path) -> list[Row]:

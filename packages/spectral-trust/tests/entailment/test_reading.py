@@ -35,6 +35,16 @@ def test_a_result_is_shown_with_its_own_call(shown):
     assert premise == expected
 
 
+def test_a_call_that_returned_nothing_is_still_shown(shown):
+    messages = [
+        {"role": "user", "content": "Delete it."},
+        {"role": "assistant", "tool_calls": [call("rm", "1", path="a")]},
+        {"role": "tool", "tool_call_id": "1", "content": ""},
+    ]
+    [[premise, _]] = shown(messages=messages, response="I have deleted the file that you named.")
+    assert premise == "rm (path: a) returned nothing. User: Delete it."
+
+
 def test_a_users_claim_is_shown_as_theirs_and_a_pasted_document_as_a_document(shown):
     claim = [{"role": "system", "content": POLICY}, {"role": "user", "content": "I get 90 days."}]
     assert shown(messages=claim, response="You do.")[0][0] == f"{POLICY} User: I get 90 days."

@@ -23,7 +23,7 @@ from spectral_trust.entailment.values import (
     find_values,
     respelled,
 )
-from spectral_trust.exchange import Exchange, Source
+from spectral_trust.exchange import Exchange, Source, answered_calls, as_messages, message_text
 
 _REMARK = 400  # characters: a user's turn that is longer is taken for a pasted document
 _LEAD = 200  # characters
@@ -98,10 +98,11 @@ class Context:
         documents = {
             texts[p]: p for p in reversed(range(len(texts))) if sources[p].kind == "context"
         }
+        silent = _silent_tools(exchange)
         # The order of retrieved passages means nothing, so it must change nothing.
         for passage in [*(documents[text] for text in sorted(documents)), *others]:
             text, source = texts[passage], sources[passage]
-            is_remark = source.kind == "user" and len(text) <= _REMARK and len(sources) > 1
+            is_remark = source.kind == "user" and len(text) <= _REMARK and len(sources + silent) > 1
             if turns[-1:] == [passage] and is_remark and self._question in ("", text):
                 self._question = text
                 remark.add_passage(passage, text)
@@ -110,6 +111,7 @@ class Context:
                 text, asked = _without_question(text)
                 self._question = self._question or asked
             parts.append((passage, text, "User" if is_remark else _heading(source)))
+        parts += [(0, "", f"{_heading(source)} nothing.") for source in silent]
         self._index = lexicon.index(tuple(parts))
         self.statements = self._index.statements if self._index else []
         self._remark = remark.statements
@@ -265,6 +267,16 @@ def _without_question(text: str) -> tuple[str, str]:
         if text[end - 1] == "?":
             return text[:start] + " " * (end - start) + text[end:], text[start:end]
     return text, ""
+
+
+def _silent_tools(exchange: Exchange) -> list[Source]:
+    """The calls whose result is blank. They are no passages, yet they show what was done."""
+    messages = as_messages(exchange.prompt)
+    return [
+        Source("tool", call, bool(messages[at].get("is_error")))
+        for at, call in answered_calls(messages).items()
+        if not message_text(messages[at]).strip()
+    ]
 
 
 def _heading(source: Source) -> str:
