@@ -1,4 +1,4 @@
-"""The shipped detector beside ModernBERT-large, the architecture of LettuceDetect's better model."""
+"""The shipped detector beside ModernBERT-large, on which LettuceDetect builds its better model."""
 
 import random
 from collections.abc import Iterator

@@ -44,7 +44,7 @@ def ablation(data: Path, work: Path) -> None:
     """AUROC in each set, of regressions over five folds of all sets' groups."""
     word_head, sets = read_attention(data, work), measuring.held_out_sets(data)
     frame = load_features(work / "spectrum").to_frame("anchored")
-    spectra = dict(zip(frame["id"], frame.filter(like="anchored").to_numpy(), strict=True))
+    spectra = dict(zip(frame.index, frame.to_numpy(), strict=True))
     table = []
     for name in JOINED:
         paths = (measuring.scores_path(work, one, name) for one in (Detector.load(), word_head))
