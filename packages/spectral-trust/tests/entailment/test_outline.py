@@ -54,9 +54,13 @@ def test_a_row_is_shown_with_its_header_and_its_blanks(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["Hello, Ana\nThanks, Ben", "We sell apples, pears and plums.\nWe open early, and close late."],
+    [
+        "Hello, Ana\nThanks, Ben",
+        "Filter,12\nBelt,19",
+        "We sell apples, pears and plums.\nWe open early, and close late.",
+    ],
 )
-def test_lines_with_commas_are_no_table(text):
+def test_lines_with_commas_and_no_header_are_no_table(text):
     assert [s.shown.rstrip(".") for s in outline(text)] == text.replace(".", "").split("\n")
 
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from spectral_trust.entailment.records import Field, Table, find_objects, table_at
@@ -76,10 +76,9 @@ class Outline:
         """Read ``text`` as passage number ``passage``, all of it under ``heading`` if given."""
         self._passage, self._text = passage, text
         under = (self._add((0, 0), heading[:LONGEST], (), ":"),) if heading else ()
-        at, before = 0, under
+        at = 0
         for found in find_objects(text):
-            before = self._lines(at, found.start, under) or before
-            self._field(found, before)
+            self._field(found, self._lines(at, found.start, under))
             at = found.end
         self._lines(at, len(text), under)
 
@@ -149,7 +148,7 @@ class Outline:
                 self._field(child, under, block)
             last = self.statements[-1]
             if last.shown.endswith(","):
-                self.statements[-1] = Statement(**vars(last) | {"shown": last.shown[:-1] + "."})
+                self.statements[-1] = replace(last, shown=last.shown[:-1] + ".")
             return
         pieces = list(self._values(field))
         if len(pieces) == 1:

@@ -122,7 +122,7 @@ class Context:
         self, response: str, is_wanted: Callable[[int, int], bool] = lambda start, end: True
     ) -> list[Pair]:
         """A pair for each wanted sentence of ``response``. None depends on a later one."""
-        pairs, previous, lead_in, header = [], "", "", ""
+        pairs, previous, lead_in, header = list[Pair](), "", "", ""
         for start, end in self._sentences(response):
             sentence = response[start:end]
             line_start = response.rfind("\n", max(start - 2000, 0), start) + 1

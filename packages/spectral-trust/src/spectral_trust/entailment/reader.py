@@ -141,7 +141,8 @@ class SentenceReader:
 
     def _context(self, exchange: Exchange) -> Context:
         context = Context(exchange, self.lexicon)
-        only_asks = all(s.shown.endswith(("?", "\uff1f")) for s in context.statements)
+        said = [statement.shown for statement in context.statements if statement.shown != "User:"]
+        only_asks = all(text.endswith(("?", "\uff1f")) for text in said)
         # An agent that reports a refund before it has called any tool must not go unchecked.
         if only_asks and not exchange.is_mid_chat:
             raise NothingToCheckError(

@@ -100,14 +100,16 @@ def table_at(text: str, lines: Sequence[Range], first: int) -> tuple[Table, int]
             end += 1
         # Two lines with a comma each are more likely a greeting or an address.
         is_tight = delimiter != "," or ", " not in header
-        is_numbers = any(re.fullmatch(r"[\d.]+", name) for name in table.names[:1])
         enough = is_ruled or is_tight or len(table.rows) * len(table.names) >= 4
-        if table.rows and enough and not is_numbers:
+        if table.rows and enough:
             return table, end
     return None
 
 
 def _may_name_a_column(cell: str) -> bool:
+    """Not a sentence, a field or an item; and no number but a year, which would be a row's."""
+    if re.fullmatch(r"\W?[\d.,]+", cell):
+        return bool(re.fullmatch(r"(?:19|20)\d\d", cell))
     return len(cell) <= _LONGEST_COLUMN_NAME and not re.search(r": |[a-z]{3}[.!]$|^[-*] ", cell)
 
 

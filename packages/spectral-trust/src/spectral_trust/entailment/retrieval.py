@@ -87,7 +87,7 @@ class Lexicon:
     def vectors(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
         """Unit vectors, ``(n,) -> (n, width)``; zero for token 0."""
         chosen = self._embeddings[torch.from_numpy(tokens)].float() - self._centre
-        return functional.normalize(chosen).cpu().numpy() * (tokens > 0)[:, None]
+        return np.where(tokens[:, None] > 0, functional.normalize(chosen).cpu().numpy(), 0)
 
 
 class Index:
@@ -96,7 +96,7 @@ class Index:
     def __init__(self, statements: Sequence[Statement], lexicon: Lexicon) -> None:
         self.statements, self._lexicon = statements, lexicon
         self.keys = {"": 0}  # every statement has this term, so none is empty
-        tokens, occurrences, starts = [0], [], []
+        tokens, occurrences, starts = [0], list[int](), []
         for statement in statements:
             text = dates_in_words(statement.shown, with_weekday=True)
             starts.append(len(occurrences))
