@@ -7,7 +7,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from spectral_trust import InputError
+from spectral_trust import InputError, check, check_stream
 from spectral_trust.cli import app
 from spectral_trust.entailment.network import Network
 from spectral_trust.entailment.pairs import Context
@@ -88,3 +88,10 @@ def test_the_command_follows_standard_input(tiny_detector, tmp_path, gsp_cli):
         assert re.findall(r"(?m)^  (\w+) +\d+%", printed) == [s["status"] for s in sentences]
         assert "(threshold 0%)" in printed
         assert "Citation [7]: there is no such passage\nNot checked (reasoning): <think>" in printed
+
+
+def test_check_stream_ends_with_the_verdict_of_check(tiny_scorer, monkeypatch):
+    monkeypatch.setattr("spectral_trust.detectors.scorer._load_shipped", lambda: tiny_scorer)
+    stream = check_stream(["It is ", "free [1]."], **CELLS, threshold=0.1)
+    assert [sentence.text for sentence in stream] == ["It is free [1]."]
+    assert stream.verdict == check(**CELLS, response="It is free [1].", threshold=0.1)
