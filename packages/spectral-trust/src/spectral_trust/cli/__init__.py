@@ -58,7 +58,7 @@ app = typer.Typer(
 def _root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Spectral diagnostics of transformer attention, and a hallucination detector.
+    """Check answers against their documents, and study attention heads as graphs.
 
     Every flag has two spellings: --output-dir and --output_dir.
     """
@@ -67,13 +67,8 @@ def _root(
         raise typer.Exit
 
 
-analyze.register(app)
-installation.register(app)
-answer.register(app)
-features.register(app)
-score.register(app)
-serve.register(app)
-detector.register(app)
+for commands in (score, serve, features, detector, answer, analyze, installation):
+    commands.register(app)
 
 
 def main() -> None:
