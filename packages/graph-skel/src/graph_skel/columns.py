@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -24,6 +25,8 @@ TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 
 # How SentencePiece and byte-level tokenizers, and circuit-tracer, spell white space.
 _WHITE_SPACE = str.maketrans("▁ĠĊ⏎", "  \n\n")
+# How Anthropic's graphs and SentencePiece spell a byte that is no character by itself.
+_BYTE = re.compile(r"\\x([89a-f][0-9a-f])|<0x([0-9a-f]{2})>", re.IGNORECASE)
 _QUOTED = re.compile(r'["“](.*)["”]', re.DOTALL)
 
 
@@ -203,6 +206,11 @@ class GraphData:
         return np.where(self.is_head, self.indices, -1)
 
     @cached_property
+    def shown_tokens(self) -> tuple[str, ...]:
+        """`tokens` for a reader: the bytes of one character are each shown as that character."""
+        return whole_characters(self.tokens)
+
+    @cached_property
     def top_logit(self) -> int:
         """The likeliest logit's node."""
         return int(np.argmax(np.where(self.is_logit, self.probabilities, -1)))
@@ -248,6 +256,27 @@ def firing_examples(
 def token_text(token: str) -> str:
     """The text that a token stands for, with real white space in place of a tokenizer's marks."""
     return token.translate(_WHITE_SPACE)
+
+
+def whole_characters(tokens: Sequence[str]) -> tuple[str, ...]:
+    r"""``tokens``, in which each that holds part of a character's bytes has the whole character.
+
+    >>> whole_characters(["x", r" \xe2\x89", r"\x88", "<0xC3>", "<0xA9>", r"\xff"])
+    ('x', ' ≈', '≈', 'é', 'é', '\\xff')
+    """
+    pieces = [
+        _BYTE.sub(lambda byte: chr(int(byte[1] or byte[2], 16)), spelled).encode("latin-1")
+        for spelled in (token.encode(errors="replace").decode("latin-1") for token in tokens)
+    ]
+    owners = (position for position, piece in enumerate(pieces) for _ in piece)
+    shown = [""] * len(tokens)
+    for character in b"".join(pieces).decode(errors="surrogateescape"):
+        for position in set(islice(owners, len(character.encode(errors="surrogateescape")))):
+            shown[position] += character
+    return tuple(
+        text if text.isprintable() or text.isspace() else token
+        for text, token in zip(shown, tokens, strict=True)
+    )
 
 
 def quoted_token(label: str) -> str | None:

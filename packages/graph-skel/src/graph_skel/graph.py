@@ -94,7 +94,7 @@ class AttributionGraph(GraphData):
         """The prompt token under ``node``, or ``""`` if the file does not say."""
         position = int(self.positions[node])
         if 0 <= position < len(self.tokens):
-            return self.tokens[position]
+            return self.shown_tokens[position]
         return (quoted_token(self.labels[node]) or "") if self.is_embedding[node] else ""
 
     def lacks_label(self, node: int) -> bool:

@@ -9,6 +9,9 @@ from typing import Self
 ON_BASELINE, AGAINST, STEERING = " on the baseline", ", against the target", ", to steer attention"
 _REMARKS = ON_BASELINE, AGAINST, STEERING
 
+#: A diagram draws this many excitatory edges into a group named ``combine``, the strongest.
+COMBINED_EDGES = 3
+
 _VERBS = "say|suppress|raise|lower|promote|on|at|read|carry|combine|moves|rereads|finds"
 _CLAIM = re.compile(
     rf"(?:(.+) → )?({_VERBS}|neurons|other heads|heads and neurons) (.+?)"

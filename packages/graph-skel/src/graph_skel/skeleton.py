@@ -16,6 +16,7 @@ from graph_skel.formats.params import query_params
 from graph_skel.graph import AttributionGraph, GraphLike, as_graph
 from graph_skel.grouping.method import Group
 from graph_skel.labels.names import name_groups
+from graph_skel.names import COMBINED_EDGES
 from graph_skel.scoring.coverage import Figures
 from graph_skel.scoring.impact import Scores, TopImpactScorer
 from graph_skel.scoring.roles import answer_effects
@@ -55,6 +56,17 @@ class Skeleton:
         return tuple(
             Edge(s, t, float(weights[t, s]), float(weights[t, s] / inputs[t]))
             for s, t in np.argwhere(weights.T).tolist()
+        )
+
+    @cached_property
+    def named_edges(self) -> frozenset[Edge]:
+        """The edges that a name such as ``combine “capital” + “Dallas”`` speaks of."""
+        exciting = sorted((e for e in self.edges if e.weight > 0), key=lambda e: -e.weight)
+        return frozenset(
+            edge
+            for target, (label, _) in enumerate(self.groups)
+            if label.startswith("combine ")
+            for edge in [edge for edge in exciting if edge.target == target][:COMBINED_EDGES]
         )
 
     @cached_property
@@ -108,9 +120,9 @@ class Skeleton:
         """The diagram in Graphviz's DOT language, for ``dot -Tsvg`` or ``graphviz.Source``.
 
         An edge is drawn if it has ``min_share`` of its target's input, or is the strongest into
-        its target or out of its source.
+        its target or out of its source, or is one of the `named_edges`.
         """
-        return as_dot(as_graph(self), self.edges, min_share)
+        return as_dot(as_graph(self), self.edges, min_share, self.named_edges)
 
     def to_svg(self, findings: Findings | None = None) -> str:
         """The page's diagram and its caption, as the text of an SVG file. Needs no browser.

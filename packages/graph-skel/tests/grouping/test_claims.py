@@ -1,15 +1,18 @@
 """A name is given only where what it says is true."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, as_graph
+from graph_skel.cli.summary import outline
 from graph_skel.comparing.joint_names import joint_name
 from graph_skel.labels.asking import vetted_names
 from graph_skel.labels.meanings import fitting_phrase
 from graph_skel.labels.names import name_groups
+from graph_skel.skeleton import pinned_skeleton
 
 TOKENS = ["<bos>", "The", " capital", " France", " is"]
 
@@ -42,7 +45,11 @@ def name_of(graph):
         ({"Paris": 4, "paris": 4, "Nice": 1}, 5, "say “Paris”"),
         ({"Paris": 4, "Lyon": 3.5, "Nice": 1}, 5, "say “Paris”, “Lyon”"),
         ({"Paris": 4, "Lyon": 4, "Nice": 3.5}, 5, "raise all outputs from “France”"),
-        ({"Pau": 3, "Agen": 3, "Nice": 4, "Metz": 3, "a": 1}, 5, "raise “Pau”, “Nice” and 2 more"),
+        (
+            {"Pau": 3, "Agen": 3, "Nice": 4, "Metz": 3, "a": 1},
+            5,
+            "raise “Pau”, “Nice”, … from “France”",
+        ),
         ({"Paris": -0.16}, 10, "carry “France” to “is”"),
     ],
 )
@@ -62,7 +69,54 @@ def test_a_word_of_several_tokens_is_named_whole(make_graph, tokens, expected):
     links = [("E1", "F", 1), ("E2", "F", 1), ("F", "L", 1), ("E1", "L", 99)]
     nodes = {"F": {"ctx_idx": 3}, "E1": {"ctx_idx": 1}, "E2": {"ctx_idx": 2}}
     graph = make_graph(links, nodes, metadata={"prompt_tokens": tokens})
-    assert name_groups(graph, [[0]]) == [expected]
+    assert name_groups(graph, [[0], [1], [2]])[0] == expected
+
+
+def test_a_function_word_is_no_part_of_a_combination(make_graph):
+    links = [("E2", "F", 1), ("E4", "F", 1), ("F", "L", 1), ("E2", "L", 99)]
+    nodes = {"F": {"ctx_idx": 4}, "E2": {"ctx_idx": 2}, "E4": {"ctx_idx": 4}}
+    graph = make_graph(links, nodes, metadata={"prompt_tokens": TOKENS})
+    assert name_groups(graph, [[0], [1], [2]])[0] == "carry “capital” to “is”"
+
+
+@pytest.fixture
+def combining(make_graph):
+    """Node 0 draws on "capital" directly and on "France" through node 1, but mostly on an error."""
+    nodes = {"F": {"ctx_idx": 4, "layer": "5"}, "Fvia": {"ctx_idx": 3}}
+    nodes |= {"E2": {"ctx_idx": 2}, "E3": {"ctx_idx": 3}, "L": {"ctx_idx": 4}}
+    links = [("E2", "F", 1.1), ("E3", "Fvia", 1), ("Fvia", "F", 1), ("R", "F", 200)]
+    links += [("F", "L", 1), ("E2", "L", 99), ("Fvia", "L", 9)]
+    return make_graph(links, nodes, metadata={"prompt_tokens": TOKENS})
+
+
+def test_a_combination_is_claimed_only_if_each_part_has_an_edge(combining):
+    assert name_groups(combining, [[0], [1], [2], [3]])[0] == "combine “capital” + “France”"
+    assert name_groups(combining, [[0], [2], [3]])[0] == "at “is” from “capital”"
+
+
+def test_every_drawing_has_the_edges_of_a_combination_however_faint(combining):
+    skeleton = pinned_skeleton(combining.with_pins(range(5)))
+    place = {label: number for number, (label, _) in enumerate(skeleton.groups)}
+    name, parts = "combine “capital” + “France”", ["Emb: “capital”", "read “France”"]
+    (row,) = (line for line in outline(skeleton) if line.startswith(f"  {name}"))
+    titles = re.findall(r"<title>(.*?)</title>", skeleton.to_svg(), re.DOTALL)
+    for part in parts:
+        assert part in row
+        assert f"  {place[part]} -> {place[name]} " in skeleton.to_dot()
+        assert any(part in title and name in title for title in titles)
+
+
+@pytest.mark.parametrize("pieces", [[r" \xe2\x89", r"\x88"], ["<0xE2>", "<0x89>", "<0x88>"]])
+def test_the_bytes_of_one_character_are_shown_as_that_character(graph_json, pieces):
+    tokens, last = ["x", *pieces, " 0"], len(pieces)
+    nodes = {"F": {"ctx_idx": last}, "E1": {"ctx_idx": 1}, "E": {"ctx_idx": last}}
+    links = [("E1", "F", 1), ("E", "F", 1), ("F", "L", 1), ("E", "L", 99)]
+    document = graph_json(links, nodes, metadata={"prompt_tokens": tokens})
+    skeleton = CircuitPipeline(through="≈").skeletonize(document)
+    assert "read “≈”" in dict(skeleton.groups)
+    assert "≈" in skeleton.to_svg()
+    assert "89" not in "".join(re.findall(r">([^<]*)<", skeleton.to_svg()))
+    assert json.loads(skeleton.to_json())["metadata"]["prompt_tokens"] == tokens
 
 
 def test_a_source_counts_even_if_its_route_is_not_kept(make_graph):

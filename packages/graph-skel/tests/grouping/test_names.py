@@ -83,6 +83,30 @@ def test_namesakes_are_told_apart_by_their_token_or_their_source(graph):
     ]
 
 
+def test_namesakes_on_one_token_take_the_narrower_phrases_of_their_labels(make_graph):
+    labels = ["ordinal numbers"] * 2 + ["numbers", "Numbers", "a number"]
+    labels += ["Numbers in the tens"] * 2 + ["Numbers"] * 3
+    nodes = {f"F{k}": {"clerp": label} for k, label in enumerate(labels)}
+    links = [link for name in nodes for link in [("E", name, 1), (name, "L", 1)]]
+    graph = make_graph([*links, ("E", "L", 999)], nodes)
+    assert name_groups(graph, [range(5)]) == ["numbers"]
+    assert name_groups(graph, [range(5), range(5, 10)]) == [
+        "ordinal numbers",
+        "Numbers in the tens",
+    ]
+
+
+def test_a_plural_does_not_tell_two_groups_apart(graph):
+    labelled = graph.with_labels({3: "currency", 4: "Currencies"})
+    assert name_groups(labelled, [[3], [4]]) == ["currency at “capital”", "Currencies at “Dallas”"]
+
+
+def test_only_the_namesakes_that_nothing_else_tells_apart_get_their_layers(graph):
+    labelled = graph.with_labels({3: "city", 5: "city", 7: "city"})
+    assert name_groups(labelled, [[3], [5]]) == ["city at “capital”", "city at “is”"]
+    assert name_groups(labelled, [[3], [5], [7]])[0] == "city at “capital”"
+
+
 def test_a_given_name_is_kept_and_its_namesake_gives_way(graph):
     names = name_groups(graph.with_labels({3: "Texas"}), [[3], [4]], [None, "Texas"])
     assert names == ["Texas at “capital”", "Texas"]
@@ -113,7 +137,8 @@ def test_names_on_real_graphs_are_short_and_need_no_numbering(shared_graphs):
     for path in paths:
         names = [group.label for group in CircuitPipeline().skeletonize(path).groups]
         assert max(map(len, names)) <= MAX_LENGTH + 20, path.name
-        assert not [name for name in names if re.search(r" #\d+$", name)], path.name
+        assert not [name for name in names if re.search(r" #\d+$|\\x", name)], path.name
+        assert len({re.sub(r"\d+ more", "", name) for name in names}) == len(names), path.name
 
 
 def test_members_that_each_read_their_own_token_are_not_said_to_combine_them(graph):
@@ -121,7 +146,7 @@ def test_members_that_each_read_their_own_token_are_not_said_to_combine_them(gra
 
 
 def test_a_name_that_gives_its_tokens_is_not_qualified_by_one_of_them(graph):
-    names = name_groups(graph, [[3], [4, 5]], ["on “capital”, “Dallas”"] * 2)
+    names = name_groups(graph, [[3], [4, 5]], ["on “capital”, “Dallas”, “is”"] * 2)
     assert [name.partition(" (")[2] for name in names] == ["L1)", "L1\N{EN DASH}6)"]
 
 

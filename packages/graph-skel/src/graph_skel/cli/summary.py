@@ -58,7 +58,8 @@ def outline(skeleton: "Skeleton") -> Iterator[str]:
         edges = sorted(
             (e for e in skeleton.edges if e.target == index), key=lambda e: -abs(e.share)
         )
-        main = edges[:1] + [e for e in edges[1:MAIN_INPUTS] if abs(e.share) >= MIN_SHARE]
+        strong = edges[:1] + [e for e in edges[1:MAIN_INPUTS] if abs(e.share) >= MIN_SHARE]
+        main = [e for e in edges if e in strong or e in skeleton.named_edges]
         inputs = ", ".join(f"{skeleton.groups[e.source].label} {e.share:+.0%}" for e in main)
         size = (
             str(len(members)) if graph.is_feature[members[0]] else graph.feature_types[members[0]]

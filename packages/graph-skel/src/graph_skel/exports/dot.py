@@ -1,6 +1,6 @@
 """A skeleton in Graphviz's DOT language."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from graph_skel.columns import Edge, GraphData
 
@@ -12,7 +12,9 @@ _EXCITES = 'color="#4a5568"'
 _INHIBITS = 'color="#c53030", fontcolor="#c53030", style=dashed, arrowhead=tee'
 
 
-def as_dot(graph: GraphData, edges: Sequence[Edge], min_share: float) -> str:
+def as_dot(
+    graph: GraphData, edges: Sequence[Edge], min_share: float, needed: Collection[Edge]
+) -> str:
     """The graph's supernodes and the ``edges`` between them; see `Skeleton.to_dot`."""
     lines = [f"digraph {_string(graph.name)} {{", _HEADER]
     ranks: dict[str, list[str]] = {"source": [], "sink": []}
@@ -32,7 +34,11 @@ def as_dot(graph: GraphData, edges: Sequence[Edge], min_share: float) -> str:
     strongest_in = {edge.target: edge for edge in ascending}
     for edge in edges:
         source, target, _, share = edge
-        if abs(share) >= min_share or edge in (strongest_out[source], strongest_in[target]):
+        if abs(share) >= min_share or edge in (
+            strongest_out[source],
+            strongest_in[target],
+            *needed,
+        ):
             look = f"penwidth={0.6 + 6 * abs(share):.2f}, {_EXCITES if share > 0 else _INHIBITS}"
             lines.append(f'  {source} -> {target} [label=" {share:+.0%}", {look}];')
     return "\n".join([*lines, "}", ""])

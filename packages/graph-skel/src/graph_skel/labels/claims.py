@@ -1,12 +1,13 @@
 """Names from a group's wiring. Each one claims something, and is given only where that holds."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from graph_skel.columns import Floats, Indices, token_text
 from graph_skel.graph import AttributionGraph
-from graph_skel.names import Name
+from graph_skel.names import COMBINED_EDGES, Name
 from graph_skel.scoring.roles import (
     answer_effects,
     is_contradicted,
@@ -91,31 +92,75 @@ def input_claim(graph: AttributionGraph, features: Indices) -> Name:
     return Name.listing("combine", sources, between=" + ")
 
 
+def with_parts_shown(
+    graph: AttributionGraph, name: Name, features: Indices, groups: Sequence[Indices]
+) -> Name:
+    """``name`` if a diagram of ``groups`` has an edge from each part that it says are combined.
+
+    Otherwise a name that claims only the parts with an edge: ``at “is” from “Dallas”``.
+    """
+    inputs = graph.weights[features].sum(axis=0)
+    feeders = [group for group in groups if inputs[group].sum() > 0 and features[0] not in group]
+    feeders = sorted(feeders, key=lambda group: -inputs[group].sum())[:COMBINED_EDGES]
+    carried = {
+        main_word(graph, group) or home_word(graph, group)
+        if graph.is_feature[group].any()
+        else home_word(graph, group)
+        for group in feeders
+    }
+    if carried.issuperset(name.tokens):
+        return name
+    home = home_word(graph, features)
+    shown = [part for part in name.tokens if part in carried and part != home]
+    pattern = "{}" + " from " * bool(shown) + ", ".join(["{}"] * len(shown))
+    return Name("at", pattern, (home, *shown))
+
+
 def main_sources(graph: AttributionGraph, features: Indices) -> list[str]:
     """The fewest words that supply half the excitation of ``features``, in the prompt's order.
 
     A word that supplies nearly as much as one of those is included. Empty if that takes more
-    than `MAX_NAMED`.
+    than `MAX_NAMED`. Function words and punctuation are left out if there is any other word.
     """
-    origins = graph.derived(token_origins)
-    shares = origins.shares[features].sum(axis=0)
-    by_token: defaultdict[str, float] = defaultdict(float)
-    for embedding in sorted(range(len(shares) - 1), key=graph.positions[origins.embeddings].item):
-        by_token[word_name(graph, origins.embeddings[embedding])] += shares[embedding]
-    ranked = np.array([*sorted(by_token.values(), reverse=True), 0.0])
-    enough = ranked.cumsum()[:-1] >= MIN_ORIGIN_SHARE * shares.sum()
+    by_word, total = _excitation(graph, features)
+    ranked = np.array([*sorted(by_word.values(), reverse=True), 0.0])
+    enough = ranked.cumsum()[:-1] >= MIN_ORIGIN_SHARE * total
     counts = 1 + np.flatnonzero((enough & (ranked[:-1] > 0))[:MAX_NAMED])
     if not len(counts):
         return []
     count = counts[0]
     if count == 1 and ranked[0] < STANDS_OUT * ranked[1]:
         count = 2
-    return [token for token, share in by_token.items() if share >= ranked[count - 1]][:count]
+    words = [word for word, share in by_word.items() if share >= ranked[count - 1]][:count]
+    return [word for word in words if _is_content(word)] or words
+
+
+def main_word(graph: AttributionGraph, features: Indices) -> str | None:
+    """The content word that excites ``features`` clearly more than any other does."""
+    by_word, _ = _excitation(graph, features)
+    ranked = Counter({w: share for w, share in by_word.items() if _is_content(w)}).most_common(2)
+    (word, most), (_, second), *_ = [*ranked, (None, 0), (None, 0)]
+    return word if most > STANDS_OUT * second else None
+
+
+def _excitation(graph: AttributionGraph, features: Indices) -> tuple[dict[str, float], float]:
+    """What each word supplies, in the prompt's order, and what all tokens do."""
+    origins = graph.derived(token_origins)
+    shares = origins.shares[features].sum(axis=0)
+    by_word: defaultdict[str, float] = defaultdict(float)
+    for embedding in sorted(range(len(shares) - 1), key=graph.positions[origins.embeddings].item):
+        by_word[word_name(graph, origins.embeddings[embedding])] += shares[embedding]
+    return by_word, float(shares.sum())
+
+
+def _is_content(word: str) -> bool:
+    return word != quoted('"') and not is_filler(word)
 
 
 def home_word(graph: AttributionGraph, nodes: Indices) -> str:
-    """The word on which most of ``nodes`` sit, in quotation marks."""
-    return Counter(word_name(graph, node) for node in nodes).most_common(1)[0][0]
+    """The word on which most of ``nodes`` sit, in quotation marks. The latest wins a tie."""
+    latest_first = sorted(nodes.tolist(), key=graph.positions.item, reverse=True)
+    return Counter(word_name(graph, node) for node in latest_first).most_common(1)[0][0]
 
 
 def _standing_out(

@@ -1,5 +1,6 @@
 """Names from the members' labels, taken only where they fit the group."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -48,6 +49,7 @@ _MAX_WORDS = 12
 _WORD_BONUS = 0.4
 
 _FILLER = "a|about|after|an|and|as|at|before|by|for|from|in|is|of|on|or|related|the|to|with"
+_LINKING = "but|especially|if|mostly|often|usually|when|where|which"
 _VERB = "add|say|predicts?|promotes?|suppress(?:es)?"
 _NEGATION = re.compile(r"\b(?:no|not|non|never|without|suppress\w*|inhibit\w*)\b|n't", re.I)
 
@@ -76,17 +78,37 @@ def fitting_phrase(groups: Sequence[Members]) -> str:
     count = len(labels)
     # In any graph, since labels that were fetched for a few features are automatic too.
     labels = [
-        "" if _is_noise(*node) and not shares_word(label, topic) else label
+        "" if says_nothing(*node) and not shares_word(label, topic) else label
         for node, label in zip(nodes, labels, strict=True)
     ]
     if not all(_is_automatic(graph) for graph, _ in groups):
         related = [label if shares_word(label, topic) else "" for label in labels]
         return common_phrase(labels) or common_phrase(related, count / 4) or ""
-    phrases = shared_phrases(labels)
+    phrases = shared_phrases(tuple(labels))
     for phrase, support in phrases:
         if shares_word(phrase, topic) and support >= max(count / 4, min(count / 2, 2)):
             return phrase
     return next((p for p, support in phrases if support >= max(count / 2, min(count, 2))), "")
+
+
+def narrower_phrase(graph: AttributionGraph, nodes: Indices, phrase: str) -> str:
+    """What two labels, and a quarter of them, say beyond ``phrase``; ``""`` if nothing.
+
+    It must extend ``phrase``, as "ordinal numbers" does "numbers", or be on the prompt's topic.
+    """
+    labels = [
+        graph.labels[node]
+        for node in _ranked(graph, nodes)
+        if not (graph.lacks_label(node) or says_nothing(graph, node))
+    ]
+    known = content_words(phrase)
+    for other, support in shared_phrases(tuple(labels)):
+        news = [word for word in content_words(other) - VAGUE_WORDS if not shares_word(word, known)]
+        is_telling = news and not any(re.fullmatch(f"{_FILLER}|{_LINKING}", w) for w in news)
+        is_related = shares_word(other, known | topic_words(graph))
+        if is_telling and is_related and support >= max(2, len(labels) / 4):
+            return other
+    return ""
 
 
 def topic_words(graph: AttributionGraph) -> frozenset[str]:
@@ -112,7 +134,8 @@ def _is_automatic(graph: AttributionGraph) -> bool:
     return bool(labelled[graph.is_feature].mean() > AUTOMATIC)
 
 
-def _is_noise(graph: AttributionGraph, node: int) -> bool:
+def says_nothing(graph: AttributionGraph, node: int) -> bool:
+    """Whether ``node`` fires on any token, or has the label of a feature without a pattern."""
     return bool(graph.derived(fires_anywhere)[node] or _NO_PATTERN.search(graph.labels[node]))
 
 
@@ -143,10 +166,11 @@ def common_phrase(labels: Sequence[str], needed: float | None = None) -> str | N
     return first if support >= needed else None
 
 
-def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
+@functools.lru_cache(maxsize=256)  # the sizes of a slider have most groups in common
+def shared_phrases(labels: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
     """Parts of ``labels``, best first, each with the number of labels that hold all its words.
 
-    >>> shared_phrases(["Numbers and dates", "ordinal numbers", "a number", "code"])[0]
+    >>> shared_phrases(("Numbers and dates", "ordinal numbers", "a number", "code"))[0]
     ('Numbers', 3)
     """
     texts = [text for label in labels if (text := plain_text(label))]
@@ -162,7 +186,7 @@ def shared_phrases(labels: Sequence[str]) -> list[tuple[str, int]]:
             found.append((support * (1 + _WORD_BONUS * min(len(words), 3)), part, support))
     # Of two that fit alike, "numbers" beats "a number".
     found.sort(key=lambda entry: (-entry[0], entry[1].split()[0].casefold() in FUNCTION_WORDS))
-    return [(part, support) for _, part, support in found]
+    return tuple((part, support) for _, part, support in found)
 
 
 def _best_phrase(texts: list[str]) -> tuple[str, list[str]]:

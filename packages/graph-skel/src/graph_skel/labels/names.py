@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,13 +16,15 @@ from graph_skel.labels.claims import (
     home_word,
     input_claim,
     main_sources,
+    main_word,
     output_claim,
+    with_parts_shown,
 )
-from graph_skel.labels.meanings import fitting_phrase, own_name
+from graph_skel.labels.meanings import fitting_phrase, narrower_phrase, own_name
 from graph_skel.labels.traced import contrast_name, neuron_name
 from graph_skel.names import Name, is_own_wording
 from graph_skel.scoring.roles import answer_effects, is_contradicted, token_name
-from graph_skel.similarity.lexical import content_words, shares_word
+from graph_skel.similarity.lexical import content_words, is_same_word, shares_word
 from graph_skel.text import plain_text
 
 # A labelled group is also named by its output if this share of its influence goes straight there.
@@ -54,6 +56,9 @@ def name_groups(
         Name.read(text) if text else offline_name(graph, group)
         for text, group in zip(chosen, members, strict=True)
     ]
+    for k, (name, group) in enumerate(zip(names, members, strict=True)):
+        if name.verb == "combine" and not chosen[k]:
+            names[k] = with_parts_shown(graph, name, group[graph.is_feature[group]], members)
     return _made_distinct(graph, members, names, [bool(text) for text in chosen])
 
 
@@ -74,8 +79,10 @@ def offline_name(graph: AttributionGraph, group: Indices) -> Name:
         return traced
     if not claim:
         return input_claim(graph, features)
-    if not claim.tokens and len(sources := main_sources(graph, features)) == 1:
-        return replace(claim, pattern=f"{claim.pattern} from {{}}", tokens=tuple(sources))
+    # Many groups raise the same outputs alike. What drives each says more than how many they are.
+    if word := main_word(graph, features):
+        outputs = "{}, {}, …" if claim.tokens else claim.pattern
+        return replace(claim, pattern=f"{outputs} from {{}}", tokens=(*claim.tokens, word))
     return claim
 
 
@@ -85,9 +92,10 @@ def made_name(graph: AttributionGraph, group: Sequence[int], label: str) -> Name
     It is ours if it is the group's `offline_name`, with or without a suffix. So is a claim in our
     words, which may have been made by another release or before the members were edited.
     """
-    name = offline_name(graph, np.array(group, np.intp))
-    if label.startswith(text := str(name)) and is_own_wording(label.removeprefix(text)):
-        return name
+    members = np.array(group, np.intp)
+    for name in (usual := offline_name(graph, members), _narrowed(graph, members, usual)):
+        if label.startswith(text := str(name)) and is_own_wording(label.removeprefix(text)):
+            return name
     return claim if (claim := Name.read(label)).verb else None
 
 
@@ -135,8 +143,8 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: Name) -> tuple[st
     is_placed = str(name).endswith(home) or (name.verb in ("on", "read") and home in name.tokens)
     token = "" if is_placed else f" at {home}"
     sources = main_sources(graph, group)
-    is_news = len(sources) == 1 and sources[0] not in (*name.tokens, home)
-    source = f" from {sources[0]}" if is_news else ""
+    word = sources[0] if len(sources) == 1 else main_word(graph, group)
+    source = "" if word in (None, home, *name.tokens) else f" from {word}"
     is_against = graph.derived(answer_effects).total[group].sum() < 0 and name.sign >= 0
     is_against = is_against and not is_contradicted(graph, group, [graph.top_logit], -1)
     direction = ", against the answer" if is_against else ""
@@ -146,18 +154,29 @@ def _qualifiers(graph: AttributionGraph, group: Indices, name: Name) -> tuple[st
     return token, direction, source, layers, token + layers, position + layers + direction
 
 
+def _narrowed(graph: AttributionGraph, group: Indices, name: Name) -> Name:
+    """``name`` with a more telling phrase from the labels, if it is a phrase and there is one."""
+    if name.verb or not graph.own_labels.isdisjoint(group.tolist()):
+        return name
+    return Name(meaning=narrower_phrase(graph, group, name.meaning) or name.meaning)
+
+
 def _made_distinct(
     graph: AttributionGraph, groups: list[Indices], values: list[Name], is_given: list[bool]
 ) -> list[str]:
-    """The names as text, with a suffix for those that would read alike."""
+    """The names as text. Those that would read alike get a narrower phrase, or else a suffix."""
+    for namesakes in _alike(values):
+        places = Counter(home_word(graph, groups[k]) for k in namesakes)
+        # "Texas" on two words is one idea in two places, and is best told apart by those.
+        for k in namesakes:
+            if not is_given[k] and places[home_word(graph, groups[k])] > 1:
+                values[k] = _narrowed(graph, groups[k], values[k])
     names = list(map(str, values))
-    for namesakes in _namesakes(names):
+    for namesakes in _alike(values):
         given = [k for k in namesakes if is_given[k]]
-        options = zip(*(_qualifiers(graph, groups[k], values[k]) for k in namesakes), strict=True)
-        suffixes = max(options, key=lambda option: len(set(option)))
-        if len(set(suffixes)) > 1:
-            for k, suffix in zip(namesakes, suffixes, strict=True):
-                names[k] += "" if given == [k] else suffix
+        options = {k: _qualifiers(graph, groups[k], values[k]) for k in namesakes}
+        for k, suffix in _telling_suffixes(options).items():
+            names[k] += "" if given == [k] else suffix
     taken = {bare_name(name) for name in names}
     for namesakes in _namesakes(names):
         for k in sorted(namesakes, key=lambda k: not is_given[k])[1:]:
@@ -165,6 +184,40 @@ def _made_distinct(
             names[k] = next(name for name in numbered if bare_name(name) not in taken)
             taken.add(bare_name(names[k]))
     return names
+
+
+def _telling_suffixes(options: dict[int, tuple[str, ...]]) -> dict[int, str]:
+    """For each namesake, the first of its suffixes that none of the remaining others has."""
+    chosen: dict[int, str] = {}
+    for suffixes in zip(*options.values(), strict=True):
+        left = {k: s for k, s in zip(options, suffixes, strict=True) if k not in chosen}
+        counts = Counter(left.values())
+        if len(counts) == len(left):
+            return chosen | left
+        chosen |= {k: suffix for k, suffix in left.items() if suffix and counts[suffix] == 1}
+    return chosen
+
+
+def _alike(names: list[Name]) -> list[list[int]]:
+    """The sets of names that differ at most in case, word endings, token order or a count."""
+
+    def is_alike(one: Name, other: Name) -> bool:
+        if bare_name(str(one)) == bare_name(str(other)):
+            return True
+        if one.verb or other.verb:
+            is_list = (
+                one.verb in ("say", "suppress", "raise", "lower") and " over " not in one.pattern
+            )
+            claims = {(n.meaning, n.verb, n.remark, frozenset(n.tokens)) for n in (one, other)}
+            return is_list and len(claims) == 1
+        return is_same_word(one.meaning.casefold(), other.meaning.casefold())
+
+    sets: list[list[int]] = []
+    for k, name in enumerate(names):
+        if (same := next((each for each in sets if is_alike(names[each[0]], name)), None)) is None:
+            sets.append(same := [])
+        same.append(k)
+    return [each for each in sets if len(each) > 1]
 
 
 def _namesakes(names: list[str]) -> list[list[int]]:

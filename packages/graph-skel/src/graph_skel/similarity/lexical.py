@@ -77,11 +77,14 @@ def shares_word(text: str, words: Collection[str]) -> bool:
     >>> shares_word("European politics", {"europe"}), shares_word("say 150", {"15"})
     (True, False)
     """
-    return any(
-        own == word or (own.isalpha() and own[:3] == word[:3] and likeness(own, word) >= SAME_WORD)
-        for own in content_words(text)
-        for word in words
-    )
+    return any(is_same_word(own, word) for own in content_words(text) for word in words)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_same_word(one: str, other: str) -> bool:
+    """Whether these are forms of one lower-case word, as "currency" and "currencies" are."""
+    is_word = one.isalpha() and " " not in other
+    return one == other or (is_word and one[:3] == other[:3] and likeness(one, other) >= SAME_WORD)
 
 
 def is_filler(token: str) -> bool:

@@ -39,7 +39,7 @@ def graph_data(
     place = {node: at for at, node in enumerate(listed.tolist())}
     is_linked = set(linked.tolist())
     return {
-        "tokens": graph.tokens,
+        "tokens": graph.shown_tokens,
         "nodes": list(records.values()),
         "topLogit": place[graph.top_logit],
         "links": _links(graph, listed, linked),

@@ -102,6 +102,10 @@ function backboneOf(edges) {
     if (input && (Math.abs(input.share) >= LEAST_SHARE || holdsOnly(group, "logit")))
       backbone.add(input);
     if (output) backbone.add(output);
+    // As in Python's `Skeleton.named_edges`: the parts are among the three strongest inputs.
+    const isPart = (edge) => edge.target === group && edge.share > 0 && !edge.source.isUnpinned;
+    if (group.label.startsWith("combine "))
+      for (const edge of edges.filter(isPart).slice(0, 3)) backbone.add(edge);
   }
   return backbone;
 }
