@@ -9,17 +9,21 @@ Prints Markdown tables.
 
 import argparse
 import csv
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from fit_grouping import Reference, fit, group_numbers, read_references
-from scipy.sparse.csgraph import connected_components
+from fit_grouping import (
+    Reference,
+    families,
+    fit,
+    group_numbers,
+    read_references,
+    without_each_family,
+)
 from sklearn.metrics import adjusted_rand_score
 
-from graph_skel.columns import Indices
 from graph_skel.grouping.methods.circuit import CircuitGrouping
 from graph_skel.grouping.methods.embedding import FiedlerLens
 from graph_skel.llm import LocalModel, OpenAIModel
@@ -33,17 +37,6 @@ from graph_skel.pipelines import (
 from graph_skel.similarity.embeddings import embedding_similarity
 
 Row = tuple[str, list[float]]
-
-# Reference graphs whose file names do not show their family.
-KIN = {"dollar": "euro", "addition": "calc"}
-
-
-def families(names: Sequence[str]) -> Indices:
-    """Graphs are of one family if their file names share a word of four letters or more."""
-    names = [f"{name} {KIN.get(name, '')}" for name in names]
-    words = [set(re.findall(r"[^\W\d_]{4,}", name.casefold())) for name in names]
-    related = np.array([[bool(a & b) for a in words] for b in words])
-    return np.asarray(connected_components(related)[1], dtype=np.intp)
 
 
 def agreement(reference: Reference, groups: Sequence[Sequence[int]]) -> float:
@@ -64,12 +57,7 @@ def held_out_coefficients(
 ) -> list[dict[str, float]]:
     """For each graph, the coefficients fitted to the other families."""
     family_of = families([reference.graph.name for reference in references])
-    if family_of.max() == 0:
-        raise SystemExit("all file names share a word, so no family of graphs can be left out")
-    fitted = [
-        fit([r for r, f in zip(references, family_of, strict=True) if f != family], without)
-        for family in range(family_of.max() + 1)
-    ]
+    fitted = [fit(others, without) for others in without_each_family(references)]
     return [fitted[family] for family in family_of]
 
 

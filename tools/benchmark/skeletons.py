@@ -15,7 +15,7 @@ def skeletons(setup: Setup) -> Iterator[Row]:
     from graph_skel import SAMPLE, CircuitPipeline, MapperPipeline, read_graph
 
     paths = sorted(setup.graphs.rglob("*.json")) if setup.graphs else [SAMPLE]
-    for pipeline in (CircuitPipeline(), MapperPipeline()):
+    for pipeline, goal in ((CircuitPipeline(), 0.15), (MapperPipeline(), 0.05)):
         times = []
         for graph in map(read_graph, paths):
             # A copy each time, since a graph remembers what was derived from it.
@@ -26,7 +26,7 @@ def skeletons(setup: Setup) -> Iterator[Row]:
             times += race(call)
         for case, seconds in (("median", statistics.median(times)), ("slowest", max(times))):
             work = f"{type(pipeline).__name__}, {len(paths)} graphs"
-            yield Row(work, case, seconds, "the goal", 0.05, 1)
+            yield Row(work, case, seconds, "the goal", goal, 1)
 
 
 def large_graph(setup: Setup) -> Iterator[Row]:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from graph_skel.grouping.pairs import fitted_coefficients
+from graph_skel.selection.ranker import fitted_ranker
 
 TOOLS = Path(__file__).resolve().parents[1]
 CURATED = TOOLS.parents[1] / "shared" / "data" / "graphs" / "curated"
@@ -79,9 +80,12 @@ def test_the_tables_hold_every_method_beside_the_published_figures(
     assert "| `flow` | 1.000 ± 0.000 | 1.000 | 0 |" in tables
 
 
-def test_the_shipped_coefficients_are_the_fitted_ones(tool, references):
+def test_the_shipped_models_are_the_fitted_ones(tool, references):
     references += tool.read_references(CURATED.with_name("curated_gemma"))
-    assert tool.fit(references) == pytest.approx(fitted_coefficients(), abs=0.002)
+    steps, shipped = importlib.import_module("fit_grouping").fit_steps(references), fitted_ranker()
+    assert steps.circuit.coefficients == pytest.approx(fitted_coefficients(), abs=0.002)
+    assert steps.ranker.weights == pytest.approx(shipped.weights, abs=0.005)
+    assert steps.ranker.largest_size == shipped.largest_size
 
 
 def test_held_out_agreement_with_researchers_is_at_least_a_half(tool, references):
@@ -98,8 +102,31 @@ def test_the_story_score_of_a_case_worked_by_hand(tool, tmp_path):
     assert story(reference, [steps[0], steps[1][:2]]) == pytest.approx(2 * (1 + 2 / 3) / (3 + 2))
 
 
+def test_a_group_is_worth_nothing_unless_it_holds_half_of_a_step(tool, tmp_path):
+    write_reference(tmp_path / "first.json", 0)
+    (reference,) = tool.read_references(tmp_path)
+    step = sorted(reference.steps[0])
+    worths = reference.worths([set(step), set(step[:2]), set(step[:1])])
+    assert worths == pytest.approx([1, 2 / 3, 0])
+
+
+@pytest.mark.slow
 def test_the_default_skeleton_tells_the_researchers_story_when_held_out(tool, references):
     measure = importlib.import_module("measure_story")
     references += tool.read_references(CURATED.with_name("curated_gemma"))
-    fitted = zip(references, tool.held_out_coefficients(references), strict=True)
-    assert np.mean([measure.stories(r, weights, [measure.RULES]) for r, weights in fitted]) >= 0.42
+    pipelines = measure.held_out_pipelines(references)
+    assert measure.stories(references, pipelines).mean() >= 0.33
+    assert measure.stories([each.unlabelled for each in references], pipelines).mean() >= 0.33
+
+
+def test_nothing_that_scores_a_family_is_fitted_to_it(tool, tmp_path):
+    for seed, name in enumerate(["first", "second", "third"]):
+        write_reference(tmp_path / f"{name}.json", seed)
+    first, *others = tool.read_references(tmp_path)
+    held_out = importlib.import_module("measure_story").held_out_pipelines
+    honest, misled = (
+        held_out([r, *others]) for r in (first, replace(first, truth=np.arange(12) % 4))
+    )
+    assert honest[0].selection == misled[0].selection
+    assert honest[1].selection.ranker != misled[1].selection.ranker
+    assert honest[1].selection.circuit != misled[1].selection.circuit

@@ -156,7 +156,7 @@ class Pipeline:
             defaults.selection_for_mapper if is_mapper else defaults.selection
         )
         if isinstance(selection, Steps) and isinstance(grouping, CircuitGrouping):
-            selection = Steps(grouping)
+            selection = Steps(grouping, selection.ranker)
         return selection(self.focus(graph), scores, sizes)
 
     @cached_property

@@ -1,11 +1,16 @@
 """The default selection, and the flags that steer any selection."""
 
 import json
+import subprocess
+import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from graph_skel import CircuitPipeline, GraphSkelError, as_graph, other_sizes, read_graph
+from graph_skel.selection.ranker import fitted_ranker
+from graph_skel.selection.steps import best_disjoint
 
 SELECTIONS = ["steps", "flow", "balanced", "top_impact"]
 TOKENS = ["<bos>", "Say", " the", " opposite", " small", " is"]
@@ -13,11 +18,11 @@ TOKENS = ["<bos>", "Say", " the", " opposite", " small", " is"]
 
 @pytest.fixture(scope="module")
 def document(graph_json):
-    """Five features on each of three tokens. "the" carries most flow, and "opposite" least."""
+    """Eight features on each of three tokens. "the" carries most flow, and "opposite" least."""
     nodes, links = {"L": {"ctx_idx": 5}}, []
     for word, position, weight in ("the", 2, 8), ("opposite", 3, 0.4), ("small", 4, 6):
         nodes[f"E{word}"] = {"ctx_idx": position}
-        for k in range(5):
+        for k in range(8):
             nodes[name := f"F{word}{k}"] = {"ctx_idx": position, "clerp": f"{word} word" * (k < 2)}
             links += [(f"E{word}", name, 1), (name, "L", weight)]
     return graph_json(links, nodes, metadata={"prompt_tokens": TOKENS})
@@ -34,15 +39,22 @@ def kept(document, **options):
 
 def test_a_weak_content_word_keeps_its_step_and_a_strong_filler_does_not(document):
     groups = feature_groups(CircuitPipeline().skeletonize(document))
-    assert sorted(map(sorted, groups)) == [
-        [f"F{word}{k}" for k in range(5)] for word in ("opposite", "small")
-    ]
+    steps = [[f"F{word}{k}" for k in range(8)] for word in ("opposite", "small")]
+    # Of "the" there is only the logit's strongest input.
+    assert sorted(map(sorted, groups)) == [*steps, ["Fthe0"]]
+
+
+def test_a_graph_of_few_features_is_kept_whole_and_divided_by_token(document):
+    few = {f"F{word}{k}" for word in ("the", "small") for k in range(3)}
+    others = [node["node_id"] for node in document["nodes"] if node["node_id"][0] == "F"]
+    skeleton = CircuitPipeline(exclude=sorted(set(others) - few)).skeletonize(document)
+    assert sorted(map(sorted, feature_groups(skeleton))) == [sorted(few)[:3], sorted(few)[3:]]
 
 
 def test_steps_at_a_size_share_it_out_and_grow_by_adding(document):
     skeleton = CircuitPipeline().skeletonize(document)
     small, large = other_sizes(skeleton, sizes=[4, 7])
-    assert [len(group) for group in feature_groups(small)] == [2, 2]
+    assert (small.figures.features, small.figures.groups) == (4, 2)
     assert set(small.nodes) < set(large.nodes) < set(skeleton.nodes)
 
 
@@ -60,7 +72,7 @@ def test_included_nodes_are_kept_within_the_size_and_excluded_ones_are_not(docum
 @pytest.mark.parametrize("word", ["the", "opposite"])
 def test_through_keeps_the_routes_from_that_token_alone(document, selection, word):
     ids = kept(document, selection=selection, size=8, through=word)
-    assert ids == {"L", f"E{word}", *(f"F{word}{k}" for k in range(5))}
+    assert ids == {"L", f"E{word}", *(f"F{word}{k}" for k in range(8))}
 
 
 def test_the_flags_repeat_and_through_takes_several_tokens(cli, document, tmp_path):
@@ -217,3 +229,101 @@ def test_the_default_skeleton_recovers_each_step_of_a_planted_mechanism(graph_js
     overlaps = recovered(graph_json)
     assert overlaps.mean(axis=0).min() > 0.7
     assert overlaps.mean() > recovered(graph_json, selection="flow").mean()
+
+
+def test_the_planted_mechanism_comes_with_little_clutter(graph_json):
+    """Two thirds of each graph's features are clutter."""
+    shares = []
+    for seed in range(8):
+        features = set().union(*default_groups(two_hops(graph_json, seed)[0]))
+        shares.append(np.mean(["clutter" in name for name in features]))
+    assert np.mean(shares) < 0.4
+
+
+@pytest.mark.parametrize(("half", "chosen"), [(0.4, [1, 2]), (0.2, [0])])
+def test_two_halves_replace_the_best_group_if_they_are_worth_more_together(half, chosen):
+    members = np.array([[1, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1]], bool)
+    assert best_disjoint(members, np.array([0.5, half, half]), fitted_ranker()) == chosen
+
+
+def default_groups(document, **options):
+    return feature_groups(CircuitPipeline(**options).skeletonize(document))
+
+
+@pytest.mark.slow
+def test_ranking_steps_loads_neither_torch_nor_scikit_learn(graph_json, tmp_path):
+    (path := tmp_path / "g.json").write_text(json.dumps(two_hops(graph_json, 0)[0]))
+    code = "import sys, graph_skel; graph_skel.as_skeleton(sys.argv[1]); print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", code, path], text=True).split())
+    assert "graph_skel.selection.ranker" in modules
+    assert not modules & {"torch", "sklearn", "scipy.stats"}
+
+
+def test_a_prompt_of_function_words_alone_still_has_steps(random_json):
+    document = random_json(0, features=60)
+    document["metadata"]["prompt_tokens"] = ["of", " the", " a"]
+    assert len(default_groups(document)) > 2
+
+
+def test_an_included_feature_joins_its_step_and_changes_nothing_else(graph_json):
+    document, steps = two_hops(graph_json, 0)
+    # A member of the step that leads nowhere, so that it has no flow.
+    record = next(node for node in document["nodes"] if node["node_id"] == steps["Dallas"][0])
+    document["nodes"].append(record | {"node_id": "F faint", "feature": 999})
+    document["links"].append({"source": "E7", "target": "F faint", "weight": 1})
+    before, after = default_groups(document), default_groups(document, include="F faint")
+    (joined,) = (group for group in after if group not in before)
+    assert joined - {"F faint"} in before
+    assert len(joined & set(steps["Dallas"])) > 2
+
+
+def test_an_included_stranger_brings_no_other_feature(graph_json):
+    document, _ = two_hops(graph_json, 0)
+    before = set().union(*default_groups(document))
+    strangers = [f"F clutter {k}" for k in range(60) if f"F clutter {k}" not in before]
+    for name in strangers[:5]:
+        assert set().union(*default_groups(document, include=name)) == before | {name}
+
+
+def test_no_size_has_over_14_groups_and_each_is_what_the_slider_shows(random_json):
+    graph = as_graph(random_json(0, features=150, density=0.1))
+    skeleton = CircuitPipeline().skeletonize(graph)
+    slider = other_sizes(skeleton, sizes=[5, 20, 45, 140])
+    assert [each.figures.features for each in slider[:3]] == [5, 20, 45]
+    assert max(each.figures.groups for each in [skeleton, *slider]) == 14
+    for each in [skeleton, *slider]:
+        assert CircuitPipeline(size=each.figures.features).skeletonize(graph).groups == each.groups
+    features = [set().union(*feature_groups(each)) for each in slider]
+    assert all(small < large for small, large in pairwise(features))
+
+
+def test_steps_make_room_for_included_features_that_stand_alone(random_json):
+    graph = as_graph(random_json(0, features=150, density=0.1))
+    names = [f"F{k}" for k in range(0, 150, 10)]
+    groups = default_groups(graph, include=names)
+    assert set().union(*groups) >= set(names)
+    assert len(groups) <= 14
+
+
+def test_the_top_logits_strongest_feature_is_always_kept(graph_json):
+    document, _ = two_hops(graph_json, 0)
+    for link in document["links"]:
+        if (link["source"], link["target"]) == ("F clutter 0", "L"):
+            link["weight"] = 3
+    assert "F clutter 0" in kept(document)
+
+
+@pytest.mark.parametrize("name", ["Dallas", "Oakland", "MichaelJordan", "Small"])
+def test_real_skeletons_have_the_strongest_feature_and_no_step_for_a_function_word(
+    shared_graphs, name
+):
+    graph = read_graph(shared_graphs / f"plain/gemma-2-2b-clt-hp-{name}.json")
+    skeleton = CircuitPipeline().skeletonize(graph)
+    inputs = graph.weights[[graph.top_logit]].toarray()[0] * graph.is_feature
+    assert inputs.argmax() in skeleton.nodes
+    assert not {"read “is”", "read “of”", "contain"} & set(dict(skeleton.groups))
+
+
+def test_each_operand_of_a_sum_has_a_step(shared_graphs):
+    skeleton = CircuitPipeline().skeletonize(shared_graphs / "plain/3plus5-plt.json")
+    assert {"3", "5"} <= {row["token"] for row in skeleton.members() if row["kind"] == "feature"}

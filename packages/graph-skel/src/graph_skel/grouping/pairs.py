@@ -7,6 +7,7 @@ the answer in opposite directions are never grouped.
 import functools
 import json
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
@@ -73,12 +74,7 @@ def pair_evidence(
     Returns:
         A symmetric ``(n, n)`` matrix under the name of each coefficient.
     """
-    identities = graph.derived(_identities)
-    # One column for each feature of the model, wherever in the prompt it fires.
-    pooled = csr_array((np.ones(len(graph)), identities, np.arange(len(graph) + 1)))
-    inputs = (graph.weights[features] * graph.is_feature).maximum(0)
-    outputs = graph.weights[:, features].T
-
+    identities = graph.derived(feature_identities)
     positions = graph.positions[features]
     words = _numbered(graph.token(node).strip().casefold() or -1 - node for node in features)
     gaps = abs(positions[:, None] - positions)
@@ -91,13 +87,30 @@ def pair_evidence(
         "distance": np.log1p(np.where(words[:, None] == words, gaps.clip(max=1), gaps)),
         "depth": (depths[:, None] + depths) / 2,
         "same_feature": (identities[features, None] == identities[features]).astype(float),
-        # The root lets weak sources count: most of the mass comes from a feature's own token.
-        "origins": _nearness(np.sqrt(origins_among(graph, features))),
-        "inputs": _nearness((inputs @ pooled).toarray()),
-        "outputs": _nearness((outputs @ pooled).toarray()),
+        **graph.derived(_Wiring(tuple(features.tolist()))),
         "both_labelled": np.outer(labelled, labelled),
         "labels": np.outer(labelled, labelled) * similarity(labels),
     }
+
+
+@dataclass(frozen=True)
+class _Wiring:
+    """The costly evidence. It is kept with the graph, since a page's slider asks for it again."""
+
+    features: tuple[int, ...]
+
+    def __call__(self, graph: AttributionGraph) -> dict[str, Floats]:
+        features, identities = np.array(self.features), graph.derived(feature_identities)
+        # One column for each feature of the model, wherever in the prompt it fires.
+        pooled = csr_array((np.ones(len(graph)), identities, np.arange(len(graph) + 1)))
+        inputs = (graph.weights[features] * graph.is_feature).maximum(0)
+        outputs = graph.weights[:, features].T
+        return {
+            # The root lets weak sources count: most of the mass comes from a feature's own token.
+            "origins": _nearness(np.sqrt(origins_among(graph, features))),
+            "inputs": _nearness((inputs @ pooled).toarray()),
+            "outputs": _nearness((outputs @ pooled).toarray()),
+        }
 
 
 def origins_among(graph: AttributionGraph, features: Indices) -> Floats:
@@ -114,7 +127,7 @@ def origins_among(graph: AttributionGraph, features: Indices) -> Floats:
     return np.where(mass > 1e-12, mass, 0.0)
 
 
-def _identities(graph: AttributionGraph) -> Indices:
+def feature_identities(graph: AttributionGraph) -> Indices:
     """A number for each node, shared by the firings of one feature at different positions."""
     return _numbered(key or node for node, key in enumerate(graph.keys))
 
@@ -136,14 +149,27 @@ def _nearness(profiles: Floats) -> Floats:
     # Rounded, so that equal cosines tie whatever the order of summation.
     distances = (1 - directions @ directions.T).round(9)
     np.fill_diagonal(distances, np.inf)
-    # Tied rows share their mean rank. SciPy's rankdata costs more to import than a whole run.
-    ends = [
-        ordered.searchsorted(row, "left") + ordered.searchsorted(row, "right")
-        for row, ordered in zip(distances, np.sort(distances), strict=True)
-    ]
-    closer = (np.array(ends) - 1) / 2
+    closer = mean_ranks(distances) - 1
     logs: Floats = np.log1p(closer * min(MAX_RANK / len(profiles), 1))
     return -(logs + logs.T) / 2
+
+
+def mean_ranks(values: Floats) -> Floats:
+    """Ranks along the last axis. SciPy's ``rankdata`` costs more to import than a whole run.
+
+    >>> mean_ranks(np.array([0.5, 0.1, 0.5, 0.9])).tolist()
+    [2.5, 1.0, 2.5, 4.0]
+    """
+    order = np.argsort(values)
+    ordered = np.take_along_axis(values, order, axis=-1)
+    is_first = np.ones(values.shape, bool)
+    is_first[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    firsts = np.flatnonzero(is_first)
+    ties = np.diff(firsts, append=values.size)
+    means = np.repeat(firsts % values.shape[-1] + (ties + 1) / 2, ties).reshape(values.shape)
+    ranks = np.empty(values.shape)
+    np.put_along_axis(ranks, order, means, axis=-1)
+    return ranks
 
 
 def opposed(graph: AttributionGraph, features: Indices, min_effect: float = MIN_EFFECT) -> Mask:

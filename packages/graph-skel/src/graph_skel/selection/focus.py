@@ -12,11 +12,14 @@ from graph_skel.errors import OptionError
 from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.impact import Scores
 from graph_skel.scoring.paths import NEGLIGIBLE, Flow
+from graph_skel.scoring.roles import token_origins
 from graph_skel.text import shorten
 
 # A long prompt has a link from every token. Show those that start this share of the kept flow.
 MIN_EMBEDDING_FLOW = 0.02
 MAX_EMBEDDINGS = 12
+# A feature is on the route from a token that supplies this share of its excitation.
+MIN_FED = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,14 @@ class Focus:
     def node_flows(self) -> Floats:
         """The share of this flow that passes through each node."""
         return self.flow.through(self.graph.is_feature) / (self.flow.total or 1)
+
+    @cached_property
+    def on_route(self) -> Mask:
+        """The features with flow. If tokens were asked for, those that they excite, if any."""
+        has_flow = self.graph.is_feature & (self.node_flows > 0)
+        embeddings, shares = self.graph.derived(token_origins)
+        is_fed = has_flow & (shares[:, :-1] @ self.tokens[embeddings] >= MIN_FED)
+        return np.asarray(is_fed if is_fed.any() else has_flow)
 
     @property
     def unwanted(self) -> Mask:
@@ -100,7 +111,9 @@ def _positions(graph: AttributionGraph, text: str) -> list[int]:
     """Every run of tokens that spells ``text``, apart from case and surrounding spaces."""
     tokens, wanted = [token_text(t).casefold() for t in graph.tokens], token_text(text).casefold()
     wanted = wanted.strip(" ") or wanted
-    found: list[int] = []
+    # The bytes of one character spell it only together.
+    shown = enumerate(graph.shown_tokens)
+    found = [p for p, token in shown if token != graph.tokens[p] and token.strip() == text.strip()]
     for start in range(len(tokens)):
         spelled = ""
         for stop in range(start, min(start + len(wanted), len(tokens))):
