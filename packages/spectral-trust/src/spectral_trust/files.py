@@ -8,14 +8,16 @@ import logging
 import os
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from spectral_trust.errors import InputError
 from spectral_trust.fingerprints import digest
 
+Item = TypeVar("Item")
 # Files by name.
 Contents: TypeAlias = dict[str, str | bytes]
 
@@ -143,14 +145,29 @@ def json_text(value: object) -> str:
 
 def read_text(path: Path) -> str:
     """Read UTF-8 text, plain or ``.gz``, with any line endings and any byte-order mark."""
+    return "".join(read_lines(path))
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The text of ``read_text`` a line at a time, each with its line break."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
+            for line in file:
+                if "\0" in line:
+                    raise InputError(f"{path} holds NUL bytes, as UTF-16 does; save it as UTF-8")
+                yield line
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, as UTF-16 does; save it as UTF-8")
-    return text
+
+
+@dataclass(frozen=True)
+class Reread(Generic[Item]):
+    """What ``read`` yields, read anew by every loop over it and so never held in memory."""
+
+    read: Callable[[], Iterator[Item]]
+
+    def __iter__(self) -> Iterator[Item]:
+        return self.read()

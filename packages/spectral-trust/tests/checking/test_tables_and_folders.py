@@ -39,11 +39,11 @@ def detector_file(word_detector, tmp_path):
 @pytest.fixture
 def read_rows(monkeypatch):
     """The responses that reach the model."""
-    seen, read = [], ResponseReader.__call__
+    seen, read = [], ResponseReader.read
     monkeypatch.setattr(
         ResponseReader,
-        "__call__",
-        lambda self, rows: seen.extend(row.response for row in rows) or read(self, rows),
+        "read",
+        lambda self, rows: seen.extend(row.exchange.response for row in rows) or read(self, rows),
     )
     return seen
 
@@ -85,10 +85,11 @@ def test_the_rows_of_a_damaged_resume_file_are_scored_again(
     monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 2)
     with pytest.raises(KeyboardInterrupt):
         score_answers(marked_rows[:6], word_detector, tmp_path / "a.jsonl", progress=interrupt)
-    first, _ = tmp_path.glob(".a.jsonl.chunks/rows-*")
+    first, _ = tmp_path.glob(".a.jsonl.chunks/*/rows-*")
     first.write_bytes(damage(first.read_bytes()))
+    read_rows.clear()
     assert not score_answers(marked_rows[:6], word_detector, tmp_path / "a.jsonl").skipped
-    assert len(read_rows) == 4 + 4
+    assert len(read_rows) == 4
     assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 

@@ -3,19 +3,21 @@
 import importlib.util
 import os
 import signal
+import time
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 
+from spectral_trust import fit_detector, score_answers
 from spectral_trust.detectors.extraction import extract_features
 from spectral_trust.errors import SpectralTrustError
 from spectral_trust.features.states import read_states
 from spectral_trust.features.store import load_features, open_features
-from spectral_trust.jobs.cluster import _Actor, _attempt_counter, private_cluster
-from spectral_trust.jobs.engines import Worker
+from spectral_trust.jobs.cluster import private_cluster
+from spectral_trust.jobs.engines import Placement, Worker
+from spectral_trust.models.identity import ModelIdentity
 
 pytestmark = [
     pytest.mark.slow,
@@ -27,7 +29,7 @@ pytestmark = [
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, a busy machine starves the workers
-        with private_cluster(num_cpus=1, num_gpus=0, object_store_memory=100 << 20):
+        with private_cluster(num_cpus=2, num_gpus=0, object_store_memory=100 << 20):
             import ray
 
             yield ray
@@ -39,27 +41,15 @@ def test_the_private_cluster_is_on_loopback_and_starts_no_api_server(cluster):
     assert not cluster._private.auto_init_hook.enable_auto_connect
 
 
-def test_features_equal_the_local_ones_although_a_worker_is_killed(
-    cluster, answers_file, tiny_config, tmp_path, monkeypatch
-):
+def living_workers(cluster):
+    actors = cluster._private.state.actors(actor_state_name="ALIVE").values()
+    return [actor["Pid"] for actor in actors if actor["ActorClassName"] == "ModelWorker"]
+
+
+def test_features_equal_the_local_ones(cluster, answers_file, tiny_config, tmp_path, monkeypatch):
     monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 4)
-    killed = []
-
-    def living_workers():
-        actors = cluster._private.state.actors(actor_state_name="ALIVE").values()
-        return [actor["Pid"] for actor in actors if "MapWorker" in actor["ActorClassName"]]
-
-    def kill_after_the_first_part(done, total):
-        if done and not killed:
-            killed.extend(living_workers())
-            os.kill(killed[0], signal.SIGKILL)
-        seen.update(living_workers())
-
-    seen = set()
-    options = {"engine": "ray", "progress": kill_after_the_first_part}
-    extract_features(answers_file, tiny_config, tmp_path / "ray", **options)
+    extract_features(answers_file, tiny_config, tmp_path / "ray", engine="ray")
     extract_features(answers_file, tiny_config, tmp_path / "local")
-    assert seen - set(killed), "a new worker finished the job"
     on_ray, local = load_features(tmp_path / "ray"), load_features(tmp_path / "local")
     assert on_ray.ids.tolist() == local.ids.tolist()
     assert on_ray.model == local.model
@@ -68,7 +58,7 @@ def test_features_equal_the_local_ones_although_a_worker_is_killed(
 
 
 def test_what_a_worker_cannot_do_is_one_line(cluster, answers_file, tiny_config, tmp_path):
-    with pytest.raises(SpectralTrustError, match=r"^3 workers do not fit the Ray cluster's 1 "):
+    with pytest.raises(SpectralTrustError, match=r"^3 workers do not fit the Ray cluster's 2 "):
         extract_features(answers_file, tiny_config, tmp_path, engine="ray", workers=3)
     with pytest.raises(SpectralTrustError, match=r"^dtype is 'int4'; [^\n]*$"):
         extract_features(
@@ -76,14 +66,59 @@ def test_what_a_worker_cannot_do_is_one_line(cluster, answers_file, tiny_config,
         )
 
 
-def test_a_part_that_has_killed_four_workers_is_given_up(cluster):
-    attempts = _attempt_counter()
-    actor = _Actor(None, lambda _: Worker(None, list), attempts)
-    batch = pa.table({"index": [7], "rows": [cluster.cloudpickle.dumps([])]})
-    cluster.get([attempts.add.remote(7) for _ in range(3)])
-    assert actor(batch)["index"].to_pylist() == [7]
-    with pytest.raises(SpectralTrustError, match="4 workers died on part 7"):
-        actor(batch)
+def test_scores_equal_the_local_ones_although_one_of_two_workers_is_killed(
+    cluster, exchanges, features_dir, read_jsonl, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 2)
+    monkeypatch.setattr("spectral_trust.jobs.resuming.WINDOW_ROWS", 16)
+    turns = [("user", "Oslo?"), ("assistant", "Yes."), ("user", "Lima?"), ("assistant", "7919")]
+    chat = {"messages": [{"role": role, "content": text} for role, text in turns]}
+    rows, detector = [*exchanges, chat, {"prompt": "No response."}], fit_detector(features_dir)
+    killed, reports = [], []
+
+    def interrupt(done, _):
+        if done >= 6:
+            raise KeyboardInterrupt
+
+    def kill_the_working_one(done, _):
+        reports.append(done)
+        if len(reports) == 1:
+            killed.extend(living_workers(cluster))
+        elif len(reports) == 2:
+            deadline = time.monotonic() + 120
+            while len(living_workers(cluster)) < 2:
+                assert time.monotonic() < deadline, "the second worker never started"
+                time.sleep(0.2)
+            os.kill(killed[0], signal.SIGKILL)
+
+    def score(name, **options):
+        return score_answers(rows, detector, tmp_path / name, every_turn=True, **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        score("ray.jsonl", progress=interrupt)
+    on_ray = score("ray.jsonl", engine="ray", workers=2, progress=kill_the_working_one)
+    local = score("local.jsonl")
+    assert (len(killed), reports) == (1, list(range(6, 43, 2)))
+    assert vars(on_ray) == vars(local) | {"path": on_ray.path, "auroc": pytest.approx(local.auroc)}
+    ours, theirs = read_jsonl(on_ray.path), read_jsonl(local.path)
+    assert [row["probability"] for row in ours] == pytest.approx(
+        [row["probability"] for row in theirs], abs=1e-4
+    )
+    assert [turn["position"] for turn in ours[40]["turns"]] == [1, 3]
+    assert [number for number, _ in on_ray.skipped] == [42]
+
+
+def test_a_part_that_kills_its_workers_is_given_up(cluster, monkeypatch):
+    monkeypatch.setattr("spectral_trust.jobs.cluster._ATTEMPTS", 2)
+    identity = ModelIdentity("none", "float32", "s", "b", "h", "t", "c")
+
+    def start(_):
+        return Worker(identity, lambda rows: lambda: os._exit(1) if rows == ["poison"] else rows)
+
+    with Placement("ray").started(start, "lab/model") as engine:
+        assert list(engine.run([["a"]])) == [(0, ["a"], ["a"])]
+        with pytest.raises(SpectralTrustError, match="2 workers died on part 0"):
+            list(engine.run([["poison"]]))
 
 
 def test_features_of_words_equal_the_local_ones(cluster, tiny_config, tmp_path):

@@ -68,7 +68,7 @@ def test_a_gpu_that_ray_counts_does_not_force_cuda(
     node = {"Alive": True, "Resources": {"CPU": 8.0, "GPU": 1.0}}
     monkeypatch.setattr(ray, "nodes", lambda: [node])
     monkeypatch.setattr(ray, "remote", Mock())
-    monkeypatch.setattr(ray, "get", lambda _: (None, on_worker))
+    monkeypatch.setattr(ray, "get", lambda _: on_worker)
     cluster = Cluster(ModelSettings("lab/model", device), None, None)
     assert (cluster.settings.device, cluster.workers, cluster.resources) == (given, 1, resources)
 

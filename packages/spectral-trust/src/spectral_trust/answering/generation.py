@@ -1,6 +1,6 @@
 """Answering a table of questions, and labelling the answers that have gold ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -17,10 +17,10 @@ from spectral_trust.jobs.resuming import (
     Summary,
     check_output,
     in_instalments,
+    line_writer,
     plan_chunks,
     resumed,
     summarise,
-    write_lines,
 )
 from spectral_trust.models import Model, check_length, load_model
 from spectral_trust.models.identity import identify
@@ -80,10 +80,11 @@ def generate_answers(
     model, tokenizer = load_model(config)
     answerer = _Answerer(model, tokenizer, columns, max_new_tokens, prefill, Batcher(batch_size))
     settings = identify(model, tokenizer), columns, max_new_tokens, prefill
-    with resumed(Path(out), rows, answerer.finish, settings, progress) as added:
-        answered = (row.with_cells(**cells) for row, cells in zip(rows, added, strict=True))
-        write_lines(Path(out), answered, "answers")
-    return summarise(Path(out), rows, added)
+    with resumed(Path(out), rows, answerer.finish, settings, progress) as results:
+        with line_writer(Path(out), "answers") as write:
+            for row, cells in results:
+                write(row.with_cells(**cells))
+        return summarise(Path(out), results)
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,10 @@ class _Answerer:
     prefill: str
     batcher: Batcher
 
-    def finish(self, rows: list[Row]) -> Iterator[dict[int, Cells]]:
-        """The rows' new cells by position, a few at a time."""
-        return in_instalments(self._one_by_one(rows))
+    def finish(self, windows: Iterable[list[Row]]) -> Iterator[dict[int, Cells]]:
+        """The rows' new cells by their numbers, a few at a time."""
+        for rows in windows:
+            yield from in_instalments((rows[at].number, x) for at, x in self._one_by_one(rows))
 
     def _one_by_one(self, rows: list[Row]) -> Iterator[tuple[int, Cells]]:
         """Each row's position and its new cells, as its answer is finished."""

@@ -7,6 +7,7 @@ import typer
 
 from spectral_trust.cli.flags import (
     BatchSize,
+    EngineFlags,
     GroupFlags,
     LabelFlags,
     LoadingFlags,
@@ -30,6 +31,7 @@ def features(
     labels: LabelFlags,
     groups: GroupFlags,
     loading: LoadingFlags,
+    engine: EngineFlags,
     model: Annotated[
         str | None,
         typer.Option(
@@ -55,13 +57,6 @@ def features(
     family: Annotated[
         list[str] | None,
         typer.Option(help="A family to compute; may be repeated. [default: the usual ones]"),
-    ] = None,
-    engine: Annotated[str, typer.Option(help="local, or ray for Ray Data.")] = "local",
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Ray workers, each with a model. [default: 1 a GPU]")
-    ] = None,
-    ray_address: Annotated[
-        str | None, typer.Option(help="A running Ray cluster. [default: start one here]")
     ] = None,
     batch_size: BatchSize = 8,
     max_length: MaxLength = None,
@@ -90,9 +85,7 @@ def features(
             columns=columns,
             batch_size=batch_size,
             max_length=max_length,
-            engine=engine,
-            workers=workers,
-            ray_address=ray_address,
+            **vars(engine),
             progress=progress,
         )
     report_summary(summary)

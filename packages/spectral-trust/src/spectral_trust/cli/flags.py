@@ -151,6 +151,19 @@ class DetectorFlags(Flags):
 
 
 @dataclass(frozen=True)
+class EngineFlags(Flags):
+    """Which machines run the model on a table."""
+
+    engine: Annotated[str, typer.Option(help="local, or ray for many GPUs or machines.")] = "local"
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Ray workers, each with a model. [default: 1 a GPU]")
+    ] = None
+    ray_address: Annotated[
+        str | None, typer.Option(help="A running Ray cluster. [default: start one here]")
+    ] = None
+
+
+@dataclass(frozen=True)
 class PromptFlags(Flags):
     """The columns of what the model was asked."""
 

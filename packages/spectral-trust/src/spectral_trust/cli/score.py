@@ -3,7 +3,7 @@
 import codecs
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from spectral_trust.cli.detector_text import (
 )
 from spectral_trust.cli.flags import (
     DetectorFlags,
+    EngineFlags,
     EveryTurn,
     LabelFlags,
     LoadingFlags,
@@ -32,15 +33,17 @@ from spectral_trust.cli.flags import (
 from spectral_trust.cli.progress import note, progress_bar, report_skipped, report_summary
 from spectral_trust.errors import InputError, NoUsableRowError
 from spectral_trust.files import read_text
-from spectral_trust.settings import check_share
+from spectral_trust.settings import BatchSettings, check_share
 
 if TYPE_CHECKING:
     from spectral_trust.detectors.gate import ScoreSummary
+    from spectral_trust.detectors.score_tables import ScoreJob
     from spectral_trust.detectors.scorer import Scorer
     from spectral_trust.heads.verdict import Verdict
+    from spectral_trust.jobs.engines import Placement
     from spectral_trust.jobs.resuming import Cells
     from spectral_trust.tables.columns import Columns
-    from spectral_trust.tables.rows import Row
+    from spectral_trust.tables.rows import Row, Rows
 
 GATE_FAILED = 3  # the exit status; 1 and 2 mean that the command could not run
 
@@ -51,6 +54,7 @@ def score(
     exchanges: ResponseFlags,
     labels: LabelFlags,
     loading: LoadingFlags,
+    engine: EngineFlags,
     answers: Annotated[
         Path | None, typer.Argument(help="A JSONL, CSV, TSV, Excel or Parquet file.")
     ] = None,
@@ -91,6 +95,8 @@ def score(
     if answers is None:
         if every_turn:
             raise InputError("--every-turn is for a table with messages")
+        if engine != EngineFlags():
+            raise InputError("--engine, --workers and --ray-address are for a table")
         cells = _one_row(context or [], context_file or [], question, response, stream)
     elif context or context_file or question or response or stream or as_json:
         raise InputError(
@@ -99,9 +105,8 @@ def score(
         )
     elif not (out or report or max_flagged is not None):
         raise InputError("say where the results go: --out scores.jsonl, or --report page.html")
-    from spectral_trust.detectors.gate import known_labels, summarise_scores
     from spectral_trust.jobs.resuming import check_output
-    from spectral_trust.tables.rows import read_rows
+    from spectral_trust.tables.rows import Rows, read_rows
 
     if out:
         check_output(out, answers, chosen.detector, *context_file or ())
@@ -116,15 +121,19 @@ def score(
             row = replace(
                 row, response=verdict.response, cells=cells | {"response": verdict.response}
             )
-        rows = [row]
-        _write(rows, [verdict.to_dict()], columns, out, report)
-        summary = summarise_scores(Path(), rows, [verdict.to_dict()], [None], scorer.threshold)
+        from spectral_trust.detectors.score_tables import write_scores
+
+        added = verdict.to_dict()
+        summary = write_scores(out, [(row, added)], added, [-1], scorer.threshold)
+        _write_page([(row, added)], columns, report)
     else:
-        rows = read_rows(answers, columns, labels=False)
-        known = known_labels(str(answers), rows, columns)
-        scorer = chosen.scorer(loading, threshold)
+        from spectral_trust.detectors.gate import known_labels
+        from spectral_trust.jobs.engines import Placement
+
+        placement, rows = Placement(*vars(engine).values()), Rows(answers, columns)
+        known, job = known_labels(rows), _job(chosen, loading, threshold)
         try:
-            summary = _score_table(scorer, rows, known, columns, out, report)
+            summary = _score_table(job, placement, rows, known, out, report)
         except NoUsableRowError as error:
             if max_flagged is None:
                 raise
@@ -139,22 +148,31 @@ def score(
         raise typer.Exit(GATE_FAILED)
 
 
+def _job(chosen: DetectorFlags, loading: LoadingFlags, threshold: float | None) -> "ScoreJob":
+    detector, settings = chosen.opened(loading)
+    from spectral_trust.detectors.score_tables import ScoreJob
+
+    limits = BatchSettings(chosen.batch_size, chosen.max_length)
+    usual = detector.calibration.threshold
+    return ScoreJob(detector, settings, limits, usual if threshold is None else threshold)
+
+
 def _score_table(
-    scorer: "Scorer",
-    rows: "list[Row]",
-    labels: list[int | None],
-    columns: "Columns",
+    job: "ScoreJob",
+    placement: "Placement",
+    rows: "Rows",
+    labels: Iterable[int],
     out: Path | None,
     page: Path | None,
 ) -> "ScoreSummary":
-    from spectral_trust.detectors.gate import summarise_scores
-    from spectral_trust.detectors.score_tables import scored_table
+    from spectral_trust.detectors.score_tables import write_scores
 
     with TemporaryDirectory() as scratch, progress_bar("score") as progress:
         first = out or page or Path(scratch, "scores")  # a gate alone keeps nothing
-        with scored_table(scorer, rows, first, progress) as added:
-            _write(rows, added, columns, out, page)
-    summary = summarise_scores(first, rows, added, labels, scorer.threshold)
+        with job.scored(rows, placement, first, progress) as results:
+            summary = write_scores(out, results, results.names, labels, job.threshold)
+            _write_page(results, rows.columns, page)
+    summary = replace(summary, path=first)
     if out or page:
         report_summary(summary)
     else:
@@ -195,18 +213,13 @@ def _arriving_text() -> Iterator[str]:
         raise InputError("standard input is not UTF-8") from None
 
 
-def _write(
-    rows: "list[Row]", added: "list[Cells]", columns: "Columns", out: Path | None, page: Path | None
+def _write_page(
+    results: "Iterable[tuple[Row, Cells]]", columns: "Columns", page: Path | None
 ) -> None:
-    from spectral_trust.detectors.score_tables import scored_rows
-    from spectral_trust.jobs.resuming import write_lines
-
-    if out:
-        write_lines(out, scored_rows(rows, added), "scores")
     if page:
         from spectral_trust.report.answers_page import write_scored_rows
 
-        write_scored_rows(rows, added, columns, page)
+        write_scored_rows(results, columns, page)
 
 
 def _one_row(

@@ -1,6 +1,6 @@
 """From a table of answers to a folder of features for any kind of head, here or on Ray."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,14 @@ from spectral_trust.features.updating import FolderUpdate
 from spectral_trust.heads.token_head import TokenHead
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.jobs.engines import Placement, Worker
-from spectral_trust.jobs.resuming import Progress, Summary, checked, plan_chunks
+from spectral_trust.jobs.overlap import prepared_for, write_behind
+from spectral_trust.jobs.resuming import Progress, Summary, checked, counter, plan_chunks
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.loading import ModelSource, as_settings
 from spectral_trust.settings import BatchSettings
 from spectral_trust.tables.columns import Columns
 from spectral_trust.tables.records import TableLike
-from spectral_trust.tables.rows import read_rows
+from spectral_trust.tables.rows import Row, read_rows
 
 
 def extract_features(
@@ -60,7 +61,7 @@ def extract_features(
         columns: The table's column names, where they are not the usual ones.
         batch_size: The most rows in one pass; by default the config's, or 8.
         max_length: Skip rows of more tokens; by default the config's, or the model's limit.
-        engine: ``local``, or ``ray`` for Ray Data.
+        engine: ``local``, or ``ray``.
         workers: The number of Ray workers; by default one for each GPU, or else each machine.
         ray_address: A running Ray cluster; by default a private one is started.
         progress: Called with the rows done and the rows in all.
@@ -96,12 +97,9 @@ def extract_features(
                 fitted.model.require(running.identity, "this detector")
             update.begin(running.identity)
             todo = update.todo
-            chunks = [[todo[at] for at in chunk] for chunk in plan_chunks(todo)]
-            done, report = len(rows) - len(todo), progress or (lambda *_: None)
-            report(done, len(rows))
-            for index, results in running.run(chunks) if todo else ():
-                update.add(index, chunks[index], results)
-                report(done := done + len(results), len(rows))
+            chunks = ([todo[at] for at in chunk] for chunk in plan_chunks(todo))
+            advance = counter(progress, len(rows) - len(todo), len(rows))
+            write_behind(running.run(chunks), lambda computed: update.add(*computed), advance)
         return update.finish()
 
 
@@ -126,10 +124,15 @@ class _Job:
         model, tokenizer = loaded_model(source, self.tokenizer, head.load_model)
         identity = head.identify(model, tokenizer)
         if head.kind == PROBES:
-            return Worker(
-                identity, Extractor(model, tokenizer, self.families, Batcher(size), length)
-            )
-        read = head.reader(model, tokenizer, size, length)
-        return Worker(
-            identity, lambda rows: map_rows(lambda x: head.pack(x).to_bytes(), read(rows))
-        )
+            reader = Extractor(model, tokenizer, self.families, Batcher(size), length)
+        else:
+            reader = head.reader(model, tokenizer, size, length)
+
+        def stored(state: Any) -> Any:
+            return state if head.kind == PROBES else head.pack(state).to_bytes()
+
+        def prepare(rows: Sequence[Row]) -> Callable[[], list[Any]]:
+            read = prepared_for(reader, rows)
+            return lambda: map_rows(stored, read(rows))
+
+        return Worker(identity, prepare)

@@ -1,8 +1,11 @@
 """What a run on a table comes to: the numbers that a gate in CI decides on."""
 
 import logging
-from collections.abc import Sequence
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +14,8 @@ from spectral_trust.errors import InputError
 from spectral_trust.jobs.resuming import Cells, Summary, summarise
 from spectral_trust.settings import check_share
 from spectral_trust.statistics.measures import auroc
-from spectral_trust.tables.columns import Columns, with_flags
-from spectral_trust.tables.rows import Row, with_labels
+from spectral_trust.tables.columns import with_flags
+from spectral_trust.tables.rows import Row, Rows, with_labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,42 +52,48 @@ class ScoreSummary(Summary):
         return (self.flagged + self.not_scored) / self.rows > max_flagged
 
 
-def known_labels(table: str, rows: Sequence[Row], columns: Columns) -> list[int | None]:
-    """Each row's label, if any. Labels that cannot be read stop a run only if they were named."""
+def known_labels(rows: Rows) -> Iterable[int]:
+    """Each row's label, or -1. Labels that cannot be read stop a run only if they were named."""
+    columns, unknown = rows.columns, repeat(-1)
+    if rows.present.keys().isdisjoint([*columns.keys("label"), *columns.keys("spans")]):
+        return unknown
     try:
-        return [None if row.error else row.label for row in with_labels(table, rows, columns)]
+        labels = (None if row.error else row.label for row in with_labels(rows))
+        return array("b", (-1 if label is None else label for label in labels))
     except InputError as error:
         if columns.label or columns.hallucinated or columns.spans:
             raise
         logging.getLogger(__name__).warning("the labels are not used: %s", with_flags(str(error)))
-        return [None] * len(rows)
+        return unknown
 
 
 def summarise_scores(
-    out: Path,
-    rows: Sequence[Row],
-    added: Sequence[Cells],
-    labels: Sequence[int | None],
-    threshold: float,
+    out: Path, results: Iterable[tuple[Row, Cells]], labels: Iterable[int], threshold: float
 ) -> ScoreSummary:
-    """The summary of ``rows``, from the cells that they gained and their ``labels``."""
-    flagged = sum(bool(cells["flagged"]) for cells in added)
-    summary = ScoreSummary(
-        **vars(summarise(out, rows, added)), threshold=threshold, flagged=flagged
-    )
-    judged = [
-        (label, cells["flagged"], cells["probability"])
-        for label, cells in zip(labels, added, strict=True)
-        if label is not None and "error" not in cells
-    ]
-    if not judged:
+    """The summary of rows and the cells that they gained. ``labels`` are ``known_labels``."""
+    counts = Counter[tuple[int, bool]]()  # of the scored rows, by label and flag
+    truth, probabilities = array("b"), array("d")
+
+    def counted() -> Iterator[tuple[Row, Cells]]:
+        for (row, cells), label in zip(results, labels, strict=False):
+            if "error" not in cells:
+                counts[label, cells["flagged"]] += 1
+                if label >= 0:
+                    truth.append(label)
+                    probabilities.append(cells["probability"])
+            yield row, cells
+
+    written = summarise(out, counted())
+    flagged = sum(count for (_, is_flagged), count in counts.items() if is_flagged)
+    summary = ScoreSummary(**vars(written), threshold=threshold, flagged=flagged)
+    if not truth:
         return summary
-    truth, flags, probabilities = map(np.array, zip(*judged, strict=True))
+    has_both = 0 in truth and 1 in truth
     return replace(
         summary,
-        hallucinated=int(truth.sum()),
-        faithful=int((truth == 0).sum()),
-        auroc=float(auroc(truth, probabilities)) if truth.any() and not truth.all() else None,
-        false_alarms=int((flags & (truth == 0)).sum()),
-        misses=int((~flags & (truth == 1)).sum()),
+        hallucinated=truth.count(1),
+        faithful=truth.count(0),
+        auroc=float(auroc(np.array(truth, int), np.array(probabilities))) if has_both else None,
+        false_alarms=counts[0, True],
+        misses=counts[1, False],
     )

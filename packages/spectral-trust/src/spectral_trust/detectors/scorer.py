@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import cache, partial
 from itertools import islice
@@ -18,6 +18,7 @@ from spectral_trust.families.family import Family
 from spectral_trust.heads.head import Reader
 from spectral_trust.heads.token_head import TokenHead
 from spectral_trust.heads.verdict import Verdict
+from spectral_trust.jobs.overlap import prepared_for
 from spectral_trust.jobs.resuming import CHUNK_ROWS, plan_chunks
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.loading import ModelSource, as_settings
@@ -66,7 +67,7 @@ class Scorer:
         threshold: float | None = None,
     ) -> None:
         self.detector = open_detector(detector).with_families(families)
-        self.threshold = _chosen(threshold, self.detector.calibration.threshold)
+        self.threshold = chosen_threshold(threshold, self.detector.calibration.threshold)
         _require_loaded(model, tokenizer)
         self.model, self.tokenizer, self.max_length = model, tokenizer, max_length
         head, own = self.detector.head, self.detector.model
@@ -105,7 +106,7 @@ class Scorer:
     def with_threshold(self, threshold: float | None) -> Self:
         """A scorer on the same loaded model that flags from ``threshold``, if that is given."""
         other = copy.copy(self)
-        other.threshold = _chosen(threshold, self.threshold)
+        other.threshold = chosen_threshold(threshold, self.threshold)
         return other
 
     def score(
@@ -162,9 +163,20 @@ class Scorer:
         self, exchanges: Sequence[Exchange], *, citations: bool = True
     ) -> list[dict[str, Any] | RowError]:
         """For each of ``exchanges``, the JSON values that its row gains, or why it has none."""
-        read = self.detector.head.table_reader(self.reader)
+        return self.prepare_columns(exchanges, citations=citations)()
+
+    def prepare_columns(
+        self, exchanges: Sequence[Exchange], *, citations: bool = True
+    ) -> Callable[[], list[dict[str, Any] | RowError]]:
+        """Tokenize a chunk of ``exchanges`` now; the function returned gives their ``columns``.
+
+        The turns of a chat wait until then, since all of them might not fit in memory.
+        """
+        given = read_exchanges(list(exchanges))
+        whole = [one for one in given if isinstance(one, Exchange) and one.turns is None]
+        read = prepared_for(self.detector.head.table_reader(self.reader), whole[:CHUNK_ROWS])
         judged = partial(self._judged, read, citations=citations)
-        return map_rows(Verdict.to_dict, map_batch(judged, read_exchanges(list(exchanges))))
+        return lambda: map_rows(Verdict.to_dict, map_batch(judged, given))
 
     def stream(
         self, pieces: Iterable[str | None] = (), *, threshold: float | None = None, **cells: Any
@@ -297,7 +309,8 @@ def _load_shipped() -> Scorer:
     return Scorer.load()
 
 
-def _chosen(threshold: float | None, default: float) -> float:
+def chosen_threshold(threshold: float | None, default: float) -> float:
+    """``threshold``, which must be a share, or else ``default``."""
     check_share("threshold", threshold)
     return default if threshold is None else float(threshold)
 

@@ -17,6 +17,7 @@ from spectral_trust.errors import InputError, NothingToCheckError, RowError, map
 from spectral_trust.exchange import Exchange, Source
 from spectral_trust.heads.verdict import Evidence
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.jobs.overlap import StagedReader
 from spectral_trust.precision import without_autocast
 from spectral_trust.text.claims import Claims, Unchecked
 from spectral_trust.text.sentences import Range
@@ -75,7 +76,7 @@ class _Kept:
 
 
 @dataclass
-class SentenceReader:
+class SentenceReader(StagedReader[_Row, ReadAnswer]):
     """Turns exchanges into ``ReadAnswer``. A row of more than ``max_length`` tokens is refused."""
 
     network: Network
@@ -91,10 +92,9 @@ class SentenceReader:
 
     @without_autocast()
     @torch.no_grad()
-    def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadAnswer | RowError]:
+    def read(self, rows: list[_Row]) -> list[ReadAnswer | RowError]:
         """Each response as it was read, or why it cannot be."""
-        rows = map_rows(self.prepare, exchanges)
-        owned = [(row, pair) for row in rows if isinstance(row, _Row) for pair in row.pairs]
+        owned = [(row, pair) for row in rows for pair in row.pairs]
         read: dict[int, ReadSentence | RowError] = {}
         for batch in self.network.batches([pair for _, pair in owned]):
             results = self._batcher.run(partial(self._read, owned), batch)
@@ -115,6 +115,7 @@ class SentenceReader:
         exchange.require_within_limits()
         return replace(self, kept=_Kept(self._context(exchange)))
 
+    @without_autocast()
     def prepare(self, exchange: Exchange) -> _Row:
         """The pairs to read for ``exchange``, or an ``InputError`` if it can have no verdict."""
         exchange.require_within_limits()

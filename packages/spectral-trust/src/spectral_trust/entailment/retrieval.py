@@ -64,7 +64,7 @@ class Lexicon:
 
     def __init__(self, tokenizer: Tokenizer, embeddings: Tensor) -> None:
         self.tokenizer = tokenizer
-        self._embeddings = embeddings
+        self._embeddings = embeddings = embeddings.cpu()  # so that no sentence waits for a GPU
         self._centre = embeddings[::16].float().mean(0)
         # Rows that share their documents come one after another.
         self.index = lru_cache(2)(self._index)
@@ -87,7 +87,7 @@ class Lexicon:
     def vectors(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
         """Unit vectors, ``(n,) -> (n, width)``; zero for token 0."""
         chosen = self._embeddings[torch.from_numpy(tokens)].float() - self._centre
-        return np.where(tokens[:, None] > 0, functional.normalize(chosen).cpu().numpy(), 0)
+        return np.where(tokens[:, None] > 0, functional.normalize(chosen).numpy(), 0)
 
 
 class Index:

@@ -8,13 +8,15 @@ import torch
 from torch import nn
 
 from spectral_trust.attention import SharedPrefixes, capture
-from spectral_trust.errors import InputError, RowError, is_out_of_memory, map_batch, map_rows
+from spectral_trust.errors import InputError, RowError, is_out_of_memory
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.catalogue import as_families
 from spectral_trust.families.family import Family
+from spectral_trust.families.words import Words
 from spectral_trust.features.questions import WordReader, guess_question
 from spectral_trust.features.reduction import Extracted, Reduction
 from spectral_trust.jobs.batcher import Batcher
+from spectral_trust.jobs.overlap import StagedReader
 from spectral_trust.models import (
     Example,
     Model,
@@ -30,7 +32,7 @@ from spectral_trust.models.encoding import Encoded, encode
 MAX_ANSWER_TOKENS = 4096
 
 
-class Extractor:
+class Extractor(StagedReader[tuple[Encoded, Words], Extracted]):
     """Computes feature families with a loaded model, and remembers what batch size fits.
 
     Args:
@@ -39,7 +41,6 @@ class Extractor:
         families: ``Family`` objects, or names of built-in ones for their newest definitions.
         batcher: Holds the batch size; 8 by default.
         max_length: Exchanges of more tokens are refused.
-        by_token: Also keep each token's part in the families that are pooled over tokens.
     """
 
     def __init__(
@@ -49,19 +50,18 @@ class Extractor:
         families: Iterable[str | Family],
         batcher: Batcher | None = None,
         max_length: int | None = None,
-        by_token: bool = False,
     ) -> None:
         self.model, self.tokenizer, self.families = model, tokenizer, as_families(families)
         self._depth = len(Anatomy.of(model).blocks)  # refuses what is not a causal model
-        self.batcher, self.max_length, self.by_token = batcher or Batcher(8), max_length, by_token
+        self.batcher, self.max_length = batcher or Batcher(8), max_length
         self.needs = {need for family in self.families for need in family.needs}
         if {"question", "last_line"} <= self.needs:
             raise InputError("version 1 of relevance or copying cannot run beside a later family")
         self._words = WordReader(tokenizer, last_line="last_line" in self.needs)
 
-    def __call__(self, exchanges: Sequence[Exchange]) -> list[Extracted | RowError]:
-        """The features of each exchange, or why it has none."""
-        return map_batch(self._run, map_rows(self.encode, exchanges))
+    def prepare(self, exchange: Exchange) -> tuple[Encoded, Words]:
+        """The tokens of ``exchange``, and their roles."""
+        return self.with_words(self.encode(exchange))
 
     def encode(self, exchange: Exchange) -> Encoded:
         """The tokens of ``exchange``, or an ``InputError`` if it cannot have features."""
@@ -75,18 +75,28 @@ class Extractor:
             return encode(self.tokenizer, replace(exchange, question=guess_question(exchange)))
         return example
 
-    def reduction(self, examples: Sequence[Encoded]) -> Reduction:
-        """What turns the layers of this batch into features."""
-        words = [self._words(example, example.question) for example in examples]
-        return Reduction(self.model, self.families, examples, words, self.by_token)
+    def with_words(self, example: Encoded) -> tuple[Encoded, Words]:
+        """``example`` and the roles of its tokens."""
+        return example, self._words(example, example.question)
 
-    def _run(self, examples: list[Encoded]) -> list[Extracted | RowError]:
+    def reduction(self, prepared: Sequence[tuple[Encoded, Words]], by_token: bool) -> Reduction:
+        """What turns the layers of this batch into features."""
+        examples, words = zip(*prepared, strict=True)
+        return Reduction(self.model, self.families, examples, words, by_token)
+
+    def read(
+        self, prepared: list[tuple[Encoded, Words]], by_token: bool = False
+    ) -> list[Extracted | RowError]:
+        """The features of each exchange, or why it has none.
+
+        ``by_token`` also keeps each token's part in the families that are pooled over tokens.
+        """
         # The row before an answer is wanted too: it chose the answer's first token.
-        wanted = [Example(e.ids, range(e.rows[0] - 1, len(e.ids))) for e in examples]
+        wanted = [Example(e.ids, range(e.rows[0] - 1, len(e.ids))) for e, _ in prepared]
         shared = SharedPrefixes(self.model, wanted)
 
         def compute(batch: list[int]) -> list[Extracted]:
-            chosen = [examples[i] for i in batch], [wanted[i] for i in batch]
+            chosen = [prepared[i] for i in batch], [wanted[i] for i in batch], by_token
             try:
                 return self._extract(*chosen, shared)
             except (MemoryError, RuntimeError) as error:
@@ -98,13 +108,17 @@ class Extractor:
         results: dict[int, Extracted | RowError] = {}
         for batch in shared.batches(self.batcher.size):
             results.update(zip(batch, self.batcher.run(compute, batch), strict=True))
-        return [results[index] for index in range(len(examples))]
+        return [results[index] for index in range(len(prepared))]
 
     @torch.no_grad()
     def _extract(
-        self, examples: list[Encoded], wanted: list[Example], shared: SharedPrefixes
+        self,
+        prepared: list[tuple[Encoded, Words]],
+        wanted: list[Example],
+        by_token: bool,
+        shared: SharedPrefixes,
     ) -> list[Extracted]:
-        reduction = self.reduction(examples)
+        reduction = self.reduction(prepared, by_token)
         final = capture(
             self.model,
             wanted,

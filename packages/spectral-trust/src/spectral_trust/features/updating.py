@@ -133,8 +133,8 @@ class FolderUpdate:
             self.todo = [row for path, row in wanted.items() if not path.exists()]
         self._paths = list(islice(free_paths(self.folder), len(self.todo)))
 
-    def add(self, index: int, rows: Sequence[Row], results: Sequence["Stored | RowError"]) -> None:
-        """Store the ``results`` of the run's chunk number ``index``, which has these ``rows``."""
+    def add(self, index: int, rows: Sequence[Row], results: Sequence["Stored | RowError"]) -> int:
+        """Store the ``results`` of the ``rows`` in chunk number ``index``, and return how many."""
         errors = [str(result) if isinstance(result, RowError) else None for result in results]
         table, shape = row_columns(rows, errors, self._has_states), {}
         for row, result in zip(rows, results, strict=True):
@@ -147,6 +147,7 @@ class FolderUpdate:
                 column = pa.array([one and one.features[name] for one in vectors], VECTOR)
                 table = table.append_column(name, column)
         write_part(self._paths[index], table, shape, self._manifest)
+        return len(rows)
 
     def finish(self) -> Summary:
         """Give the stored rows the table's labels, groups and lines, and close the folder."""

@@ -6,14 +6,15 @@ written once, against this interface. A new kind subclasses ``TokenHead``, and g
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-from spectral_trust.errors import InputError, RowError
+from spectral_trust.errors import InputError
 from spectral_trust.exchange import Exchange
 from spectral_trust.families.family import Family
 from spectral_trust.heads.verdict import Verdict
+from spectral_trust.jobs.overlap import Reader as Reader
 from spectral_trust.models.identity import ModelIdentity, identify
 from spectral_trust.statistics.measures import Array
 from spectral_trust.statistics.thresholds import Calibration, choose_threshold, fit_calibration
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 # What a head's model makes of one exchange, before anything that ``fit`` changes.
 State = TypeVar("State")
-# Reads up to 64 exchanges. Those that share a context are next to each other.
-Reader: TypeAlias = Callable[[Sequence[Exchange]], list[State | RowError]]
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
-"""Jobs on Ray Data: each worker holds a model, and the driver alone writes the results."""
+"""Jobs on Ray: each worker holds a model, and the driver alone writes the results."""
 
 import importlib.util
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 from unittest.mock import patch
-
-import pyarrow as pa
 
 from spectral_trust.errors import InputError, SpectralTrustError, first_line
 from spectral_trust.models.identity import ModelIdentity
@@ -19,12 +19,16 @@ from spectral_trust.models.names import model_folder, remember_folder
 from spectral_trust.models.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from spectral_trust.jobs.engines import Chunks, Worker
+    from spectral_trust.jobs.engines import Chunks, Computed, Worker
+    from spectral_trust.tables.rows import Row
 
 Start: TypeAlias = "Callable[[ModelSettings], Worker[Any]]"
+_Chunk: TypeAlias = "tuple[int, Sequence[Row]]"
 
-# Ray Data retries for ever, even a chunk that kills every worker, so attempts are counted here.
+# A chunk, or a loading of the model, is given up when this many workers have died on it.
 _ATTEMPTS = 4
+# A worker prepares one chunk while its model reads another.
+_CHUNKS_A_WORKER = 2
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this is what keeps Ray on the loopback address, on Linux too.
@@ -62,10 +66,10 @@ def _guard(guards: ExitStack) -> None:
     for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
         guards.enter_context(patch(f"ray._private.ray_constants.{name}", False))
     # Even with dashboard and statistics off, this server asks the metadata addresses of three
-    # clouds where it runs. Ray Data does not need it.
+    # clouds where it runs. Workers do not need it.
     guards.enter_context(patch("ray._private.node.Node.start_api_server"))
-    # Never undone: Ray Data's threads can outlive an interrupted run, and their next call would
-    # start a new cluster with none of these guards.
+    # Never undone: after an interrupted run, any call to Ray would start a new cluster with none
+    # of these guards.
     patch("ray._private.auto_init_hook.enable_auto_connect", False).start()
 
 
@@ -99,7 +103,8 @@ def ray_engine(
         from ray.exceptions import RayError
 
         try:
-            yield Cluster(settings, start, workers)
+            with closing(Cluster(settings, start, workers)) as cluster:
+                yield cluster
         except RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, SpectralTrustError):
@@ -109,7 +114,10 @@ def ray_engine(
 
 
 class Cluster:
-    """Runs ``Worker`` on one GPU each or, without GPUs that torch can use, on one machine each."""
+    """Runs ``Worker`` on one GPU each or, without GPUs that torch can use, on one machine each.
+
+    A worker that dies is replaced, and its chunks go to whichever has room first.
+    """
 
     def __init__(self, settings: ModelSettings, start: Start, workers: int | None) -> None:
         import ray
@@ -118,36 +126,87 @@ class Cluster:
         if device.startswith("cuda"):  # Ray shows each worker its own GPU as the first
             settings = replace(settings, device="cuda")
         self.settings, self.start = settings, start
-        _share_out(device if device != "auto" else "cpu", workers)  # refuse before loading
-        probe = ray.remote(max_calls=1, **_share_out(device, 1)[1])(_probe)
-        self.identity: ModelIdentity
-        self.identity, resolved = ray.get(probe.remote(settings, start))
-        self.workers, self.resources = _share_out(resolved, workers)
-        if folder := model_folder(settings.name):  # the worker may be on another machine
-            remember_folder(self.identity.name, folder)
+        if device == "auto" and (first := _share_out(device, 1)[1])["num_gpus"]:
+            device = ray.get(ray.remote(max_calls=1, **first)(_usable_device).remote())
+        self.workers, self.resources = _share_out(device, workers)
+        self._room: dict[Any, int] = {}  # how many more chunks each worker takes; none as it loads
+        self._calls: dict[Any, tuple[Any, _Chunk | None]] = {}  # a call without a chunk loads
+        self._again: deque[_Chunk] = deque()
+        self._deaths = Counter[int | None]()
+        self._identity: ModelIdentity | None = None
 
-    def run(self, chunks: "Chunks") -> Iterator[tuple[int, list[Any]]]:
-        """Each chunk's position and its rows' results, as workers finish them."""
-        import ray.data
-        from ray.cloudpickle import dumps, loads  # as Ray sends every object to its own workers
+    @property
+    def identity(self) -> ModelIdentity:
+        """The model that the first worker loaded. Any later one must load the same."""
+        while self._identity is None:
+            self._add_workers(1)
+            self._await_call()
+        return self._identity
 
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        items = [{"index": index, "rows": dumps(rows)} for index, rows in enumerate(chunks)]
-        dataset = ray.data.from_items(items, override_num_blocks=len(items))
-        dataset.context.enable_progress_bars = False
-        attempts = _attempt_counter()
-        computed = dataset.map_batches(
-            _Actor,
-            fn_constructor_args=(self.settings, self.start, attempts),
-            batch_size=1,
-            batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(items))),
-            **self.resources,
-        )
-        for batch in computed.iter_batches(
-            batch_size=None, batch_format="pyarrow", prefetch_batches=0
-        ):
-            yield from ((item["index"], loads(item["results"])) for item in batch.to_pylist())
+    def run(self, chunks: "Chunks") -> "Iterator[Computed[Any]]":
+        """The results of ``chunks``, as workers finish them."""
+        new, waiting = enumerate(chunks), self._again
+        while True:
+            if not waiting and (chunk := next(new, None)):
+                waiting.append(chunk)
+            if not waiting and not any(chunk for _, chunk in self._calls.values()):
+                return
+            worker = max(self._room, key=self._room.__getitem__, default=None)
+            if waiting and self._room.get(worker):
+                self._send(worker, waiting.popleft())
+                continue
+            if waiting:
+                self._add_workers(self.workers)
+            if computed := self._await_call():
+                yield computed
+
+    def close(self) -> None:
+        """End the workers, which frees their GPUs on a cluster that goes on."""
+        import ray
+
+        for worker in self._room:
+            ray.kill(worker)
+
+    def _add_workers(self, count: int) -> None:
+        import ray
+
+        while len(self._room) < count:
+            actor: Any = ray.remote(max_concurrency=_CHUNKS_A_WORKER, **self.resources)(ModelWorker)
+            self._room[worker := actor.remote()] = 0
+            self._calls[worker.load.remote(self.start, self.settings)] = worker, None
+
+    def _send(self, worker: Any, chunk: _Chunk) -> None:
+        self._room[worker] -= 1
+        self._calls[worker.compute.remote(chunk[1])] = worker, chunk
+
+    def _await_call(self) -> "Computed[Any] | None":
+        """Wait until any call ends, and return its chunk's results if it has any."""
+        import ray
+        from ray.exceptions import OutOfMemoryError, RayActorError
+
+        [call], _ = ray.wait(list(self._calls))
+        worker, chunk = self._calls.pop(call)
+        try:
+            result = ray.get(call)
+        except (RayActorError, OutOfMemoryError) as error:
+            ray.kill(worker)
+            self._room.pop(worker, None)
+            self._deaths[index := chunk[0] if chunk else None] += 1
+            if self._deaths[index] >= _ATTEMPTS:
+                work = f"on part {index}; try a smaller batch size" if chunk else "while loading"
+                raise SpectralTrustError(f"{_ATTEMPTS} workers died {work}") from error
+            self._again += [chunk] if chunk else []
+            return None
+        if worker in self._room:
+            self._room[worker] += 1 if chunk else _CHUNKS_A_WORKER
+        if chunk:
+            return *chunk, result
+        self._deaths[None] = 0
+        self._identity = self._identity or result
+        self._identity.require(result, "this run")
+        if folder := model_folder(self.settings.name):  # the worker may be on another machine
+            remember_folder(result.name, folder)
+        return None
 
 
 def _share_out(device: str, workers: int | None) -> tuple[int, dict[str, int]]:
@@ -165,38 +224,21 @@ def _share_out(device: str, workers: int | None) -> tuple[int, dict[str, int]]:
     return workers, {"num_cpus": each, "num_gpus": int(gpus > 0)}
 
 
-def _probe(settings: ModelSettings, start: Start) -> tuple[ModelIdentity, str]:
-    """The model's identity, and the device that a worker really gets: Ray counts Apple's GPU."""
-    return start(settings).identity, resolve_device(settings.device).type
+def _usable_device() -> str:
+    """The device that a worker with a GPU really gets: Ray counts Apple's too."""
+    return resolve_device("auto").type
 
 
-def _attempt_counter() -> Any:
-    """An actor that outlives the workers. Its class is local, so its process imports no torch."""
-    import ray
+class ModelWorker:
+    """A ``Worker`` as a Ray actor."""
 
-    class Attempts:
-        def __init__(self) -> None:
-            self.counts: dict[int, int] = {}
+    def load(self, start: Start, settings: ModelSettings) -> ModelIdentity:
+        """Load the model."""
+        self._worker, self._turn = start(settings), threading.Lock()
+        return self._worker.identity
 
-        def add(self, index: int) -> int:
-            self.counts[index] = self.counts.get(index, 0) + 1
-            return self.counts[index]
-
-    return ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
-
-
-class _Actor:
-    def __init__(self, settings: ModelSettings, start: Start, attempts: Any) -> None:
-        self.worker, self.attempts = start(settings), attempts
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        import ray
-        from ray.cloudpickle import dumps, loads
-
-        [item] = batch.to_pylist()
-        if ray.get(self.attempts.add.remote(index := item["index"])) > _ATTEMPTS:
-            raise SpectralTrustError(
-                f"{_ATTEMPTS} workers died on part {index}; try a smaller batch size"
-            )
-        results = dumps(self.worker.compute(loads(item["rows"])))
-        return pa.table({"index": [index], "results": pa.array([results], pa.large_binary())})
+    def compute(self, rows: "Sequence[Row]") -> list[Any]:
+        """The result of each of ``rows``. Two calls at once take turns at the model."""
+        compute = self._worker.prepare(rows)
+        with self._turn:
+            return compute()

@@ -1,16 +1,19 @@
 """Running a model over chunks of a table's rows, on this machine or on Ray."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from spectral_trust.errors import InputError
+from spectral_trust.jobs.overlap import one_ahead
 from spectral_trust.models.identity import ModelIdentity
 from spectral_trust.tables.rows import Row
 
 Result = TypeVar("Result")
-Chunks: TypeAlias = Sequence[Sequence[Row]]
+Chunks: TypeAlias = Iterable[Sequence[Row]]
+# A chunk's position, its rows, and a result for each of them.
+Computed: TypeAlias = tuple[int, Sequence[Row], list[Result]]
 
 
 class Engine(Protocol[Result]):
@@ -20,20 +23,24 @@ class Engine(Protocol[Result]):
     def identity(self) -> ModelIdentity:
         """The model that was loaded there."""
 
-    def run(self, chunks: Chunks) -> Iterator[tuple[int, list[Result]]]:
-        """Each chunk's position and a result for each of its rows, in any order."""
+    def run(self, chunks: Chunks) -> Iterator[Computed[Result]]:
+        """The results of ``chunks``, in any order. Only a few are taken ahead of their turn."""
 
 
 @dataclass(frozen=True)
 class Worker(Generic[Result]):
-    """One loaded model and what it computes: the local engine, and each of Ray's workers."""
+    """One loaded model and what it computes: the local engine, and each of Ray's workers.
+
+    ``prepare`` tokenizes a chunk's rows, and returns the function that runs the model on them.
+    """
 
     identity: ModelIdentity
-    compute: Callable[[Sequence[Row]], list[Result]]
+    prepare: Callable[[Sequence[Row]], Callable[[], list[Result]]]
 
-    def run(self, chunks: Chunks) -> Iterator[tuple[int, list[Result]]]:
-        """Each chunk's position and a result for each of its rows."""
-        return enumerate(map(self.compute, chunks))
+    def run(self, chunks: Chunks) -> Iterator[Computed[Result]]:
+        """The results of ``chunks``. The next is prepared while the model reads one."""
+        prepared = one_ahead((rows, self.prepare(rows)) for rows in chunks)
+        return ((index, rows, compute()) for index, (rows, compute) in enumerate(prepared))
 
 
 @dataclass(frozen=True)

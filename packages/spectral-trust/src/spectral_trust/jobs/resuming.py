@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeAlias
@@ -16,7 +18,8 @@ from spectral_trust.errors import InputError, NoUsableRowError
 from spectral_trust.exchange import Exchange
 from spectral_trust.files import check_replaceable, output_path, write_file
 from spectral_trust.fingerprints import digest
-from spectral_trust.tables.rows import Row
+from spectral_trust.jobs.overlap import write_behind
+from spectral_trust.tables.rows import Row, Rows
 
 # Called with the rows done and the rows in all.
 Progress: TypeAlias = Callable[[int, int], None]
@@ -24,6 +27,8 @@ Progress: TypeAlias = Callable[[int, int], None]
 Cells: TypeAlias = dict[str, Any]
 # The most work that a killed run loses.
 CHUNK_ROWS = 64
+# A table goes through memory this many rows at a time. Only those can share a context.
+WINDOW_ROWS = 4096
 _LONGEST_WAIT = 10  # seconds
 
 
@@ -100,54 +105,130 @@ def in_instalments(finished: Iterable[tuple[int, Cells]]) -> Iterator[dict[int, 
         yield chunk
 
 
+class Results:
+    """The cells that ``rows`` gain, in files. A loop gives each row with its cells, in order.
+
+    Attributes:
+        names: The names of all cells.
+        is_usable: Whether any row has no ``error``.
+    """
+
+    def __init__(self, folder: Path, rows: Rows | Sequence[Row], settings: object) -> None:
+        self._folder, self._rows, self._run = folder, rows, digest(settings)
+        self.names, self.is_usable = set[str](), False
+        self._places: dict[int, tuple[int, str]] = {}  # by number: a waiting row's window and key
+
+    def count_saved(self) -> int:
+        """How many rows an earlier run has finished."""
+        if not any(self._folder.glob("window-*")):
+            return 0
+        return sum(cells is not None for _, window in self._windows() for *_, cells in window)
+
+    def waiting(self) -> Iterator[list[Row]]:
+        """The rows that have no result, a window at a time."""
+        for index, window in self._windows():
+            self._note(cells for *_, cells in window if cells is not None)
+            lacking = [(row, key) for row, key, cells in window if cells is None]
+            self._places.update({row.number: (index, key) for row, key in lacking})
+            yield [row for row, _ in lacking]
+
+    def save(self, finished: dict[int, Cells]) -> int:
+        """Store the cells of rows from one window, by their numbers, and return how many."""
+        places = [self._places.pop(number) for number in finished]
+        chunk = {key: cells for (_, key), cells in zip(places, finished.values(), strict=True)}
+        path = self._folder / f"window-{places[0][0]}" / f"rows-{digest(list(chunk))}.json"
+        write_file(path, json.dumps(chunk, default=str))
+        self._note(chunk.values())
+        return len(chunk)
+
+    def __iter__(self) -> Iterator[tuple[Row, Cells]]:
+        found = (entry for _, window in self._windows() for entry in window)
+        for _, entry in zip_longest(range(len(self._rows)), found):
+            if entry is None or entry[2] is None:
+                raise InputError("the table changed while it was being read; run again to resume")
+            yield entry[0], entry[2]
+
+    def _note(self, added: Iterable[Cells]) -> None:
+        for cells in added:
+            self.names.update(cells)
+            if "error" not in cells:
+                self.is_usable = True
+
+    def _windows(self) -> Iterator[tuple[int, list[tuple[Row, str, Cells | None]]]]:
+        """Each window's position, and its rows with their keys and any saved cells."""
+        rows = iter(self._rows)
+        for index, window in enumerate(iter(lambda: list(islice(rows, WINDOW_ROWS)), [])):
+            saved: dict[str, Cells] = {}
+            for path in self._folder.glob(f"window-{index}/rows-*.json"):
+                with suppress(ValueError, TypeError):  # a damaged file's rows are computed again
+                    saved |= json.loads(path.read_bytes())
+            keys = (digest([self._run, vars(row)]) for row in window)
+            yield index, [(row, k, saved.get(k)) for row, k in zip(window, keys, strict=True)]
+
+
 @contextmanager
 def resumed(
     out: Path,
-    rows: Sequence[Row],
-    finish: Callable[[list[Row]], Iterable[dict[int, Cells]]],
+    rows: Rows | Sequence[Row],
+    finish: Callable[[Iterator[list[Row]]], Iterable[dict[int, Cells]]],
     settings: object,
     progress: Progress | None,
-) -> Iterator[list[Cells]]:
+    *,
+    overlap: bool = False,
+) -> Iterator[Results]:
     """Yield the cells that each row gains, for the block to write ``out`` from.
 
     Args:
         out: Until the block ends, results wait beside it in a hidden folder for a rerun.
         rows: The table's rows.
-        finish: Takes the rows that have no result yet. It yields chunks that map positions
-            among them to new cells, in any order. A cell ``error`` marks the row as skipped.
+        finish: Takes the rows that have no result yet, in windows. It yields, in any order,
+            chunks that map the numbers of some of a window's rows to their new cells. A cell
+            ``error`` marks the row as skipped.
         settings: Whatever else the results depend on.
-        progress: Called after each chunk.
+        progress: Called when a chunk has been saved.
+        overlap: Save a chunk while the next is computed. An interrupt may then lose that too.
     """
-    folder, report = out.with_name(f".{out.name}.chunks"), progress or (lambda *_: None)
-    run = digest(settings)
-    keys = [digest([run, vars(row)]) for row in rows]
+    folder = out.with_name(f".{out.name}.chunks")
     with exclusive(folder, out):
-        saved: dict[str, Cells] = {}
-        for path in folder.glob("rows-*.json"):
-            with suppress(ValueError, TypeError):  # the rows of a damaged file are computed again
-                saved |= json.loads(path.read_bytes())
-        waiting = [position for position, key in enumerate(keys) if key not in saved]
-        report(done := len(rows) - len(waiting), len(rows))
-        for finished in finish([rows[position] for position in waiting]):
-            chunk = {keys[waiting[i]]: cells for i, cells in finished.items()}
-            write_file(folder / f"rows-{digest(list(chunk))}.json", json.dumps(chunk, default=str))
-            saved |= chunk
-            report(done := done + len(finished), len(rows))
-        added = [saved[key] for key in keys]
-        if is_usable := any("error" not in cells for cells in added):
-            yield added
+        results = Results(folder, rows, settings)
+        advance = counter(progress, results.count_saved(), len(rows))
+        if overlap:
+            write_behind(finish(results.waiting()), results.save, advance)
+        else:
+            for chunk in finish(results.waiting()):
+                advance(results.save(chunk))
+        if results.is_usable:
+            yield results
+        first = None if results.is_usable else next(iter(results))
         shutil.rmtree(folder, ignore_errors=True)
-    if not is_usable:
-        checked(summarise(out, rows, added))
+    if first:
+        checked(summarise(out, [first]))
 
 
-def summarise(out: Path, rows: Sequence[Row], added: Sequence[Cells]) -> Summary:
-    """What a run wrote to ``out``, from the cells that its ``rows`` gained."""
-    pairs = zip(rows, added, strict=True)
-    skipped = [(row.number, cells["error"]) for row, cells in pairs if "error" in cells]
-    labels = [cells.get("label") for cells in added]
-    marked = (sum(bool(cells.get(name)) for cells in added) for name in ("cut_off", "unjudged"))
-    return Summary(out, len(rows), skipped, labels.count(1), labels.count(0), *marked)
+def counter(progress: Progress | None, done: int, total: int) -> Callable[[int], None]:
+    """Tell ``progress`` of the rows ``done``, and return a function that adds rows to them."""
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    advance(0)
+    return advance
+
+
+def summarise(out: Path, results: Iterable[tuple[Row, Cells]]) -> Summary:
+    """What a run wrote to ``out``, from each row and the cells that it gained."""
+    rows, skipped, counts = 0, [], [0] * 4
+    for row, cells in results:
+        rows += 1
+        if "error" in cells:
+            skipped.append((row.number, sys.intern(cells["error"])))
+        label = cells.get("label")
+        marks = label == 1, label == 0, cells.get("cut_off"), cells.get("unjudged")
+        counts = [count + bool(mark) for count, mark in zip(counts, marks, strict=True)]
+    return Summary(out, rows, skipped, *counts)
 
 
 def checked(summary: Summary) -> Summary:
@@ -158,11 +239,12 @@ def checked(summary: Summary) -> Summary:
     return summary
 
 
-def write_lines(out: Path, records: Iterable[dict[str, Any]], kind: str) -> None:
-    """Write ``records`` as JSON lines. ``kind`` is that of ``files.output_path``."""
+@contextmanager
+def line_writer(out: Path, kind: str) -> Iterator[Callable[[dict[str, Any]], object]]:
+    """Yield a function that adds a JSON line to ``out``. ``kind`` is as for ``output_path``."""
     # A lone surrogate, which only a JSON escape can bring in, goes out as that escape.
     with (
         output_path(out, kind) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        file.writelines(json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in records)
+        yield lambda record: file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")

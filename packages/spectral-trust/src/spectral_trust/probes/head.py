@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit
 
 from spectral_trust.calls.recognition import find_calls
 from spectral_trust.calls.schemas import call_faults
@@ -21,7 +20,7 @@ from spectral_trust.features.manifest import PROBES
 from spectral_trust.heads.head import Comparison, Fit, Fitting, Head, Predictions, Reader, Rounds
 from spectral_trust.heads.verdict import ArgumentScore, Verdict
 from spectral_trust.probes.components import Probe
-from spectral_trust.statistics.measures import Array, auroc
+from spectral_trust.statistics.measures import Array, auroc, expit
 from spectral_trust.statistics.thresholds import Calibration
 
 if TYPE_CHECKING:  # fitting loads no torch, and scoring no scikit-learn
@@ -71,6 +70,8 @@ class ProbeHead(Head["ReadAnswer"]):
         self, model: "Model", tokenizer: "Tokenizer", batch_size: int, max_length: int | None
     ) -> "AnswerReader":
         """Computes only the families that have a probe."""
+        from spectral_trust.features.extraction import Extractor
+        from spectral_trust.jobs.batcher import Batcher
         from spectral_trust.probes.reader import AnswerReader
 
         if missing := [family.name for family in self.families if lacks_function(family)]:
@@ -78,11 +79,12 @@ class ProbeHead(Head["ReadAnswer"]):
                 f"the detector uses your own family {missing[0]}, whose function no file holds; "
                 "score from Python, and pass it in families="
             )
-        return AnswerReader(model, tokenizer, self.families, batch_size, max_length)
+        batcher = Batcher(batch_size)
+        return AnswerReader(Extractor(model, tokenizer, self.families, batcher, max_length))
 
     def table_reader(self, reader: Any) -> "Reader[ReadAnswer]":
         """Leaves out the tokens' scores, unless a tool call's arguments need them."""
-        return reader.briefly  # type: ignore[no-any-return]
+        return replace(reader, is_brief=True)  # type: ignore[no-any-return]
 
     def log_odds(self, families: Mapping[str, Array]) -> Array:
         """The log-odds before calibration, from a vector or rows of features for each family."""

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any, Self
 
 from spectral_trust.attention.decoding import DecodingLog
-from spectral_trust.errors import InputError, NonFiniteAttentionError, RowError
+from spectral_trust.errors import InputError, NonFiniteAttentionError, RowError, map_batch, map_rows
 from spectral_trust.exchange import Exchange
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.reduction import Extracted
@@ -86,7 +87,9 @@ class LiveScores:
             except (InputError, NonFiniteAttentionError) as error:
                 found[index] = RowError(str(error))
         others = [index for index in range(len(exchanges)) if index not in found]
-        found.update(zip(others, self._extractor([exchanges[i] for i in others]), strict=True))
+        prepared = map_rows(self._extractor.prepare, [exchanges[i] for i in others])
+        again = map_batch(partial(self._extractor.read, by_token=True), prepared)
+        found.update(zip(others, again, strict=True))
         return [
             result if isinstance(result, RowError) else self._judge(exchanges[index], result)
             for index, result in sorted(found.items())
@@ -123,9 +126,8 @@ class LiveScores:
         if question and prompt[: question.stop] != encoded.ids[: question.stop]:
             question = _require(_find(prompt, encoded.ids[question.start : question.stop]))
         rows = range(len(ids) - len(wanted), len(ids))
-        reduction = self._extractor.reduction(
-            [replace(encoded, ids=ids, rows=rows, question=question)]
-        )
+        encoded = replace(encoded, ids=ids, rows=rows, question=question)
+        reduction = self._extractor.reduction([self._extractor.with_words(encoded)], by_token=True)
         return reduction.finish(log.replay(index, wanted, reduction.add))[0]
 
 

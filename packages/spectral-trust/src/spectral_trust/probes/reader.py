@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from spectral_trust.errors import RowError
 from spectral_trust.exchange import Exchange
-from spectral_trust.families.family import Family
+from spectral_trust.families.words import Words
 from spectral_trust.features.extraction import Extractor
 from spectral_trust.features.reduction import Extracted
-from spectral_trust.jobs.batcher import Batcher
-from spectral_trust.models import Model, Tokenizer
+from spectral_trust.jobs.overlap import StagedReader
+from spectral_trust.models.encoding import Encoded
 from spectral_trust.models.tokens import token_texts
+
+_Prepared: TypeAlias = tuple[Exchange, tuple[Encoded, Words]]
 
 
 @dataclass(frozen=True)
@@ -22,31 +25,24 @@ class ReadAnswer:
     tokens: Sequence[str] = ()
 
 
-class AnswerReader:
-    """Computes ``families`` with a loaded model. The arguments are those of ``Extractor``."""
+@dataclass(frozen=True)
+class AnswerReader(StagedReader[_Prepared, ReadAnswer]):
+    """Reads with ``extractor``. If it ``is_brief``, tokens get no part unless a row has tools."""
 
-    def __init__(
-        self,
-        model: Model,
-        tokenizer: Tokenizer,
-        families: Sequence[Family],
-        batch_size: int,
-        max_length: int | None,
-    ) -> None:
-        shared = model, tokenizer, families, Batcher(batch_size), max_length
-        self.extractor, self._pooled = Extractor(*shared, by_token=True), Extractor(*shared)
+    extractor: Extractor
+    is_brief: bool = False
 
-    def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadAnswer | RowError]:
+    def prepare(self, exchange: Exchange) -> _Prepared:
+        """``exchange``, its tokens, and their roles."""
+        return exchange, self.extractor.prepare(exchange)
+
+    def read(self, prepared: list[_Prepared]) -> list[ReadAnswer | RowError]:
         """Each exchange as it was read, or why it cannot be."""
-        pairs = zip(exchanges, self.extractor(exchanges), strict=True)
-        return [x if isinstance(x, RowError) else self.spelled(given, x) for given, x in pairs]
-
-    def briefly(self, exchanges: Sequence[Exchange]) -> list[ReadAnswer | RowError]:
-        """The same without each token's part, which takes time, unless a row has tools."""
-        if any(exchange.tools for exchange in exchanges):
-            return self(exchanges)
-        pairs = zip(exchanges, self._pooled(exchanges), strict=True)
-        return [x if isinstance(x, RowError) else ReadAnswer(given, x) for given, x in pairs]
+        by_token = not self.is_brief or any(exchange.tools for exchange, _ in prepared)
+        extracted = self.extractor.read([tokens for _, tokens in prepared], by_token)
+        answer = self.spelled if by_token else ReadAnswer
+        pairs = zip(prepared, extracted, strict=True)
+        return [x if isinstance(x, RowError) else answer(given, x) for (given, _), x in pairs]
 
     def spelled(self, exchange: Exchange, extracted: Extracted) -> ReadAnswer:
         """What was ``extracted`` from ``exchange``, with the text of each token."""

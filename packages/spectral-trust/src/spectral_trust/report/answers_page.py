@@ -2,7 +2,8 @@
 
 import heapq
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,16 +49,24 @@ def write_answers_report(
             replace(chat, number=row.number, id=row.id) if _has_turns(row.cells) else row
             for row, chat in zip(rows, chats, strict=True)
         ]
-    return write_scored_rows(rows, [row.cells for row in rows], columns, Path(path))
+    return write_scored_rows(((row, row.cells) for row in rows), columns, Path(path))
 
 
 def write_scored_rows(
-    rows: Sequence[Row], added: Sequence[Mapping[str, Any]], columns: Columns, path: Path
+    results: Iterable[tuple[Row, Mapping[str, Any]]], columns: Columns, path: Path
 ) -> Path:
-    """The same for ``rows``, which ``columns`` named, and the cells that scoring ``added``."""
-    pairs = list(zip(rows, added, strict=True))
-    scored = [(row, cells) for row, cells in pairs if cells.get("probability") is not None]
-    worst = heapq.nlargest(MOST_ROWS, scored, key=lambda pair: pair[1]["probability"])
+    """The same for rows that ``columns`` named, each with the cells that scoring added."""
+    flags, skipped = Counter[bool](), []
+
+    def scored() -> Iterator[tuple[Row, Mapping[str, Any]]]:
+        for row, cells in results:
+            if cells.get("probability") is None:
+                skipped.append((row.id, cells.get("error", "it has no probability")))
+            else:
+                flags[bool(cells["flagged"])] += 1
+                yield row, cells
+
+    worst = heapq.nlargest(MOST_ROWS, scored(), key=lambda pair: pair[1]["probability"])
     texts, contexts, shown = SharedTexts(), dict[str, int](), []
     for row, cells in worst:
         passages = [one | {"text": texts.add(one["text"])} for one in _passages(row)]
@@ -66,10 +75,10 @@ def write_scored_rows(
         about["context"] = contexts.setdefault(json.dumps(passages), len(contexts))
         shown.append(_shown_verdict(row, cells, texts) | about)
     page = TEMPLATES.get_template("answers.html").render(
-        scored=len(scored),
-        flagged=sum(cells["flagged"] for _, cells in scored),
+        scored=flags.total(),
+        flagged=flags[True],
         has_sentences=any("sentences" in row for row in shown),
-        skipped=[(row, cells) for row, cells in pairs if cells.get("probability") is None],
+        skipped=skipped,
         data={
             "rows": shown,
             "contexts": list(map(json.loads, contexts)),

@@ -208,7 +208,7 @@ def _finite(written: str) -> float:
 
 def scored_reply(rows: Sequence[Row], outcomes: Sequence[RowOutcome], is_list: bool) -> Response:
     """The rows as ``gsp-cli score`` writes them. The status is 200 only if each has a verdict."""
-    written = list(scored_rows(rows, list(map(result_cells, outcomes)), announce=False))
+    written = scored_rows(rows, list(map(result_cells, outcomes)))
     statuses = [
         422 if isinstance(outcome, SpectralTrustError) else 500
         for outcome in outcomes

@@ -1,6 +1,6 @@
 """How good probabilities are: their ranking and their calibration.
 
-Scoring loads this module too, so scikit-learn and SciPy's statistics, which take a second to
+Scoring loads this module too, so scikit-learn and SciPy, which take a second to
 import, wait until they are needed.
 """
 
@@ -13,6 +13,16 @@ Array = NDArray[Any]
 
 _BINS = 10
 _FALSE_POSITIVE_RATE = 0.05
+
+
+def expit(log_odds: Array) -> Array:
+    """The probability that has these ``log_odds``.
+
+    >>> expit(np.array([-np.inf, 0.0, 1000.0]))
+    array([0. , 0.5, 1. ])
+    """
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-log_odds)))
 
 
 def auroc(labels: Array, scores: Array) -> Array:

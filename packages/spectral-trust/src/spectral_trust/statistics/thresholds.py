@@ -5,11 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from spectral_trust.errors import InputError
-from spectral_trust.statistics.measures import Array
+from spectral_trust.statistics.measures import Array, expit
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,8 @@ def fit_calibration(
     perfectly do not make it certain. The slope's logarithm has a standard normal prior, so the
     rows keep their order. The threshold is 0.5 unless ``max_false_alarms`` is given.
     """
+    from scipy.optimize import minimize
+
     ones, zeros = labels.sum(), (1 - labels).sum()
     targets = np.where(labels == 1, (ones + 1) / (ones + 2), 1 / (zeros + 2))
     centre = log_odds.mean()

@@ -9,10 +9,12 @@ import tokenize
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from types import UnionType
 from typing import Any
 
 
+@lru_cache(1024, typed=True)
 def column_key(name: str) -> str:
     """A column's name as it is compared.
 

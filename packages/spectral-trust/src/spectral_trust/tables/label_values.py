@@ -1,7 +1,7 @@
 """What the values in a table's label and spans columns mean."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 from spectral_trust.errors import InputError
@@ -24,14 +24,15 @@ def label_key(value: Any) -> str:
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
-def label_meanings(table: str, columns: Columns, seen: Collection[str]) -> dict[str, int]:
-    """1 or 0 for each label key that has a meaning. ``seen`` holds the keys found in ``table``."""
+def label_meanings(table: str, columns: Columns, keys: Iterable[str]) -> dict[str, int]:
+    """1 or 0 for each label key that has a meaning. ``keys`` are those found in ``table``."""
     if not columns.hallucinated:
         return _LABELS
     ones, zeros = (set(map(label_key, v)) for v in (columns.hallucinated, columns.faithful))
     if ones & zeros:
         raise InputError(f'the label "{min(ones & zeros)}" is given as hallucinated and faithful')
-    absent, others = (ones | zeros).difference(seen), set(seen) - ones - zeros - {""}
+    seen = set(keys)
+    absent, others = (ones | zeros) - seen, seen - ones - zeros - {""}
     if absent and others:  # most likely a misspelling, which would drop a whole class
         found = ", ".join(f'"{value[:40]}"' for value in sorted(others)[:5])
         raise InputError(f'{table}: no row has the label "{min(absent)}", but some have {found}')

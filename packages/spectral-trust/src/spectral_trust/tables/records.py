@@ -3,16 +3,17 @@
 import json
 import os
 import reprlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spectral_trust.errors import InputError, first_line
-from spectral_trust.files import read_text
+from spectral_trust.files import Reread, read_lines
 from spectral_trust.tables.cells import column_key, is_list_of, plain, without_nulls
-from spectral_trust.tables.grids import Grid, read_delimited, read_workbook
+from spectral_trust.tables.grids import Grid, Line, read_delimited, read_workbook
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 TableLike: TypeAlias = "str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame"
 
 _ONE_LINE_COLUMNS = {"id", "label", "group", "spans"}
+# How many lines are tried to tell JSON lines from one JSON value.
+_TRIED_LINES = 30
+_PARQUET_ROWS, _PARQUET_BUFFER = 256, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,10 @@ def table_name(table: TableLike) -> str:
     return os.fspath(table) if isinstance(table, str | os.PathLike) else "the table"
 
 
-def read_records(table: TableLike, known: Collection[str]) -> list[Record]:
-    """The rows of a file, a list of dicts or a DataFrame.
+def read_records(table: TableLike, known: Collection[str]) -> Iterable[Record]:
+    """The rows of a file, a list of dicts or a DataFrame, for any number of loops over them.
 
+    JSON lines, CSV, TSV and Parquet are read anew by each loop; other tables are held in memory.
     ``known`` holds the column names to expect. They show where in a file the table begins.
     """
     if isinstance(table, str | os.PathLike):
@@ -55,24 +60,26 @@ def read_records(table: TableLike, known: Collection[str]) -> list[Record]:
     else:
         found = reprlib.repr(table)
         raise InputError(f"the table is {found}; expected a path, a list of dicts or a DataFrame")
-    if not records:
+    if (first := next(iter(records), None)) is None:
         raise InputError(f"{table_name(table)} has no rows")
     if all(record.error for record in records):
-        raise InputError(f"{table_name(table)}, row {records[0].number}: {records[0].error}")
+        raise InputError(f"{table_name(table)}, row {first.number}: {first.error}")
     return records
 
 
-def _from_file(path: Path, known: set[str]) -> list[Record]:
+def _from_file(path: Path, known: set[str]) -> Iterable[Record]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".parquet", ".pq"):
-        return _parquet(path)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json(path, known)
-    if suffix in (".csv", ".tsv", ".tab", ".txt"):
-        return _from_grid(path, *read_delimited(path, known), known)
+        return Reread(partial(_parquet, path))
     if suffix in (".xlsx", ".xlsm"):
-        return _from_grid(path, read_workbook(path, known), None, known)
-    raise InputError(f"{path}: expected a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file")
+        return list(_from_grid(path, read_workbook(path, known), None, known))
+    if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".txt"):
+        raise InputError(f"{path}: expected a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file")
+    # A pipe can be read only once.
+    lines = Reread(partial(read_lines, path)) if path.is_file() else list(read_lines(path))
+    if "json" in suffix:
+        return _json(path, lines, known)
+    return Reread(partial(_from_grid, path, *read_delimited(path, lines, known), known))
 
 
 def _numbered(rows: Iterable[Any]) -> list[Record]:
@@ -91,29 +98,36 @@ def _record(number: int, value: Any) -> Record:
     return Record(number, cells)
 
 
-def _parquet(path: Path) -> list[Record]:
+def _parquet(path: Path) -> Iterator[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     with path.open("rb") as file:
         try:
-            rows = pq.ParquetFile(file).read().to_pylist()
+            opened = pq.ParquetFile(file, buffer_size=_PARQUET_BUFFER, pre_buffer=False)
+            batches = opened.iter_batches(_PARQUET_ROWS, use_threads=False)
+            for number, row in enumerate((row for part in batches for row in part.to_pylist()), 1):
+                # Parquet gives each object in a column the keys of all the others, as nulls.
+                yield _record(number, {name: without_nulls(cell) for name, cell in row.items()})
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a Parquet file: {first_line(error)}") from error
-    # Parquet gives each object in a column the keys of all the others, as nulls.
-    return _numbered({name: without_nulls(cell) for name, cell in row.items()} for row in rows)
 
 
-def _json(path: Path, known: set[str]) -> list[Record]:
-    text = read_text(path)
+def _json(path: Path, lines: Iterable[str], known: set[str]) -> Iterable[Record]:
+    records = Reread(
+        lambda: (_json_line(n, x.removesuffix("\n")) for n, x in enumerate(lines, 1) if x.strip())
+    )
+    is_array = next(filter(None, map(str.lstrip, lines)), "").startswith("[")
+    # Inside one JSON value, two whole objects would have a comma between them.
+    tried = () if is_array else islice(records, _TRIED_LINES)
+    if any(not (one.error or following.error) for one, following in pairwise(tried)):
+        return records
     try:
-        whole = json.loads(text)
+        whole = json.loads("".join(lines))
     except (ValueError, RecursionError) as error:
-        if text.lstrip().startswith("["):
+        if is_array:
             raise InputError(f"{path} is not valid JSON: {first_line(error)}") from error
-        # Not splitlines(), which also breaks at U+2028 inside a string.
-        lines = enumerate(text.split("\n"), 1)
-        return [_json_line(number, line) for number, line in lines if line.strip()]
+        return records
     return _numbered(_unwrapped(path, whole, known) if isinstance(whole, dict) else _listed(whole))
 
 
@@ -158,40 +172,45 @@ def _require_distinct(name: object, columns: list[str]) -> None:
         raise InputError(f'{name} has two columns named "{max(keys, key=keys.count)}"')
 
 
-def _from_grid(path: Path, grid: Grid, delimiter: str | None, known: set[str]) -> list[Record]:
-    (_, header), *rows = grid or [(0, [])]
+def _from_grid(path: Path, grid: Grid, delimiter: str | None, known: set[str]) -> Iterator[Record]:
+    lines = iter(grid)
+    _, header = next(lines, (0, []))
     names = [name.strip() for name in header]
     _require_distinct(path, names)
-    rows = [row for row in rows if row[1] != header]  # of files joined end to end
+    rows = (row for row in lines if row[1] != header)  # of files joined end to end
     width = max((position for position, name in enumerate(names, 1) if name), default=0)
-    faults = _broken_rows(rows, names[:width], known - _ONE_LINE_COLUMNS) if delimiter else {}
-    for number, cells in rows:
+    whole_names = names[:width] if delimiter else []  # a workbook's rows cannot break
+    for (number, cells), fault in _with_breaks(rows, whole_names, known - _ONE_LINE_COLUMNS):
         if any(cell.strip() for cell in cells[len(names) :]):
-            found = f"{len(cells)} cells under {len(names)} columns"
-            faults[number] = f"{found}; quote text that holds {delimiter!r}"
-    return [
-        Record(number, {}, faults[number])
-        if number in faults
-        else Record(number, {name: cell for name, cell in zip(names, cells, strict=False) if name})
-        for number, cells in rows
-    ]
+            fault = f"{len(cells)} cells under {len(names)} columns"
+            fault += f"; quote text that holds {delimiter!r}"
+        named = {name: cell for name, cell in zip(names, cells, strict=False) if name}
+        yield Record(number, {}, fault) if fault else Record(number, named)
 
 
-def _broken_rows(rows: Grid, names: list[str], texts: set[str]) -> dict[int, str]:
-    """The lines that an unquoted line break has split, each with a message.
+def _with_breaks(
+    rows: Iterable[Line], names: list[str], texts: set[str]
+) -> Iterator[tuple[Line, str | None]]:
+    """Each of ``rows``, with a message if an unquoted line break has split it.
 
     A break in the first or last column leaves one part that looks whole. So stray lines that make
     no row by themselves also spoil their neighbour, where that column is one of the ``texts``.
     """
     advice = "quote text that holds a line break"
-    faults = {}
-    for is_short, run in groupby(range(len(rows)), lambda i: len(rows[i][1]) < len(names)):
-        short = list(run) if is_short else []
-        for number, cells in (rows[i] for i in short):
-            faults[number] = f"{len(cells)} of {len(names)} cells; {advice}"
-        if short and all(len(rows[i][1]) == 1 for i in short):
-            for edge, step, column in ((short[0], -1, names[-1]), (short[-1], 1, names[0])):
-                if 0 <= edge + step < len(rows) and column_key(column) in texts:
-                    stray = f'line {rows[edge][0]} may be part of its "{column}"'
-                    faults[rows[edge + step][0]] = f"{stray}; {advice}"
-    return faults
+
+    def spoiled(short: list[Line], edge: int, column: int) -> str | None:
+        are_stray = short and all(len(cells) == 1 for _, cells in short)
+        if are_stray and column_key(names[column]) in texts:
+            return f'line {short[edge][0]} may be part of its "{names[column]}"; {advice}'
+        return None
+
+    # A whole row waits until the short ones after it are known.
+    whole, fault, short = None, None, list[Line]()
+    for row in chain(rows, [None]):
+        if row and len(row[1]) < len(names):
+            short.append(row)
+            continue
+        if whole:
+            yield whole, spoiled(short, 0, -1) or fault
+        yield from ((line, f"{len(line[1])} of {len(names)} cells; {advice}") for line in short)
+        whole, fault, short = row, spoiled(short, -1, 0), []

@@ -1,8 +1,10 @@
 """A table's records as exchanges with their names, groups and labels."""
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from spectral_trust.errors import InputError
@@ -21,6 +23,8 @@ _ABOUT_RESPONSE = {"response_ids", "spans", "cut_off", "unjudged", "fits_schema"
 VERDICT_COLUMNS = {"probability", "flagged", "unsupported", "sentences", "unchecked"}
 VERDICT_COLUMNS |= {"argument_scores", "suspect_argument", "schema_faults"}
 VERDICT_COLUMNS |= {"threshold", "citations", "turns"}
+# A table of up to this many rows is read once, and kept in memory.
+_MOST_HELD = 4096
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,57 @@ class Row(Exchange):
         return {k: v for k, v in self.cells.items() if column_key(k) not in replaced} | added
 
 
+class Rows:
+    """A table's rows without their labels, in memory that does not grow with a file.
+
+    The whole table is checked here. Each loop then reads the rows anew, unless they are at most
+    ``most_held``. The other arguments are those of ``read_rows``.
+
+    Attributes:
+        name: What messages call the table.
+        present: The name of each of its columns, by key.
+    """
+
+    def __init__(
+        self,
+        table: TableLike,
+        columns: Columns | None = None,
+        *,
+        responses: bool = True,
+        most_held: int | None = None,
+    ) -> None:
+        self.name, self.columns = table_name(table), columns or Columns()
+        usual = [key for keys in USUAL_NAMES.values() for key in keys]
+        self._records = read_records(table, [*self.columns.named, *PROMPTS, *usual])
+        self.present: dict[str, str] = {}
+        self._responses, self._count, self._held = responses, 0, list[Row]()
+        most_held = _MOST_HELD if most_held is None else most_held
+        first, filled, has_chat = list[Record](), set[str](), False
+        for record in self._records:
+            self.present |= {column_key(column): column for column in record.cells}
+            cells = by_key(record.cells)
+            filled.update(key for key in RETRIEVED if cells.get(key))
+            has_chat = has_chat or holds_chat(cells)
+            self._count += 1
+            first += [record] * (self._count <= most_held)
+        _check_columns(self.name, self.present, has_chat, self.columns, responses)
+        # The dicts of a list, as of a request, may be unrelated, so each is read by itself.
+        self._retrieved = set() if isinstance(table, list) else filled
+        if self._count <= most_held:
+            self._held = list(map(self._row, first))
+        _report_unused_context(self.name, self, self.columns)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        # Rows that have since been appended, as to a log, are left out.
+        return iter(self._held or map(self._row, islice(self._records, self._count)))
+
+    def _row(self, record: Record) -> Row:
+        return _row(record, self.columns, self._responses, self._retrieved)
+
+
 def read_rows(
     table: TableLike, columns: Columns | None = None, *, responses: bool = True, labels: bool = True
 ) -> list[Row]:
@@ -76,18 +131,11 @@ def read_rows(
         Every row, in order. A fault in one row is its ``error``; a missing column or an unknown
         label raises ``InputError``.
     """
-    name, columns = table_name(table), columns or Columns()
-    usual = [key for keys in USUAL_NAMES.values() for key in keys]
-    records = read_records(table, [*columns.named, *PROMPTS, *usual])
-    _check_columns(name, records, columns, responses)
-    # The dicts of a list, as of a request, may be unrelated, so each is read by itself.
-    retrieved = set() if isinstance(table, list) else _retrieval_columns(records)
-    rows = [_row(record, columns, responses, retrieved) for record in records]
-    _report_unused_context(name, rows, columns)
+    table_rows = Rows(table, columns, responses=responses, most_held=sys.maxsize)
     if not labels:
-        return rows
-    rows = with_labels(name, rows, columns)
-    _check_groups(name, [row for row in rows if not row.error and row.label is not None])
+        return list(table_rows)
+    rows = list(with_labels(table_rows))
+    _check_groups(table_rows.name, [row for row in rows if not row.error and row.label is not None])
     return rows
 
 
@@ -113,21 +161,16 @@ def _as_exchange(row: Any, columns: Columns | None) -> Exchange | InputError:
         return error
 
 
-def _retrieval_columns(records: list[Record]) -> set[str]:
-    """The keys of the columns of retrieved passages that some row fills."""
-    filled = {name for record in records for name, cell in record.cells.items() if cell}
-    return set(map(column_key, filled)).intersection(RETRIEVED)
-
-
-def _check_columns(table: str, records: list[Record], columns: Columns, responses: bool) -> None:
-    present = {column_key(column): column for record in records for column in record.cells}
+def _check_columns(
+    table: str, present: dict[str, str], has_chat: bool, columns: Columns, responses: bool
+) -> None:
     judged = {*columns.keys("response"), *columns.keys("label")}
     shown = [*columns.prompt_columns, *filter(None, [columns.context, columns.question])]
     if responses and (given_away := judged.intersection(map(column_key, shown))):
         raise InputError(f'the prompt is built from "{min(given_away)}", which is to be judged')
     needed = columns.named
     is_bfcl = "question" in present and "function" in present
-    has_chat = "messages" in present or any(holds_chat(by_key(r.cells)) for r in records)
+    has_chat = has_chat or "messages" in present
     has_input = present.keys() & {"user_input", "input"} and "instruction" not in present
     has_prompt = is_bfcl or has_chat or has_input or columns.keys_in(present, "context")
     if not columns.prompt_columns and not has_prompt:
@@ -165,7 +208,7 @@ def _row(record: Record, columns: Columns, responses: bool, retrieved: set[str])
     return replace(row, group=group, group_given=bool(given), answers=answers, **vars(exchange))
 
 
-def _report_unused_context(table: str, rows: list[Row], columns: Columns) -> None:
+def _report_unused_context(table: str, rows: Iterable[Row], columns: Columns) -> None:
     """Named prompt columns are the user's own layout, but a context is never dropped silently."""
     used = set(map(column_key, columns.prompt_columns))
     if not used or columns.context or used.intersection(columns.keys("context")):
@@ -191,13 +234,12 @@ def _check_groups(table: str, rows: list[Row]) -> None:
         )
 
 
-def with_labels(table: str, rows: Sequence[Row], columns: Columns) -> list[Row]:
+def with_labels(rows: Rows) -> Iterator[Row]:
     """``rows`` with their labels and spans. An unknown label raises ``InputError``."""
-    name = columns.label or "label"
-    written = [by_key(row.cells).get(column_key(name)) for row in rows]
-    meaning = label_meanings(table, columns, set(map(label_key, written)))
-    labelled = []
-    for row, value in zip(rows, written, strict=True):
+    table, columns, name = rows.name, rows.columns, rows.columns.label or "label"
+    meaning = label_meanings(table, columns, (label_key(row.cell(name)) for row in rows))
+    for row in rows:
+        value = row.cell(name)
         spans, key = row.cell(columns.spans or "spans"), label_key(value)
         if key not in meaning and isinstance(structured(value), list):  # spans as the label
             spans, key = value, ""
@@ -209,8 +251,7 @@ def with_labels(table: str, rows: Sequence[Row], columns: Columns) -> list[Row]:
                     "Columns(hallucinated=...) and Columns(faithful=...)"
                 )
             row = replace(row, error=f'left out: "{name}" is "{as_text(value)[:80]}"')
-        labelled.append(_with_spans(replace(row, label=meaning.get(key)), spans))
-    return labelled
+        yield _with_spans(replace(row, label=meaning.get(key)), spans)
 
 
 def _with_spans(row: Row, cell: Any) -> Row:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from spectral_trust.features.states import TokenStates, read_states
@@ -18,7 +17,7 @@ from spectral_trust.heads.token_head import TokenHead, marked_words
 from spectral_trust.heads.verdict import Sentence, Verdict
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.precision import without_autocast
-from spectral_trust.statistics.measures import Array
+from spectral_trust.statistics.measures import Array, expit
 from spectral_trust.statistics.thresholds import Calibration
 from spectral_trust.words.network import Projection, Scales, Weights, WordNetwork, raw_odds
 from spectral_trust.words.reader import ResponseReader

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from itertools import accumulate
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from spectral_trust.errors import InputError, NothingToCheckError, RowError, map_rows
 from spectral_trust.exchange import Exchange
 from spectral_trust.heads.verdict import Evidence
+from spectral_trust.jobs.overlap import StagedReader
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.tokens import require_unicode
 from spectral_trust.precision import without_autocast
@@ -46,7 +47,7 @@ class _Response:
     pieces: list[_Piece]
 
 
-class ResponseReader:
+class ResponseReader(StagedReader[_Response, ReadResponse]):
     """Turns exchanges into each token's features, with one loaded causal model.
 
     It reads rows of any length in parts, unless it is given a ``max_length`` in tokens.
@@ -57,14 +58,14 @@ class ResponseReader:
     ) -> None:
         self._layout, self._max_length = Layout(model, tokenizer), max_length
         self._attention_reader = AttentionReader(model, tokenizer, batch_size)
+        # Rows that share their context come one after another.
+        self._excerpt = lru_cache(2)(self._whole)
 
     @without_autocast()
-    def __call__(self, exchanges: Sequence[Exchange]) -> list[ReadResponse | RowError]:
+    def read(self, rows: list[_Response]) -> list[ReadResponse | RowError]:
         """Each response as it was read, or why it cannot be. A shared context is read once."""
-        excerpts: dict[tuple[str, ...], Excerpt] = {}
-        rows = map_rows(partial(self._cut, excerpts), exchanges)
-        pieces = [piece for row in rows if isinstance(row, _Response) for piece in row.pieces]
-        for excerpt in excerpts.values():
+        pieces = [piece for row in rows for piece in row.pieces]
+        for excerpt in {id(piece.excerpt): piece.excerpt for piece in pieces}.values():
             if len(excerpt.ids) > self._layout.context_tokens:
                 self._condense(excerpt, [piece for piece in pieces if piece.excerpt is excerpt])
         pieces = [piece for piece in pieces if not piece.result]
@@ -77,13 +78,12 @@ class ResponseReader:
                 piece.result = attention
         return map_rows(_joined, rows)
 
-    def _cut(self, excerpts: dict[tuple[str, ...], Excerpt], exchange: Exchange) -> _Response:
-        """Tokenize ``exchange``. Its context is added to ``excerpts``, if it is new."""
+    def prepare(self, exchange: Exchange) -> _Response:
+        """Tokenize ``exchange``."""
         exchange.require_within_limits()
         require_unicode(exchange.question)  # it is tokenized later, where no row can be set aside
-        if (passages := tuple(exchange.passages)) not in excerpts:
-            excerpts[passages] = self._whole(passages)
-        claims, excerpt = Claims(exchange.response, passages), excerpts[passages]
+        excerpt = self._excerpt(passages := tuple(exchange.passages))
+        claims = Claims(exchange.response, passages)
         answers = self._layout.answers(composed(exchange.question), claims.text)
         if self._max_length is not None:
             count = len(self._layout.sequence(excerpt, answers[0]).ids)
