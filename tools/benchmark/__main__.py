@@ -61,6 +61,7 @@ ON_THE_CPU = [
     services.publishing,
     services.llm_roles,
     commands.start_up,
+    commands.one_answer,
 ]
 PARTS = {part.__name__: part for part in ON_ANY_DEVICE + ON_THE_CPU}
 NEED_PUBLISHED = {"per_head", "analyze_text", "start_up"}

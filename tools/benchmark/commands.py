@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import spectral_trust as trust
 from tools.benchmark.attention import MODEL
 from tools.benchmark.measuring import Row, Setup
 
@@ -22,6 +23,13 @@ import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+BARE_SCRIPT = """
+import sys, transformers
+kind, name = sys.argv[1:]
+getattr(transformers, kind).from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
 """
 
 
@@ -61,3 +69,34 @@ def start_up(setup: Setup) -> Iterator[Row]:
     yield Row(
         "graph-skel run --prompt", "12 tokens", seconds, "the goal", 30, 1, f"{peak / 1e9:.1f} GB"
     )
+
+
+def one_answer(setup: Setup) -> Iterator[Row]:
+    """Commands on one short input, beside a script that only loads the same model."""
+    shipped, causal = trust.Detector.load(), "AutoModelForCausalLM"
+    kind = "AutoModelForSequenceClassification" if shipped.head.kind == "entailment" else causal
+    rows = [
+        {"prompt": f"Say {n}.", "response": "Not now." if n % 2 else f"{n}.", "label": n % 2}
+        for n in range(30)
+    ]
+    features = trust.extract_features(rows, MODEL, setup.scratch / "few features").path
+    own = trust.fit_detector(features).save(setup.scratch / "own.safetensors")
+    score = [BIN / "gsp-cli", "score", "--context", SENTENCES[26], "--response", SENTENCES[7]]
+    graph, out = [BIN / "graph-skel"], setup.scratch / "one prompt"
+    trace = [*graph, "run", "--prompt", "The capital of France is", "--output_dir", out]
+    run(*trace)
+    cases = [
+        ("`score`", "shipped detector", score, kind, shipped.model.name),
+        ("`score`", "probes on GPT-2", [*score, "--detector", own], causal, MODEL),
+        ("`graph-skel run --prompt`", "5 words", trace, causal, MODEL),
+        (
+            "`graph-skel verify`",
+            "5 words",
+            [*graph, "verify", next(out.glob("*_skeleton.json"))],
+            causal,
+            MODEL,
+        ),
+    ]
+    for work, case, command, *model in cases:
+        ours, bare = _median(*command), _median(sys.executable, "-c", BARE_SCRIPT, *model)
+        yield Row(work, case, ours, "loading alone, plus 1 s", bare + 1, 1)

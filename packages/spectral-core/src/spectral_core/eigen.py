@@ -131,11 +131,15 @@ def spectral_masses(
     """
     solved = zip(solve(matrices, Problem.MATRIX, vectors=True), as_list(signals), strict=True)
     results = []
-    for position, ((values, vectors), signal) in enumerate(solved):
-        masses = torch.linalg.vector_norm(
-            full_matmul(vectors.mT, signal.to(vectors)), dim=-1
-        ).square()
-        if (faulty := ~masses.sum(-1).isfinite()).any():
-            raise NonFiniteError((*place(matrices, position), *faulty.nonzero()[0].tolist()))
-        results.append((values, masses))
+    for (values, vectors), signal in solved:
+        spectrum = full_matmul(vectors.mT, signal.to(vectors))
+        results.append((values, torch.linalg.vector_norm(spectrum, dim=-1).square()))
+    # One test for each device, since each waits for it.
+    for device in {masses.device for _, masses in results}:
+        if not torch.cat([m.flatten() for _, m in results if m.device == device]).sum().isfinite():
+            for position, (_, masses) in enumerate(results):
+                if (faulty := ~masses.sum(-1).isfinite()).any():
+                    raise NonFiniteError(
+                        (*place(matrices, position), *faulty.nonzero()[0].tolist())
+                    )
     return like_input(matrices, results)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, get_args, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,7 +101,11 @@ def _count(batch: Tensor) -> Tensor:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import connected_components
 
+        # All graphs are searched at once, as the parts of one large graph.
         edges = (batch[~around_first] != 0).cpu().numpy()
-        found = [connected_components(csr_array(graph), directed=False)[0] for graph in edges]
-        counts[~around_first] = counts.new_tensor(found)
+        (count, size, _), (graph, row, column) = edges.shape, edges.nonzero()
+        ends = graph * size + row, graph * size + column
+        links = csr_array((np.ones(len(graph), bool), ends), shape=(count * size,) * 2)
+        _, first_nodes = np.unique(connected_components(links, directed=False)[1], True)
+        counts[~around_first] = counts.new_tensor(np.bincount(first_nodes // size))
     return counts

@@ -7,7 +7,9 @@ it cannot solve well, so the common case pays for no check of its own.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +17,9 @@ from spectral_core import inputs, with_torch
 from spectral_core.kernels import SIZE_LIMITS, Kernel, block_size, kernel_name, lapack
 from spectral_core.kernels.cuda import trial
 from spectral_core.kernels.problem import Problem
+
+# Matrices up to this size are redone on the host, since each size would wait for a GPU many times.
+HOST_ROWS = 128
 
 
 def solve(
@@ -42,25 +47,69 @@ def solve(
             values, bases, sure = launch.solve(kernel, group, problem)
         for k, position in enumerate(positions):
             results[position] = (values[k], bases[k]) if vectors else (values[k],)
-        unsure += [] if sure else positions
-    for position in sorted(unsure):
-        batch, where = batches[position], inputs.place(matrices, position)
-        if (unsolved := results[position][0][..., 0].isnan()).any():
-            inputs.require_finite(batch, where, weights=problem is not Problem.MATRIX)
-            if problem is Problem.MATRIX:
-                inputs.require_symmetric(batch, where, given[position].dtype)
-            redone = with_torch.solve_again(batch[unsolved], problem, vectors)
-            results[position] = tuple(
-                _replace(old, unsolved, new)
-                for old, new in zip(results[position], redone, strict=True)
+        unsure += [] if sure else [positions]
+    try:
+        for positions in unsure:
+            chosen = [(batches[at], given[at], results[at]) for at in positions]
+            for at, redone in zip(positions, _redo(chosen, problem, vectors), strict=True):
+                results[at] = redone
+    except ValueError:  # It names a place among the matrices handed back, and not the caller's.
+        for at in sorted(at for positions in unsure for at in positions):
+            if results[at][0][..., 0].isnan().any():
+                _require_sound(batches[at], inputs.place(matrices, at), given[at].dtype, problem)
+        raise
+    return results
+
+
+def _require_sound(batch: Tensor, where: tuple[int, ...], given: Any, problem: Problem) -> None:
+    inputs.require_finite(batch, where, weights=problem is not Problem.MATRIX)
+    if problem is Problem.MATRIX:
+        inputs.require_symmetric(batch, where, given)
+
+
+def _redo(
+    solved: list[tuple[Tensor, Tensor, tuple[Tensor, ...]]], problem: Problem, vectors: bool
+) -> list[tuple[Tensor, ...]]:
+    """The results of one call with none unsolved, from each batch, its given form and its result.
+
+    The device is waited for twice, however many batches there are.
+    """
+    batches, given, results = (list(column) for column in zip(*solved, strict=True))
+    firsts, device = [result[0][..., 0].flatten() for result in results], batches[0].device
+    unsolved = torch.cat(firsts).isnan().cpu().split([*map(len, firsts)])
+    indices = {
+        at: np.flatnonzero(own.numpy()) for at, own in enumerate(unsolved) if own.numpy().any()
+    }
+    chosen = {at: torch.from_numpy(x).to(device, non_blocking=True) for at, x in indices.items()}
+    stacks = {at: _as_stack(batches[at], 2).index_select(0, x) for at, x in chosen.items()}
+    if small := {at: stack for at, stack in stacks.items() if stack.shape[-1] <= HOST_ROWS}:
+        flat = torch.cat([stack.flatten() for stack in small.values()]).cpu()
+        parts = flat.split([stack.numel() for stack in small.values()])
+        stacks |= {at: part.view_as(small[at]) for at, part in zip(small, parts, strict=True)}
+    alike = defaultdict(list)
+    for at, stack in stacks.items():
+        alike[stack.shape[-1], given[at].dtype].append(at)
+    for (_, dtype), together in alike.items():
+        stack, counts = (
+            torch.cat([stacks[at] for at in together]),
+            [len(chosen[at]) for at in together],
+        )
+        _require_sound(stack, (), dtype, problem)
+        redone = [
+            new.to(device, stack.dtype, non_blocking=True).split(counts)
+            for new in with_torch.solve_again(stack, problem, vectors)
+        ]
+        for at, *parts in zip(together, *redone, strict=True):
+            results[at] = tuple(
+                _as_stack(old, new.ndim - 1).index_copy(0, chosen[at], new).view(old.shape)
+                for old, new in zip(results[at], parts, strict=True)
             )
     return results
 
 
-def _replace(old: Tensor, chosen: Tensor, new: Tensor) -> Tensor:
-    result = old.clone()
-    result[chosen] = new.to(old.dtype)
-    return result
+def _as_stack(batch: Tensor, axes: int) -> Tensor:
+    """``batch`` with one axis before its last ``axes``."""
+    return batch.reshape(-1, *batch.shape[-axes:])
 
 
 def _share_out(batches: list[Tensor], vectors: bool) -> list[tuple[Kernel, list[int]]]:

@@ -91,6 +91,17 @@ def test_every_option_holds_within_and_across_batches(
     assert assert_same_as_alone(build_model(name), tree(), batch_size, **options) == 97
 
 
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+@pytest.mark.parametrize("padding", [0, 2000, 1 << 30])
+@pytest.mark.parametrize("column_sums", [False, True])
+def test_runs_of_any_shapes_may_share_a_call(name, padding, column_sums, build_model, monkeypatch):
+    monkeypatch.setattr("spectral_trust.attention.runs._CPU_PADDING", padding)
+    monkeypatch.setattr("spectral_trust.attention.scores._MOST_CPU_ROWS", 7)  # several chunks
+    alone = [Example(tokens(n, n), range(n - rows, n)) for n, rows in [(41, 1), (6, 5), (3, 3)]]
+    computed = assert_same_as_alone(build_model(name), tree() + alone, 8, column_sums=column_sums)
+    assert computed == 97 + 50
+
+
 @pytest.mark.parametrize("name", ["qwen3_5", "lfm2", "falcon_alibi", "llama4", "bloom"])
 def test_recurrent_layers_and_other_position_codes_stay_right(name, build_model):
     assert_same_as_alone(build_model(name), tree(), 8, column_sums=True)

@@ -24,6 +24,7 @@ def capture(
     mean_heads: bool = False,
     layers: Collection[int] | None = None,
     prefixes: SharedPrefixes | None = None,
+    reuse_rows: bool = False,
 ) -> Tensor | None:
     """Run the examples as one batch, calling ``on_layer`` for each layer that has attention.
 
@@ -39,6 +40,7 @@ def capture(
         mean_heads: Average the rows over the heads as they are computed, leaving one head.
         layers: Read only these, and stop the pass after the last of them.
         prefixes: Made from these examples and those of other batches, to share with them too.
+        reuse_rows: Let each layer's rows overwrite the last's, which saves clearing new memory.
 
     Returns:
         The final hidden state at the wanted rows, ``(batch, R, d)``; ``None`` with ``layers``.
@@ -46,7 +48,7 @@ def capture(
     require_readable(model)
     _check(model, examples)
     last = len(Anatomy.of(model).blocks) - 1 if layers is None else max(layers, default=0)
-    wanted = Wanted(column_sums, hidden, all_hidden, mean_heads, layers, last)
+    wanted = Wanted(column_sums, hidden, all_hidden, mean_heads, layers, last, reuse_rows)
     layout = (prefixes or SharedPrefixes(model, examples)).layout(examples, wanted)
     listener = Listener(model, layout, on_layer)
     final = listener.run()

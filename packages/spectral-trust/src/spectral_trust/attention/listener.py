@@ -41,6 +41,7 @@ class Wanted:
     mean_heads: bool = False
     layers: Collection[int] | None = None
     last: int | None = None  # the last layer that runs, if the pass is ours
+    reuse_rows: bool = False
 
     def reads(self, layer: int) -> bool:
         """Whether ``layer`` is handed over."""

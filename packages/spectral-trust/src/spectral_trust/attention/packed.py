@@ -1,7 +1,7 @@
 """A batch as one sequence that holds each shared segment once, and no padding.
 
-The model's other layers treat each token by itself, so they never notice. Attention goes through
-the segments in the order of their tree, each against the keys of its own ancestors.
+The model's other layers treat each token by itself, so they never notice. In attention, each
+segment has the keys of its own ancestors.
 """
 
 from collections.abc import Sequence
@@ -9,16 +9,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from spectral_core import full_matmul
 from spectral_trust.attention.listener import LayerCapture, Layout, Wanted
-from spectral_trust.attention.scores import AttentionCall, Scores
+from spectral_trust.attention.runs import Run, RunGroup, grouped
+from spectral_trust.attention.scores import AttentionCall
 from spectral_trust.models.anatomy import Past
 from spectral_trust.models.examples import Example
 from spectral_trust.models.prefixes import Segment, prefix_order
+from spectral_trust.padding import stacked
 from spectral_trust.precision import widened
+from spectral_trust.transfers import to_device
 
 
 @dataclass
@@ -27,8 +31,7 @@ class SegmentLayer:
 
     key: Tensor  # (1, key heads, length, width)
     value: Tensor
-    column_sums: Tensor | None = None  # (heads, stop): the attention that its rows pay
-    diagonal: Tensor | None = None  # (heads, length)
+    sums: Tensor | None = None  # (2, heads, stop): the column sums of its rows, and their diagonal
     hidden: Tensor | None = None  # (length, d)
 
 
@@ -52,6 +55,25 @@ class _Piece:
     branch: Branch | None  # None for the end of an example, which holds its wanted rows
     place: slice | None = None  # in the packed sequence; None if an earlier batch computed it
     keep: dict[int, SegmentLayer] | None = None  # its layers, if a later batch will need them
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How the attention of a layer is computed.
+
+    Attributes:
+        slots: For each packed token, its place among all groups' padded queries, from 1; 0 if its
+            output is not needed.
+        pieces: With column sums, the piece of each run in the groups' order, then earlier pieces.
+        members: Which of those pieces each example has, ``(batch, pieces)``.
+        inside: Which positions lie before each one's end, ``(pieces, 1, 1, T or more)``.
+    """
+
+    groups: list[RunGroup]
+    slots: Tensor
+    pieces: list[_Piece]
+    members: Tensor
+    inside: Tensor
 
 
 class Packed(Layout):
@@ -87,10 +109,20 @@ class Packed(Layout):
             self.positions += range(piece.start, piece.stop)
             if keeps and piece.branch and piece.branch.waiting - here:
                 piece.keep = {}
+        self._earlier = [piece for piece in self.pieces if piece.place is None]
+        # Where each example's tokens lie among those of the pass, followed by the earlier pieces'.
+        self._sources, end = np.zeros((len(examples), self.longest), np.int64), len(self.ids)
+        for piece in self.pieces:
+            place = piece.place or slice(end, end := end + piece.stop - piece.start)
+            self._sources[piece.members, piece.start : piece.stop] = range(place.start, place.stop)
+        self._rows: tuple[_Plan, Tensor] | None = None
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        ends = zip(self._sources, examples, strict=True)
+        self._wanted = to_device(stacked([own[list(e.rows)] for own, e in ends]), device)
 
     def inputs(self) -> dict[str, Tensor]:
         """The packed ids and their positions. Without a mask, transformers would cut them apart."""
-        ids, positions = torch.tensor([[self.ids], [self.positions]], device=self.device)
+        ids, positions = to_device([[self.ids], [self.positions]], self.device)
         return {"input_ids": ids, "position_ids": positions, "attention_mask": torch.ones_like(ids)}
 
     def mask(self, **arguments: Any) -> Tensor | None:
@@ -103,59 +135,43 @@ class Packed(Layout):
         scores, value = call.parts(len(self.ids))
         softcap = None if self.drops_cap else scores.softcap
         scores = replace(scores, softcap=softcap, causal_masks=self._causal_masks)
-        _, heads, length, _ = scores.query.shape
-        output = value.new_empty((1, length, heads, value.shape[-1]))
-        captured = self._blank(layer, scores.query) if self.wanted.reads(layer) else None
-        sums = captured is not None and self.wanted.column_sums
-        # No later layer looks at this one's output for the rows that are not wanted.
-        is_last = layer == self.wanted.last and layer not in self.wanted.all_hidden
-        # The path from the root to the current piece. A sibling overwrites the piece before it.
-        keys, values = (
-            x.new_empty((*x.shape[:2], self.longest, x.shape[3])) for x in (scores.key, value)
-        )
+        plan = self._plan(layer, scores.query)
+        captured, sums = self._blank(layer, scores.query, plan)
         for piece in self.pieces:
-            kept = self._kept(piece, layer, scores, value, sums)
-            keys[:, :, piece.start : piece.stop] = kept.key
-            values[:, :, piece.start : piece.stop] = kept.value
-            if piece.place is not None:
-                # Rows from `cut` on are read, and SDPA computes those before it.
-                cut = piece.start if sums else self._first_row(piece) if captured else piece.stop
-                read = partial(self._read, piece, kept, captured, cut)
-                for start, stop in [(piece.start, cut), (cut, piece.stop)]:
-                    shift = piece.place.start - piece.start
-                    place = slice(start + shift, stop + shift)
-                    if start == stop or (is_last and start < cut):
-                        output[:, place] = 0
-                        continue
-                    mask = None if scores.mask is None else scores.mask[..., start:stop, :stop]
-                    part = replace(
-                        scores, query=scores.query[:, :, place], key=keys[:, :, :stop], mask=mask
-                    )
-                    if start < cut:
-                        output[:, place] = part.fused_output(values[:, :, :stop])
-                    else:
-                        part.output(values[:, :, :stop], read, out=output[:, place])
-            if captured is not None:
-                _add_sums(captured, piece, kept)
-        return output, captured
+            if piece.keep is not None:  # copies, where views would hold the whole batch
+                own = (tensor[:, :, piece.place].clone() for tensor in (scores.key, value))
+                piece.keep[layer] = SegmentLayer(*own)
+        earlier = [_earlier(piece, layer) for piece in self._earlier]
+        key = torch.cat([scores.key, *(kept.key for kept in earlier)], 2).contiguous()
+        value = torch.cat([value, *(kept.value for kept in earlier)], 2).contiguous()
+        scores = replace(scores, query=scores.query.contiguous(), key=key)
+
+        sizes = [group.queries.size for group in plan.groups]
+        outputs = value.new_empty((1 + sum(sizes), scores.query.shape[1], value.shape[-1]))
+        outputs[0].zero_()
+        done = 0
+        for group, flat in zip(plan.groups, outputs[1:].split(sizes), strict=True):
+            (part, values), out = group.take(scores, value), flat.unflatten(0, group.queries.shape)
+            if captured is None or not group.is_read:
+                out.copy_(part.fused_output(values))
+                continue
+            own_sums = None if sums is None else sums[done : (done := done + len(group.runs))]
+            part.output(values, partial(self._read, group, captured.rows, own_sums), out=out)
+        if captured is not None and sums is not None:
+            captured = self._with_sums(captured, plan, sums)
+        return outputs.index_select(0, plan.slots)[None], captured
 
     def wanted_states(self, hidden: Tensor) -> Tensor:
         """Hidden states at each example's wanted rows, ``(batch, R, d)``."""
-        ends = {p.members[0]: p.place.stop for p in self.pieces if p.place and not p.branch}
-        states = [hidden[0, ends[i] - len(e.rows) : ends[i]] for i, e in enumerate(self.examples)]
-        return pad_sequence(states, batch_first=True)
+        return hidden[0][to_device(self._wanted, hidden.device)]
 
     def all_states(self, layer: int, hidden: Tensor) -> Tensor:
         """Hidden states at each example's positions, ``(batch, T, d)``."""
-        states = hidden.new_zeros((len(self.examples), self.longest, hidden.shape[-1]))
         for piece in self.pieces:
-            own = _earlier(piece, layer).hidden if piece.place is None else hidden[0, piece.place]
-            assert own is not None
-            for member in piece.members:  # a list as an index would wait for the device
-                states[member, piece.start : piece.stop] = own
             if piece.keep is not None:
-                piece.keep[layer].hidden = own.clone()
-        return states
+                piece.keep[layer].hidden = hidden[0, piece.place].clone()
+        earlier: list[Any] = [_earlier(piece, layer).hidden for piece in self._earlier]
+        return torch.cat([hidden[0], *earlier])[to_device(self._sources, hidden.device)]
 
     def pasts(self, cached: Past) -> list[list[Past]]:
         """Each example's cache in its pieces, given what the pass ``cached``."""
@@ -179,47 +195,71 @@ class Packed(Layout):
                 branch.layers = (piece.keep or branch.layers) if branch.waiting else {}
                 branch.past = branch.past if branch.waiting else []
 
-    def _first_row(self, piece: _Piece) -> int:
-        return piece.stop if piece.branch else self.examples[piece.members[0]].rows[0]
+    def _plan(self, layer: int, query: Tensor) -> _Plan:
+        is_read = self.wanted.reads(layer)
+        # No later layer looks at this one's output for the rows that are not wanted.
+        is_last = layer == self.wanted.last and layer not in self.wanted.all_hidden
+        if (kind := (is_read, is_last, query.shape[1], query.device)) not in self._plans:
+            self._plans[kind] = self._new_plan(is_read, is_last, query)
+        return self._plans[kind]
 
-    def _blank(self, layer: int, query: Tensor) -> LayerCapture:
+    def _new_plan(self, is_read: bool, is_last: bool, query: Tensor) -> _Plan:
+        owners: dict[Run, _Piece] = {}
+        for piece in filter(lambda piece: piece.place, self.pieces):
+            first = self.examples[example := piece.members[0]].rows[0]
+            # Rows from `cut` on are read, and SDPA computes those before it.
+            cut = piece.stop if piece.branch or not is_read else first
+            cut = piece.start if is_read and self.wanted.column_sums else cut
+            if piece.start < cut and not is_last:
+                owners[Run(example, piece.start, cut, False, first)] = piece
+            if cut < piece.stop:
+                owners[Run(example, cut, piece.stop, True, first)] = piece
+        groups = grouped(list(owners), self._sources, query)
+        slots, end = np.zeros(len(self.ids), np.int64), 1
+        for group in groups:
+            slots[group.queries[group.is_real]] = end + np.flatnonzero(group.is_real)
+            end += group.queries.size
+        pieces = [*(owners[run] for group in groups for run in group.runs), *self._earlier]
+        members = np.zeros((len(self.examples), len(pieces)), np.float32)
+        for column, piece in enumerate(pieces):
+            members[piece.members, column] = 1
+        width = max([self.longest, *(group.length for group in groups)])
+        inside = np.arange(width) < np.reshape([piece.stop for piece in pieces], (-1, 1, 1, 1))
+        send = partial(to_device, device=query.device)
+        return _Plan(groups, send(slots), pieces, send(members), send(inside.astype(np.float32)))
+
+    def _blank(
+        self, layer: int, query: Tensor, plan: _Plan
+    ) -> tuple[LayerCapture | None, Tensor | None]:
+        """Zeros for the wanted rows, and for each piece's column sums and diagonal."""
+        if not self.wanted.reads(layer):
+            return None, None
         batch, heads, zeros = len(self.examples), query.shape[1], widened(query[:0]).new_zeros
-        rows = zeros((batch, 1 if self.wanted.mean_heads else heads, self.most_rows, self.longest))
-        sums = zeros((2, batch, heads, self.longest)) if self.wanted.column_sums else (None, None)
-        return LayerCapture(layer, rows, *sums)
-
-    def _kept(
-        self, piece: _Piece, layer: int, scores: Scores, value: Tensor, sums: bool
-    ) -> SegmentLayer:
-        if piece.place is None:
-            return _earlier(piece, layer)
-        kept = SegmentLayer(scores.key[:, :, piece.place], value[:, :, piece.place])
-        if sums:
-            heads, zeros = scores.query.shape[1], widened(value[:0]).new_zeros
-            kept.column_sums = zeros((heads, piece.stop))
-            kept.diagonal = zeros((heads, piece.stop - piece.start))
-        if piece.keep is not None:  # copies, where views would hold the whole batch
-            kept = piece.keep[layer] = replace(kept, key=kept.key.clone(), value=kept.value.clone())
-        return kept
+        size = batch, 1 if self.wanted.mean_heads else heads, self.most_rows, self.longest
+        # Layers of one plan write the same entries, so the others are still zero.
+        rows = self._rows[1] if self._rows and self._rows[0] is plan else zeros(size)
+        self._rows = (plan, rows) if self.wanted.reuse_rows else None
+        shape = len(plan.pieces), 2, heads, plan.inside.shape[-1]
+        return LayerCapture(layer, rows), zeros(shape) if self.wanted.column_sums else None
 
     def _read(
-        self,
-        piece: _Piece,
-        kept: SegmentLayer,
-        captured: LayerCapture | None,
-        cut: int,
-        offset: int,
-        chunk: Tensor,
+        self, group: RunGroup, rows: Tensor, sums: Tensor | None, start: int, chunk: Tensor
     ) -> None:
-        """Take a chunk of a piece's rows, ``(1, heads, rows, keys)``, from ``cut + offset`` on."""
-        start, stop, chunk = cut + offset, chunk.shape[-1], chunk[0]
-        if kept.column_sums is not None and kept.diagonal is not None:
-            kept.column_sums[:, :stop] += chunk.sum(1)
-            kept.diagonal[:, start - piece.start : stop - piece.start] = chunk.diagonal(start, 1, 2)
-        if captured is not None and stop > (first := self._first_row(piece)):
-            rows = chunk[:, max(first - start, 0) :]
-            rows = rows.mean(0, keepdim=True) if self.wanted.mean_heads else rows
-            captured.rows[piece.members[0], :, max(start - first, 0) : stop - first, :stop] = rows
+        group.copy_rows(rows, start, chunk, self.wanted.mean_heads)
+        if sums is not None:
+            group.add_sums(sums, start, chunk)
+
+    def _with_sums(self, captured: LayerCapture, plan: _Plan, sums: Tensor) -> LayerCapture:
+        """``captured`` with each example's column sums and diagonal, from those of its pieces."""
+        sums.mul_(plan.inside)
+        for piece, own in zip(plan.pieces, sums, strict=True):
+            if piece.place is None:
+                own[..., : piece.stop] = _earlier(piece, captured.layer).sums
+            elif piece.keep is not None:
+                piece.keep[captured.layer].sums = own[..., : piece.stop].clone()
+        joined = full_matmul(plan.members.to(sums.dtype), sums.flatten(1))
+        column_sums, diagonal = joined.unflatten(1, sums.shape[1:])[..., : self.longest].unbind(1)
+        return replace(captured, column_sums=column_sums, diagonal=diagonal)
 
 
 def _pieces(examples: Sequence[Example], paths: Sequence[Sequence[Branch]]) -> list[_Piece]:
@@ -238,13 +278,3 @@ def _pieces(examples: Sequence[Example], paths: Sequence[Sequence[Branch]]) -> l
 def _earlier(piece: _Piece, layer: int) -> SegmentLayer:
     assert piece.branch is not None
     return piece.branch.layers[layer]
-
-
-def _add_sums(captured: LayerCapture, piece: _Piece, kept: SegmentLayer) -> None:
-    if captured.column_sums is None or captured.diagonal is None:
-        return
-    assert kept.column_sums is not None
-    assert kept.diagonal is not None
-    for member in piece.members:
-        captured.column_sums[member, :, : piece.stop] += kept.column_sums
-        captured.diagonal[member, :, piece.start : piece.stop] = kept.diagonal

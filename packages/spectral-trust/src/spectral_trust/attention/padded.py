@@ -14,12 +14,13 @@ from spectral_trust.attention.scores import AttentionCall, future_bias, take_row
 from spectral_trust.errors import ModelError
 from spectral_trust.models.examples import Example
 from spectral_trust.precision import WIDE, widened
+from spectral_trust.transfers import to_device
 
 
 def _pad_right(sequences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     """The sequences as one tensor, each filled up with its own last item."""
     longest = max(map(len, sequences))
-    return torch.tensor([[*s, *[s[-1]] * (longest - len(s))] for s in sequences], device=device)
+    return to_device([[*s, *[s[-1]] * (longest - len(s))] for s in sequences], device)
 
 
 class _Positions:
@@ -40,7 +41,7 @@ def _real(counts: list[int], device: torch.device) -> Tensor | None:
     if min(counts) == max(counts):
         return None
     real = torch.arange(max(counts)) < torch.tensor(counts)[:, None]
-    return real[:, None, :, None].to(device, torch.float32)
+    return to_device(real[:, None, :, None].float(), device)
 
 
 class _Sweep:
@@ -60,7 +61,7 @@ class _Sweep:
         if self.wants_sums:
             if self.sums is None or self.diagonal is None:
                 self.sums, self.diagonal = chunk.new_zeros((2, *chunk.shape[:2], self.length))
-            self.sums[..., :stop] += chunk.sum(-2)
+            self.sums[..., :stop].add_(chunk.sum(-2))
             self.diagonal[..., start:stop] = chunk.diagonal(start, -2, -1)
         if self.wants_whole:
             chunk = chunk.mean(1, keepdim=True) if self.mean else chunk

@@ -1,5 +1,6 @@
 """Softmax attention for chosen query rows, without ever forming the whole matrix."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,11 +16,16 @@ from spectral_trust.precision import WIDE, widened
 # Scores held at once in a sweep over all rows: near the cache on a CPU, few launches on a GPU.
 _CPU_CHUNK = 1 << 21
 _GPU_CHUNK = 1 << 26
-_FEWEST_CHUNK_ROWS = 16
+FEWEST_CHUNK_ROWS = 16
 # A chunk also computes the future within it, half a square, which a CPU notices past this.
 _MOST_CPU_ROWS = 128
 # The options in which sparse attention names the keys that it chose.
 _CHOSEN_KEYS = ("indices", "block_indices")
+
+
+def chunk_entries(device: torch.device) -> int:
+    """How many scores a sweep holds at once."""
+    return _CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK
 
 
 def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
@@ -38,7 +44,8 @@ def future_bias(rows: Tensor, length: int) -> Tensor:
 class Scores:
     """What one layer hands its attention function. Without a mask, attention is causal.
 
-    The Q queries belong to the last Q of the T keys; the earlier keys come from a cache.
+    The Q queries belong to the last Q of the T keys; the earlier keys come from a cache. In a
+    sweep, a mask may be narrower than T: it then covers the newest keys, and hides no others.
     """
 
     query: Tensor  # (batch, heads, Q, width)
@@ -78,17 +85,22 @@ class Scores:
     def sweep(self) -> Iterator[tuple[int, Tensor]]:
         """All rows in chunks: the first row's number, and the rows up to their last key."""
         batch, heads, length, _ = self.query.shape
-        budget = _CPU_CHUNK if self.query.is_cpu else _GPU_CHUNK
-        step = min(length, max(_FEWEST_CHUNK_ROWS, budget // (batch * heads * self.key.shape[2])))
-        step = min(step, _MOST_CPU_ROWS) if self.query.is_cpu else step
-        key = _in_rows(self.key)
-        for start in range(0, length, step):
-            stop = min(start + step, length)
-            seen = key.shape[2] - length + stop  # more than `stop` only when keys are cached
-            masks = [m[..., start:stop, :seen] for m in (self.mask, self.bias) if m is not None]
+        budget = chunk_entries(self.query.device) // (batch * heads)
+        query, key, stop = self.query.contiguous(), _in_rows(self.key), 0
+        while (start := stop) < length:
+            # The most rows n for which n (before + n) scores are within the budget.
+            before = key.shape[2] - length + start
+            step = max(FEWEST_CHUNK_ROWS, (math.isqrt(before**2 + 4 * budget) - before) // 2)
+            stop = min(start + (min(step, _MOST_CPU_ROWS) if query.is_cpu else step), length)
+            seen = before + stop - start
+            masks = [
+                mask[..., start:stop, : seen - max(key.shape[2] - mask.shape[-1], 0)]
+                for mask in (self.mask, self.bias)
+                if mask is not None
+            ]
             if self.mask is None:
                 masks.append(self._causal_mask(stop - start, stop - start, key))
-            yield start, self._softmax(self.query[:, :, start:stop], key[:, :, :seen], masks)
+            yield start, self._softmax(query[:, :, start:stop], key[:, :, :seen], masks)
 
     def output(
         self,
@@ -106,8 +118,8 @@ class Scores:
         output = value.new_empty((batch, length, heads, value.shape[-1])) if out is None else out
         wide = _in_rows(value)
         for start, chunk in self.sweep():
-            weighed = _grouped_matmul(chunk, wide[:, :, : chunk.shape[-1]])
-            output[:, start : start + chunk.shape[-2]] = weighed.transpose(1, 2)
+            weighed = _weighed(chunk, wide[:, :, : chunk.shape[-1]])
+            output[:, start : start + chunk.shape[-2]].view(weighed.shape).copy_(weighed)
             if on_chunk is not None:
                 on_chunk(start, chunk)
         return output
@@ -196,6 +208,15 @@ def _in_rows(tensor: Tensor) -> Tensor:
     """Keys or values in full precision, with each head's rows next to one another."""
     tensor = widened(tensor)
     return tensor if tensor.stride(2) == tensor.shape[3] else tensor.contiguous()
+
+
+def _weighed(rows: Tensor, value: Tensor) -> Tensor:
+    """``rows @ value`` as ``(batch, rows, key heads, heads that share one, width)``."""
+    grouped = rows.reshape(*value.shape[:2], -1, rows.shape[-1])
+    # With fewer columns than fill a CPU's vector, a product is twice as fast transposed.
+    is_narrow = value.is_cpu and value.shape[-1] < 16
+    product = full_matmul(value.mT, grouped.mT).mT if is_narrow else full_matmul(grouped, value)
+    return product.unflatten(2, (-1, rows.shape[2])).permute(0, 3, 1, 2, 4)
 
 
 def _grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:

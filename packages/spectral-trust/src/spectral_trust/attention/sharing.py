@@ -1,6 +1,7 @@
-"""Planning batches: by the tree of shared prefixes where there is one, and otherwise by length."""
+"""Planning batches: packed along the tree of shared prefixes, or else padded, by length."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from spectral_trust.attention.listener import Wanted
 from spectral_trust.attention.packed import Branch, Packed
@@ -8,7 +9,7 @@ from spectral_trust.attention.padded import Padded
 from spectral_trust.attention.trials import can_pack
 from spectral_trust.models.anatomy import Model, input_device
 from spectral_trust.models.examples import Example
-from spectral_trust.models.prefixes import Segment, prefix_order, shared_segments
+from spectral_trust.models.prefixes import Segment, shared_segments
 
 # Enough to keep a device busy, while a batch of long texts costs no more memory than one of them.
 _BATCH_TOKENS = 4096
@@ -19,8 +20,6 @@ _FREE_PADDING = 8
 # pages from the system in every layer, which took 7% of SmolLM2-135M's time on long answers.
 _CPU_ENTRIES = 3 << 18
 _GPU_ENTRIES = 1 << 21
-# Sharing takes an attention call for each row. On a GPU it must save this share of the tokens.
-_LEAST_GPU_SAVING = 1 / 3
 
 
 class SharedPrefixes:
@@ -35,7 +34,9 @@ class SharedPrefixes:
         self.keeps = True
         self._on_cpu = input_device(model).type == "cpu"
         self._paths: dict[int, list[Branch]] = {id(example): [] for example in examples}
-        for segment in self._segments():
+        self._packs = self._can_pack()
+        # Wanted rows are never shared, so each example is cut off before its first.
+        for segment in shared_segments([e.ids[: e.rows[0]] for e in examples if self._packs]):
             members = {id(examples[index]) for index in segment.members}
             branch = Branch(segment, members)
             for member in members:
@@ -47,15 +48,23 @@ class SharedPrefixes:
 
     def batches(self, batch_size: int, max_tokens: int = _BATCH_TOKENS) -> list[list[int]]:
         """Positions in ``examples`` as batches, in the order that holds least between them."""
-        order = prefix_order([example.ids for example in self.examples])
+        lengths = [len(example.ids) for example in self.examples]
+        if not self._packs:
+            return plan_batches(self.model, lengths, batch_size, max_tokens)
+        paths = [[branch.segment for branch in self.path(example)] for example in self.examples]
+        longest = {s: max(lengths[member] for member in s.members) for s in set(chain(*paths))}
+        # Depth first through the tree, and the longest first among siblings, so that the examples
+        # of a batch are alike in length.
+        places = [
+            [*((-longest[s], s.members[0]) for s in path), (-lengths[index], index)]
+            for index, path in enumerate(paths)
+        ]
         batches: list[list[int]] = []
         most_entries = _CPU_ENTRIES if self._on_cpu else _GPU_ENTRIES
         met: set[Segment] = set()
         tokens = rows = longest = 0
-        for index in order:
-            example = self.examples[index]
-            if not (path := [branch.segment for branch in self.path(example)]):
-                continue
+        for index in sorted(range(len(places)), key=places.__getitem__):
+            example, path = self.examples[index], paths[index]
             new = len(example.ids) - max((s.stop for s in path if s in met), default=0)
             met.update(path)
             rows, longest = max(rows, len(example.rows)), max(longest, len(example.ids))
@@ -66,10 +75,7 @@ class SharedPrefixes:
                 tokens, rows, longest = 0, len(example.rows), len(example.ids)
             batches[-1].append(index)
             tokens += new
-        alone = [index for index, example in enumerate(self.examples) if not self.path(example)]
-        lengths = [len(self.examples[index].ids) for index in alone]
-        by_length = plan_batches(self.model, lengths, batch_size, max_tokens)
-        return [*([alone[position] for position in batch] for batch in by_length), *batches]
+        return batches
 
     def layout(self, batch: Sequence[Example], wanted: Wanted) -> Packed | Padded:
         """How ``batch`` runs. What was kept for other options than ``wanted`` is forgotten."""
@@ -77,7 +83,7 @@ class SharedPrefixes:
             self._forget()
         self.wanted = wanted
         device, paths = input_device(self.model), list(map(self.path, batch))
-        if any(paths):
+        if any(paths) or (self._packs and len({len(example.ids) for example in batch}) > 1):
             return Packed(batch, wanted, device, paths, self.keeps)
         return Padded(batch, wanted, device)
 
@@ -92,18 +98,16 @@ class SharedPrefixes:
             for branch in path:
                 branch.layers, branch.past = {}, []
 
-    def _segments(self) -> list[Segment]:
+    def _can_pack(self) -> bool:
+        """Whether several examples each want their last rows only, and the model can be packed."""
         switch = _rope_switch(self.model)
-        if len({len(example.ids) > switch for example in self.examples}) != 1 or not all(
-            e.rows and list(e.rows) == list(range(e.rows[0], len(e.ids))) for e in self.examples
-        ):
-            return []
-        # Wanted rows are never shared, so each example is cut off before its first.
-        segments = shared_segments([e.ids[: e.rows[0]] for e in self.examples])
-        saved = sum((s.stop - s.start) * (len(s.members) - 1) for s in segments)
-        share = saved / sum(len(example.ids) for example in self.examples)
-        is_worth_it = segments and (self._on_cpu or share >= _LEAST_GPU_SAVING)
-        return segments if is_worth_it and can_pack(self.model) else []
+        return (
+            len(self.examples) > 1
+            and len({len(example.ids) > switch for example in self.examples}) == 1
+            and all(e.rows and [*e.rows] == [*range(e.rows[0], len(e.ids))] for e in self.examples)
+            and any(example.rows[0] for example in self.examples)
+            and can_pack(self.model)
+        )
 
 
 def plan_batches(

@@ -40,7 +40,8 @@ class Family:
         version: Raise it when the formula changes, so that old and new numbers never mix.
         title: The name in reports.
         published: Whether it is a method from the literature.
-        batched: ``compute`` takes a list of readings and returns a list, for one solver call.
+        batched: ``compute`` takes ``Readings``, a sequence of them, and returns a result for each:
+            a list, or one tensor or ``Pooled`` with the batch as its first axis.
         across_layers: Applied to the values of all layers once they are known.
 
     >>> sink = Family("first_token", lambda reading: reading.first.mean(-1), ["mean"])

@@ -107,6 +107,8 @@ class Extractor(StagedReader[tuple[Encoded, Words], Extracted]):
 
         results: dict[int, Extracted | RowError] = {}
         for batch in shared.batches(self.batcher.size):
+            if len(batch) <= self.batcher.size:  # a batch that is split must keep its tree's order
+                batch.sort(key=lambda index: -len(wanted[index].rows))
             results.update(zip(batch, self.batcher.run(compute, batch), strict=True))
         return [results[index] for index in range(len(prepared))]
 
@@ -127,6 +129,7 @@ class Extractor(StagedReader[tuple[Encoded, Words], Extracted]):
             hidden="hidden" in self.needs,
             layers=None if "logits" in self.needs else range(self._depth),  # spares the last MLP
             prefixes=shared,
+            reuse_rows="rows" not in self.needs,
         )
         return reduction.finish(final)
 

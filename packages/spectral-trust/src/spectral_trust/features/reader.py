@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from spectral_core import full_matmul
 from spectral_trust.attention import LayerCapture
-from spectral_trust.families.reading import Reading
+from spectral_trust.families.reading import Readings, cut
 from spectral_trust.families.words import Words
+from spectral_trust.padding import similar_shapes, stacked
+from spectral_trust.transfers import to_device
+
+# The padding in answers' graphs that takes about as long as the calls for one more set of them.
+_CPU_PADDING, _GPU_PADDING = 1 << 22, 1 << 27
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class _Lookups:
     is_same: Tensor  # (B, 1, R, M): 0 where it has fewer than M copies
 
     def to(self, device: torch.device) -> "_Lookups":
-        return _Lookups(*(tensor.to(device) for tensor in vars(self).values()))
+        return _Lookups(*(to_device(tensor, device) for tensor in vars(self).values()))
 
 
 class Reader:
@@ -64,42 +70,41 @@ class Reader:
         self.layers.append({k: v.to(home, torch.float32) for k, v in kept.items() if v is not None})
         self.held += sum(tensor.numel() for tensor in self.layers[-1].values())
 
-    def take(self) -> list[Reading]:
-        """Each exchange in the layers read since the last call, without padding."""
+    def take(self) -> list[tuple[range, Readings]]:
+        """The layers read since the last call, in sets of neighbours, each after its positions.
+
+        A batch that is in order of its answers' lengths gives the fewest sets.
+        """
         layers, self.layers, self.held = self.layers, [], 0
-        stacked = {
-            name: torch.stack([layer.pop(name) for layer in layers], 1) for name in list(layers[0])
-        }
-        readings = []
-        for index, words in enumerate(self.batch):
-            answer, whole = slice(len(words.news)), slice(len(words.keys))
-            cuts = {
-                "within": (answer, answer),
-                "rows": (answer, whole),
-                "hidden": (answer, slice(None)),
-                "column_sums": (whole,),
-                "diagonal": (whole,),
-            }
-            cut = {k: v[index][(..., *cuts.get(k, (answer,)))] for k, v in stacked.items()}
-            readings.append(Reading(words, **cut))
-        return readings
+        first, counts = layers[0]["first"], [(len(words.news),) for words in self.batch]
+        padding = (_CPU_PADDING if first.is_cpu else _GPU_PADDING) / len(layers) / first.shape[1]
+        groups = similar_shapes(counts, lambda count: count**2, padding)
+        group_of = {index: number for number, group in enumerate(groups) for index in group}
+        runs = (list(run) for _, run in groupby(range(len(counts)), group_of.get))
+        sets = {range(run[0], run[-1] + 1): dict[str, Tensor]() for run in runs}
+        for name in list(layers[0]):
+            tensors = [layer.pop(name) for layer in layers]
+            for indices, own in sets.items():
+                batch = self.batch[chosen := slice(indices.start, indices.stop)]
+                sizes = max(len(w.news) for w in batch), max(len(w.keys) for w in batch)
+                own[name] = torch.stack([cut(name, x[chosen], *sizes) for x in tensors], 1)
+        for own in sets.values():
+            own["within"].tril_()  # the columns of padding lie above the diagonal
+        return [(at, Readings(self.batch[at.start : at.stop], **own)) for at, own in sets.items()]
 
 
 def _lookups(batch: Sequence[Words], starts: Sequence[int]) -> _Lookups:
-    weights, answers, prompts, columns = [], [], [], []
-    for words, start in zip(batch, starts, strict=True):
-        keys, relevance = torch.from_numpy(words.keys), torch.from_numpy(words.relevance)
-        in_prompt = torch.arange(len(keys)) < start
-        taken = relevance * torch.from_numpy(words.taken)
-        weights.append(torch.stack([in_prompt.float(), relevance, taken], -1))
-        answers.append(keys[start:])
-        prompts.append(keys[:start])
-        columns.append(torch.arange(start, len(keys)))
-    equal = pad_sequence(answers, True, -2)[:, :, None] == pad_sequence(prompts, True, -1)[:, None]
+    pairs = list(zip(batch, starts, strict=True))
+    in_prompt = stacked([np.arange(len(words.keys)) < start for words, start in pairs])
+    relevance, taken = stacked([w.relevance for w in batch]), stacked([w.taken for w in batch])
+    answers = torch.from_numpy(stacked([words.keys[start:] for words, start in pairs], -2))
+    prompts = torch.from_numpy(stacked([words.keys[:start] for words, start in pairs], -1))
+    columns = stacked([np.arange(start, len(words.keys)) for words, start in pairs])
+    equal = answers[:, :, None] == prompts[:, None]
     is_same, same = equal.float().topk(max(int(equal.sum(-1).max()), 1), sorted=False)
     return _Lookups(
-        pad_sequence(weights, True).mT.contiguous(),
-        pad_sequence(columns, True)[:, None, None],
+        torch.from_numpy(np.stack([in_prompt, relevance, relevance * taken], 1)),
+        torch.from_numpy(columns)[:, None, None],
         same[:, None],
         is_same[:, None],
     )

@@ -13,20 +13,21 @@ from spectral_trust.attention import LayerCapture
 from spectral_trust.errors import InputError, NonFiniteAttentionError, SpectralTrustError
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled
-from spectral_trust.families.reading import Answer
+from spectral_trust.families.reading import Answer, Readings
 from spectral_trust.families.words import Words
 from spectral_trust.features.reader import Reader
 from spectral_trust.metrics.formulas import Array
 from spectral_trust.models import Model, output_logits
 from spectral_trust.models.encoding import Encoded
+from spectral_trust.transfers import to_device, to_host
 
 # Layers wait until this many numbers are held, so that short answers are solved in one call.
 # A GPU holds more, since its time goes to starting small operations.
-_MOST_HELD, _MOST_HELD_ON_GPU = 1 << 24, 1 << 27
+_MOST_HELD, _MOST_HELD_ON_GPU = 1 << 25, 1 << 27
 # Logits are as wide as the vocabulary, so only this many rows of them exist at a time.
 _LOGIT_ROWS = 256
-# A CPU reduces this many of them at a time, so that each pass finds them in its cache.
-_CACHED_ROWS = 8
+# A CPU reduces about this many logits at a time, so that each pass finds them in its cache.
+_CACHED_LOGITS = 1 << 20
 # Stands in for minus infinity, whose product with a weight of 0 is NaN.
 _LEAST_LOGIT = -1e4
 
@@ -93,28 +94,69 @@ class Reduction:
 
     def _reduce(self) -> None:
         """Turn the layers that wait into each family's values."""
-        readings = self.reader.take()
-        self._require_finite([part for r in readings for part in (r.prompt, r.hidden)])
-        for family in (family for family in self.families if family.per != "answer"):
-            results = family.compute(readings) if family.batched else map(family.compute, readings)
-            for runs, reading, result in zip(self.runs, readings, results, strict=True):
-                pooled = isinstance(result, Pooled)
-                shape = result.values.shape[:-1] if pooled else np.shape(result)
-                _check_shape(family, tuple(shape), tuple(reading.first.shape[:2]))
-                runs[family.name].append(result.total() if pooled and not self.by_token else result)
+        found = []
+        for indices, readings in self.reader.take():
+            self._require_finite([readings.prompt, readings.hidden])
+            for family in (family for family in self.families if family.per != "answer"):
+                found.append((family.name, indices, self._computed(family, readings)))
+        for (name, indices, _), parts in zip(found, _on_host([x for *_, x in found]), strict=True):
+            for index, part in zip(indices, parts, strict=True):
+                self.runs[index][name].append(_unpadded(part, len(self.examples[index].rows)))
+
+    def _computed(self, family: Family, readings: Readings) -> Any:
+        """A result for each of ``readings``: a list, or one whose first axis is the batch."""
+        results = family.compute(readings) if family.batched else map(family.compute, readings)
+        is_one = isinstance(results, Tensor | Pooled)
+        results = [results] if is_one else list(results)
+        for result in results:
+            shape = result.values.shape[:-1] if isinstance(result, Pooled) else np.shape(result)
+            _check_shape(family, tuple(shape[is_one:]), tuple(readings.first.shape[1:3]))
+        if not self.by_token:
+            results = [x.total() if isinstance(x, Pooled) else x for x in results]
+        return results[0] if is_one else results
 
     def _answers(self, final: Tensor | None) -> list[Answer]:
         split = [(e.ids[: e.rows[0]], e.ids[e.rows[0] :], e.values) for e in self.examples]
         if final is None or not any("logits" in family.needs for family in self.families):
             return [Answer(*parts) for parts in split]
         confidence = token_confidence(self.model, final, [ids for _, ids, _ in split])
-        self._require_finite(list(map(torch.from_numpy, confidence)))
+        self._require_finite([torch.from_numpy(np.concatenate(confidence, -1))])
         return [Answer(*parts, *both) for parts, both in zip(split, confidence, strict=True)]
 
     def _require_finite(self, tensors: Sequence[Tensor | None]) -> None:
         if not torch.stack([part.sum() for part in tensors if part is not None]).isfinite().all():
             advice = "; try float32 or bfloat16" if self.model.dtype == torch.float16 else ""
             raise NonFiniteAttentionError(f"the model gave NaN or infinity{advice}")
+
+
+def _on_host(results: list[Any]) -> list[Sequence[Any]]:
+    """Each of ``Reduction._computed``'s ``results`` as a sequence, with its tensors on the CPU."""
+
+    def tensors(result: Any) -> list[Tensor]:
+        if isinstance(result, list):
+            return [tensor for part in result for tensor in tensors(part)]
+        parts = (result.values, result.shares) if isinstance(result, Pooled) else (result,)
+        return [part.detach() for part in parts if isinstance(part, Tensor)]
+
+    copies = iter(to_host(tensors(results)))
+
+    def copied(result: Any) -> Any:
+        if isinstance(result, list):
+            return list(map(copied, result))
+        if isinstance(result, Pooled):
+            return Pooled(next(copies), next(copies))
+        return next(copies) if isinstance(result, Tensor) else result
+
+    return [
+        list(map(Pooled, x.values, x.shares)) if isinstance(x, Pooled) else x
+        for x in copied(results)
+    ]
+
+
+def _unpadded(result: Any, count: int) -> Any:
+    if isinstance(result, Pooled):
+        return Pooled(result.values[..., :count], result.shares[..., :count])
+    return result
 
 
 def _check_shape(family: Family, shape: tuple[int, ...], layers_and_heads: tuple[int, ...]) -> None:
@@ -152,19 +194,23 @@ def token_confidence(model: Model, final: Tensor, answers: Sequence[Sequence[int
     ``final[i, r]`` is the last hidden state of the position that chose token r of answer i.
     """
     choosing = torch.cat([final[index, : len(ids)] for index, ids in enumerate(answers)])
-    chosen = torch.tensor([token for ids in answers for token in ids])
+    chosen = [token for ids in answers for token in ids]
     parts: list[Tensor] = []
-    for states, tokens in zip(choosing.split(_LOGIT_ROWS), chosen.split(_LOGIT_ROWS), strict=True):
-        logits = output_logits(model, states)
-        step = _CACHED_ROWS if logits.is_cpu else _LOGIT_ROWS
-        parts += map(_log_and_entropy, logits.split(step), tokens.to(logits.device).split(step))
+    for start in range(0, len(chosen), _LOGIT_ROWS):
+        logits = output_logits(model, choosing[start : start + _LOGIT_ROWS])
+        tokens = to_device(chosen[start : start + _LOGIT_ROWS], logits.device)
+        parts.append(_log_and_entropy(logits, tokens))
     return [part.numpy() for part in torch.cat(parts, -1).cpu().split([*map(len, answers)], -1)]
 
 
 def _log_and_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
     """Each token's log-probability and its row's entropy, ``(2, rows)``; overwrites ``logits``."""
-    shifted = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOGIT)
-    weights = shifted.exp()
-    total = weights.sum(-1)
-    picked, mean = shifted.gather(-1, tokens[:, None])[:, 0], weights.mul_(shifted).sum(-1) / total
-    return torch.stack([picked - total.log(), total.log() - mean])
+    totals, moments = [], []
+    for rows in logits.split(
+        max(8, _CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
+    ):
+        weights = rows.sub_(rows.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOGIT).exp()
+        totals.append(weights.sum(-1))
+        moments.append(weights.mul_(rows).sum(-1))
+    total, picked = torch.cat(totals), logits.gather(-1, tokens[:, None])[:, 0]
+    return torch.stack([picked - total.log(), total.log() - torch.cat(moments) / total])

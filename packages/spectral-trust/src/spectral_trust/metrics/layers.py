@@ -140,16 +140,31 @@ def signal_spectra(
 ) -> list[tuple[Tensor, Tensor]]:
     """Eigenvalues and spectral masses, for graphs ``(..., n, n)`` and signals ``(..., n, d)``."""
     problems = [symmetric_problem(*pair, settings) for pair in zip(graphs, signals, strict=True)]
-    solved = spectral_masses([matrix for matrix, _ in problems], [x for _, x in problems])
+    return problem_spectra(graphs, [m for m, _ in problems], [x for _, x in problems], settings)
+
+
+def problem_spectra(
+    graphs: Sequence[Tensor],
+    laplacians: Sequence[Tensor],
+    signals: Sequence[Tensor],
+    settings: GraphSettings,
+) -> list[tuple[Tensor, Tensor]]:
+    """``signal_spectra``, given each graph's ``symmetric_problem``."""
+    if not (solved := spectral_masses(list(laplacians), list(signals))):
+        return []
+    second, last = (torch.cat([x[..., at].flatten() for x, _ in solved]) for at in (1, -1))
+    weak = second <= WEAKLY_CONNECTED * last.clamp(min=0)
+    sizes = [values[..., 0].numel() for values, _ in solved]
+    again = [at for at, own in enumerate(weak.cpu().split(sizes)) if own.numpy().any()]
+    exact = dict(zip(again, graph_spectra([graphs[at] for at in again], settings), strict=True))
     results = []
-    for graph, (eigenvalues, masses) in zip(graphs, solved, strict=True):
-        eigenvalues = eigenvalues.clamp(min=0)
+    for at, ((values, masses), is_weak) in enumerate(zip(solved, weak.split(sizes), strict=True)):
         # Exactly 0: the first mass is large, and would carry any rounding into the energy.
-        eigenvalues[..., 0] = 0
-        weak = eigenvalues[..., 1] <= WEAKLY_CONNECTED * eigenvalues[..., -1]
-        if torch.any(weak):
-            eigenvalues[weak] = graph_spectra([graph[weak]], settings)[0]
-        results.append((eigenvalues, masses))
+        values = values.clamp(min=0)
+        values[..., 0].zero_()
+        if at in exact:
+            values = exact[at].where(is_weak.view(*values.shape[:-1], 1), values)
+        results.append((values, masses))
     return results
 
 

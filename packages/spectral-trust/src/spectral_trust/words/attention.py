@@ -15,6 +15,7 @@ from spectral_trust.errors import NonFiniteAttentionError, RowError
 from spectral_trust.jobs.batcher import Batcher
 from spectral_trust.models import Model, Tokenizer
 from spectral_trust.models.anatomy import Anatomy
+from spectral_trust.transfers import to_device
 from spectral_trust.words.layout import ReaderInput
 
 # What is kept of one head's attention from one token. SAME is its weight on that token's own
@@ -82,8 +83,16 @@ class AttentionReader:
             prefixes=shared,
             layers=self.layers,
             all_hidden=self.hidden,
+            reuse_rows=True,
         )
-        return [layers.finish() for layers in collected]
+        read = [layers.finish() for layers in collected]
+        if (
+            not torch.stack([x.sum() for one in read for x in (one.weights, one.hidden)])
+            .isfinite()
+            .all()
+        ):
+            raise NonFiniteAttentionError("the reader's attention is not finite; use float32")
+        return read
 
     def _same_tokens(self, example: ReaderInput) -> Tensor:
         """Pairs of an answer token and a context token that differ at most in case and spaces."""
@@ -105,7 +114,8 @@ class _Layers:
         self.context_hidden: list[Tensor] = []
 
     def add_attention(self, padded: Tensor) -> None:
-        example, (tokens, matches) = self.example, self.same.to(padded.device)
+        self.same = to_device(self.same, padded.device)
+        example, (tokens, matches) = self.example, self.same
         rows = padded[:, : len(example.rows), : len(example.ids)]
         context = rows[..., example.context]
         if context.is_cpu:  # NumPy's argmax is vectorised, and torch's is not
@@ -135,8 +145,6 @@ class _Layers:
         for layers in (self.weights, self.sources, self.hidden, self.context_hidden):
             layers[:] = [layer.to(device) for layer in layers]
         weights, hidden = torch.cat(self.weights, 1).float(), torch.stack(self.hidden, 1)
-        if not (weights.sum() + hidden.sum()).isfinite():
-            raise NonFiniteAttentionError("the reader's attention is not finite; use float32")
         return AnswerAttention(
             weights, torch.cat(self.sources, 1), hidden, torch.stack(self.context_hidden, 1)
         )

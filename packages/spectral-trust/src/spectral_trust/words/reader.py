@@ -1,8 +1,8 @@
 """Reading responses beside their contexts, however long either is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 
 import torch
@@ -18,11 +18,12 @@ from spectral_trust.precision import without_autocast
 from spectral_trust.text.claims import Claims
 from spectral_trust.text.sentences import composed
 from spectral_trust.text.statements import Statement, read_statements
+from spectral_trust.transfers import to_host
 from spectral_trust.words.attention import AnswerAttention, AttentionReader
 from spectral_trust.words.cues import content_stems
-from spectral_trust.words.layout import AnswerTokens, Excerpt, Layout
+from spectral_trust.words.layout import AnswerTokens, Excerpt, Layout, ReaderInput
 from spectral_trust.words.responses import ReadResponse
-from spectral_trust.words.token_features import Votes, token_features
+from spectral_trust.words.token_features import Votes, model_features, token_features
 
 # The share of the window that the best statements of a long context may fill: 1,500 tokens.
 _DIGEST_SHARE = 0.65
@@ -70,12 +71,10 @@ class ResponseReader(StagedReader[_Response, ReadResponse]):
                 self._condense(excerpt, [piece for piece in pieces if piece.excerpt is excerpt])
         pieces = [piece for piece in pieces if not piece.result]
         inputs = [self._layout.sequence(piece.excerpt, piece.answer) for piece in pieces]
-        for index, attention in self._attention_reader(inputs):
-            piece = pieces[index]
-            if isinstance(attention, AnswerAttention):
-                piece.result = token_features(piece.excerpt, piece.answer, attention)
-            else:
-                piece.result = attention
+        for piece, found in self._read(
+            pieces, inputs, lambda p, x: model_features(p.excerpt, p.answer, x)
+        ):
+            piece.result = token_features(piece.excerpt, piece.answer, found)
         return map_rows(_joined, rows)
 
     def prepare(self, exchange: Exchange) -> _Response:
@@ -91,6 +90,22 @@ class ResponseReader(StagedReader[_Response, ReadResponse]):
             if count > self._max_length:
                 raise InputError(f"the row has {count} tokens, past max_length={self._max_length}")
         return _Response(exchange, claims, [_Piece(answer, excerpt) for answer in answers])
+
+    def _read(
+        self,
+        pieces: Sequence[_Piece],
+        inputs: Sequence[ReaderInput],
+        reduce: Callable[[_Piece, AnswerAttention], dict[str, Tensor]],
+    ) -> list[tuple[_Piece, dict[str, Tensor]]]:
+        """The pieces that can be read, with what ``reduce`` keeps of each, now on the CPU."""
+        kept = []
+        for index, attention in self._attention_reader(inputs):
+            if isinstance(attention, RowError):
+                pieces[index].result = attention
+            else:
+                kept.append((pieces[index], reduce(pieces[index], attention)))
+        copies = iter(to_host([tensor for _, own in kept for tensor in own.values()]))
+        return [(piece, {name: next(copies) for name in own}) for piece, own in kept]
 
     def _whole(self, passages: Sequence[str]) -> Excerpt:
         statements = read_statements(passages)
@@ -108,17 +123,14 @@ class ResponseReader(StagedReader[_Response, ReadResponse]):
         The piece is then judged against those statements together, so a sentence may draw on
         several parts.
         """
-        found = [_Candidates(piece.answer) for piece in pieces]
+        found = {id(piece): _Candidates(piece.answer) for piece in pieces}
         for first, part in whole.parts(self._layout.context_tokens):
             inputs = [self._layout.sequence(part, piece.answer) for piece in pieces]
-            for index, attention in self._attention_reader(inputs):
-                if isinstance(attention, RowError):
-                    pieces[index].result = attention
-                else:
-                    found[index].add(first, part, attention)
+            for piece, read in self._read(pieces, inputs, partial(_votes, part)):
+                found[id(piece)].add(first, part, read["votes"])
         sizes = whole.owners.bincount(minlength=len(whole.statements)).tolist()
         room = self._layout.context_tokens
-        for piece, candidates in zip(pieces, found, strict=True):
+        for piece, candidates in zip(pieces, found.values(), strict=True):
             chosen = candidates.best(sizes, int(room * _DIGEST_SHARE))
             statements = [whole.statements[index] for index in chosen]
             if not piece.result:
@@ -137,9 +149,8 @@ class _Candidates:
         self.scores = torch.zeros(len(self.stems), 0)
         self.indices = torch.zeros(len(self.stems), 0, dtype=torch.long)
 
-    def add(self, first: int, part: Excerpt, attention: AnswerAttention) -> None:
+    def add(self, first: int, part: Excerpt, votes: Tensor) -> None:
         """Score a part's statements by the votes for a token, plus the share of words held."""
-        votes = Votes.of(attention).by_sentence(part, self.answer).cpu()
         votes /= self.answer.owners.bincount(minlength=len(self.stems)).clamp_min(1)[:, None]
         held = [
             [len(own & s) / max(len(own), 1) for s in part.vocabulary.stems] for own in self.stems
@@ -164,6 +175,10 @@ class _Candidates:
                     chosen.add(index)
                     room -= sizes[index]
         return sorted(chosen)
+
+
+def _votes(part: Excerpt, piece: _Piece, attention: AnswerAttention) -> dict[str, Tensor]:
+    return {"votes": Votes.of(attention).by_sentence(part, piece.answer)}
 
 
 def _joined(row: _Response) -> ReadResponse:

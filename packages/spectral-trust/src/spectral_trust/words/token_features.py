@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from spectral_core import full_matmul
 from spectral_trust.text.statements import Statement
+from spectral_trust.transfers import to_device
 from spectral_trust.words.attention import EXPECTED, SAME, STRONGEST, AnswerAttention
 from spectral_trust.words.cues import word_cues
 from spectral_trust.words.layout import AnswerTokens, Excerpt
@@ -45,32 +47,48 @@ class Votes:
         return _summed(votes.T, excerpt.owners, len(excerpt.statements)).T
 
 
-def token_features(
+def model_features(
     excerpt: Excerpt, answer: AnswerTokens, attention: AnswerAttention
-) -> tuple[dict[str, Tensor], list[Statement]]:
-    """Each family's features, ``(tokens, features)``, and the statement that each sentence used."""
+) -> dict[str, Tensor]:
+    """The part of ``token_features`` that is computed on the model's device."""
     votes = Votes.of(attention)
     shares = votes.by_sentence(excerpt, answer)
     relied_on = shares.topk(min(_RELIED_ON, shares.shape[1])).indices
-    # A question, such as the user's turn of a chat, is evidence only if nothing else is there.
-    telling = torch.tensor([s.is_quotable and not s.asks for s in excerpt.statements])
-    allowed = (
-        telling if telling.any() else torch.tensor([s.is_quotable for s in excerpt.statements])
-    )
-    evidence = (shares.cpu() + _TINY).mul(allowed).argmax(1).tolist()
+    pairs = zip(excerpt.statements, excerpt.vocabulary.denials, strict=True)
+    polarity = torch.tensor([[s.literal == "true", s.literal == "false", no] for s, no in pairs])
+    polarity = to_device(polarity[excerpt.owners].float(), shares.device)
     features = {
         "attention": attention.weights[1:].sqrt().flatten(1),
         "agreement": _agreement(excerpt, answer, votes, shares),
         "hidden": attention.hidden.flatten(1),
         "likeness": _likeness(excerpt, answer, attention, votes, relied_on),
-        "words": _words(excerpt, answer, votes, relied_on),
+        "polarity": full_matmul(_shares(votes.at), polarity),  # whether it attends to a yes or a no
     }
-    halved = {name: values.to("cpu", torch.float16) for name, values in features.items()}
-    return halved, [excerpt.statements[index] for index in evidence]
+    halved = {name: values.half() for name, values in features.items()}
+    return halved | {"shares": shares, "relied_on": relied_on}
+
+
+def token_features(
+    excerpt: Excerpt, answer: AnswerTokens, from_model: dict[str, Tensor]
+) -> tuple[dict[str, Tensor], list[Statement]]:
+    """Each family's features, ``(tokens, features)``, and the statement that each sentence used.
+
+    ``from_model`` is the result of ``model_features``, on the CPU.
+    """
+    features = dict(from_model)
+    shares, relied_on, polarity = map(features.pop, ("shares", "relied_on", "polarity"))
+    # A question, such as the user's turn of a chat, is evidence only if nothing else is there.
+    telling = torch.tensor([s.is_quotable and not s.asks for s in excerpt.statements])
+    allowed = (
+        telling if telling.any() else torch.tensor([s.is_quotable for s in excerpt.statements])
+    )
+    evidence = (shares + _TINY).mul(allowed).argmax(1).tolist()
+    features["words"] = torch.cat([_words(excerpt, answer, relied_on).half(), polarity], 1)
+    return features, [excerpt.statements[index] for index in evidence]
 
 
 def _summed(rows: Tensor, owners: Tensor, count: int) -> Tensor:
-    return rows.new_zeros(count, rows.shape[1]).index_add_(0, owners.to(rows.device), rows)
+    return rows.new_zeros(count, rows.shape[1]).index_add_(0, to_device(owners, rows.device), rows)
 
 
 def _shares(votes: Tensor) -> Tensor:
@@ -82,9 +100,9 @@ def _agreement(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, by_sentence
     device, count = votes.at.device, len(excerpt.statements)
     at, before = _shares(votes.at), _shares(votes.before)
     statements, statements_before = (_summed(v.T, excerpt.owners, count).T for v in (at, before))
-    owners = answer.owners.to(device)
+    owners = to_device(answer.owners, device)
     sentence = _shares(by_sentence)[owners]
-    tokens, context = (torch.tensor(x.ids, device=device) for x in (answer, excerpt))
+    tokens, context = (to_device(x.ids, device) for x in (answer, excerpt))
     otherwise = votes.before * (tokens[:, None] != context)
     columns = (
         votes.at.sum(1).sqrt(),
@@ -96,7 +114,7 @@ def _agreement(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, by_sentence
         (at[:, 1:] * before[:, :-1]).sum(1),
         sentence.amax(1),
         torch.special.entr(sentence).sum(1),
-        by_sentence.sum(1)[owners] / owners.bincount()[owners],
+        by_sentence.sum(1)[owners] / to_device(answer.owners.bincount(), device)[owners],
         otherwise.sum(1),
         otherwise.amax(1),
     )
@@ -122,8 +140,8 @@ def _likeness(
     )
     cosines = ours @ theirs.mT  # (layers, answer tokens, context tokens)
     at, before, positive = _shares(votes.at), _shares(votes.before), cosines.clamp_min(0)
-    inside = excerpt.owners.to(context.device)[:, None] == relied_on[:, None]
-    owners = answer.owners.to(context.device)
+    inside = to_device(excerpt.owners, context.device)[:, None] == relied_on[:, None]
+    owners = to_device(answer.owners, context.device)
     columns = (
         cosines.amax(-1),
         positive.square().square().sum(-1).pow(0.25),
@@ -136,8 +154,8 @@ def _likeness(
     return torch.cat(columns).T
 
 
-def _words(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, relied_on: Tensor) -> Tensor:
-    """The cues of each token's word, its place, and whether it attends to a yes or a no."""
+def _words(excerpt: Excerpt, answer: AnswerTokens, relied_on: Tensor) -> Tensor:
+    """The cues of each token's word, and its place."""
     known, owners = excerpt.vocabulary, answer.owners
     cues = word_cues(known, answer.question, answer.text, answer.sentences, relied_on.tolist())
     ids = torch.tensor(answer.ids)
@@ -148,8 +166,5 @@ def _words(excerpt: Excerpt, answer: AnswerTokens, votes: Votes, relied_on: Tens
         owners == owners[-1],
         owners == 0,
     )
-    pairs = zip(excerpt.statements, known.denials, strict=True)
-    polarity = torch.tensor([[s.literal == "true", s.literal == "false", no] for s, no in pairs])
-    attended = _shares(votes.at).cpu() @ polarity[excerpt.owners].float()
     last_characters = (answer.offsets[:, 1] - 1).clamp_min(0)
-    return torch.cat([torch.from_numpy(cues)[last_characters], torch.stack(own, 1), attended], 1)
+    return torch.cat([torch.from_numpy(cues)[last_characters], torch.stack(own, 1)], 1)

@@ -2,17 +2,23 @@
 
 from spectral_trust.families.family import Family
 from spectral_trust.families.pooling import Pooled, averaged
-from spectral_trust.families.reading import Reading
+from spectral_trust.families.reading import Readings
 
 # Keeps the logarithm finite where attention underflows.
 _FLOOR = 1e-30
 
 
-def attention_score(reading: Reading) -> Pooled:
-    """The answer's mean of log A_jj, ``(L, H, 1)``."""
-    return averaged(reading.within.diagonal(0, -2, -1).clamp(min=_FLOOR).log()[..., None, :])
+def attention_score(readings: Readings) -> Pooled:
+    """The answer's mean of log A_jj, ``(B, L, H, 1)``."""
+    logs = readings.within.diagonal(0, -2, -1).clamp(min=_FLOOR).log()
+    return averaged(logs[..., None, :], readings.in_answer()[..., None, :])
 
 
 FAMILY = Family(
-    "attention_score", attention_score, ["log_self"], title="Attention score", published=True
+    "attention_score",
+    attention_score,
+    ["log_self"],
+    title="Attention score",
+    published=True,
+    batched=True,
 )

@@ -1,17 +1,15 @@
 """The attention-only layer metrics of spectral-trust: the control for per-head resolution."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading, answer_graph, eigenvalues_of
+from spectral_trust.families.reading import Readings, eigenvalues_of
 from spectral_trust.metrics.formulas import Array, spectrum_metrics
 
 
-def head_averaged(readings: Sequence[Reading]) -> list[Array]:
+def head_averaged(readings: Readings) -> list[Array]:
     """Four metrics of each answer's subgraph with the heads averaged, ``(L, 4)``."""
-    spectra = eigenvalues_of([answer_graph(reading.within.mean(1)) for reading in readings])
+    spectra = eigenvalues_of(readings.graphs(readings.within.mean(2)))
     return [np.stack(list(spectrum_metrics(values).values()), -1) for values in spectra]
 
 

@@ -3,17 +3,18 @@
 from typing import TYPE_CHECKING
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading
+from spectral_trust.families.reading import Readings
 from spectral_trust.metrics.formulas import Array
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-def mean_state(reading: Reading) -> "Tensor":
-    """The residual stream after each layer, averaged over the answer, ``(L, d)``."""
-    assert reading.hidden is not None
-    return reading.hidden.mean(1)
+def mean_state(readings: Readings) -> "Tensor":
+    """The residual stream after each layer, averaged over the answer, ``(B, L, d)``."""
+    assert readings.hidden is not None
+    real = readings.in_answer().mT
+    return (readings.hidden * real).sum(2) / real.sum(2)
 
 
 def middle_and_last(states: Array) -> Array:
@@ -29,4 +30,5 @@ FAMILY = Family(
     needs=["hidden"],
     title="Hidden-state probe",
     across_layers=middle_and_last,
+    batched=True,
 )

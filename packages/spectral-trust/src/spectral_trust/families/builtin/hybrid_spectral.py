@@ -1,28 +1,34 @@
 """The hybrid layer metrics of spectral-trust: hidden states as a signal on the answer's graph."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading, answer_graph
+from spectral_trust.families.reading import Readings
 from spectral_trust.metrics.formulas import Array, signal_metrics
 from spectral_trust.settings import GraphSettings
 
 
-def hybrid(readings: Sequence[Reading]) -> list[Array]:
+def hybrid(readings: Readings) -> list[Array]:
     """Four metrics of each answer's hidden states on its head-averaged subgraph, ``(L, 4)``."""
     from torch.nn.functional import pad
 
-    from spectral_trust.metrics.layers import signal_spectra
+    from spectral_trust.metrics.layers import problem_spectra, symmetric_problem
+    from spectral_trust.transfers import to_host
 
-    settings = GraphSettings()
-    graphs = [answer_graph(reading.within.mean(1)) for reading in readings]
-    states = [reading.hidden for reading in readings if reading.hidden is not None]
-    signals = [pad(hidden, (0, 0, 0, 1)) if hidden.shape[1] == 1 else hidden for hidden in states]
+    assert readings.hidden is not None
+    settings, padded = GraphSettings(), readings.within.mean(2)
+    # Padding is nodes without edges, which leave the Laplacian of the others as it is.
+    laplacians, states = symmetric_problem(padded, readings.hidden, settings)
+    signals = [
+        own[:, :count] if count > 1 else pad(own[:, :1], (0, 0, 0, 1))
+        for own, count in zip(states, readings.counts, strict=True)
+    ]
+    solved = problem_spectra(
+        readings.graphs(padded), readings.graphs(laplacians), signals, settings
+    )
+    on_host = [part.numpy() for part in to_host([part for pair in solved for part in pair])]
     features = []
-    for solved in signal_spectra(graphs, signals, settings):
-        values, masses = (part.numpy(force=True) for part in solved)
+    for values, masses in zip(on_host[::2], on_host[1::2], strict=True):
         metrics = signal_metrics(values, masses, settings.hfer_cutoff_ratio)
         features.append(np.stack(list(metrics.values()), -1))
     return features

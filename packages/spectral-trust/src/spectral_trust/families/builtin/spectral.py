@@ -1,18 +1,16 @@
 """The per-head spectral metrics of the answer's subgraph, as published in spectral-trust."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from spectral_trust.families.family import Family
-from spectral_trust.families.reading import Reading, answer_graph, eigenvalues_of
+from spectral_trust.families.reading import Readings, eigenvalues_of
 from spectral_trust.metrics.definitions import PER_HEAD_METRIC_NAMES
 from spectral_trust.metrics.formulas import Array, head_values
 
 
-def per_head(readings: Sequence[Reading]) -> list[Array]:
+def per_head(readings: Readings) -> list[Array]:
     """The five per-head metrics of attention among each answer's tokens, ``(L, H, 5)``."""
-    spectra = eigenvalues_of([answer_graph(reading.within) for reading in readings])
+    spectra = eigenvalues_of(readings.graphs(readings.within))
     return [head_values(values) for values in spectra]
 
 
