@@ -34,7 +34,7 @@ _YES_OR_NO = re.compile(
     r"|true|false|that.s (?:right|correct))\s*(?:$|[,.!:;\u2013\u2014-])"
 )
 _REFERS_BACK = re.compile(
-    r"(?i)(?:\W*\w+){0,5}?\W*\b(?:its?|they|their|them|s?he|his|her|this|that|these|those|both"
+    r"(?i)(?:\W*\w++){0,5}?\W*\b(?:its?|they|their|them|s?he|his|her|this|that|these|those|both"
     r"|then|otherwise)\b"
 )
 
