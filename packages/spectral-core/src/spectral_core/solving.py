@@ -7,7 +7,7 @@ it cannot solve well, so the common case pays for no check of its own.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -61,7 +61,9 @@ def solve(
     return results
 
 
-def _require_sound(batch: Tensor, where: tuple[int, ...], given: Any, problem: Problem) -> None:
+def _require_sound(
+    batch: Tensor, where: tuple[int, ...], given: torch.dtype, problem: Problem
+) -> None:
     inputs.require_finite(batch, where, weights=problem is not Problem.MATRIX)
     if problem is Problem.MATRIX:
         inputs.require_symmetric(batch, where, given)
@@ -80,7 +82,9 @@ def _redo(
     indices = {
         at: np.flatnonzero(own.numpy()) for at, own in enumerate(unsolved) if own.numpy().any()
     }
-    chosen = {at: torch.from_numpy(x).to(device, non_blocking=True) for at, x in indices.items()}
+    # On Apple's GPU, a copy that does not block could run after its source has been freed.
+    send = partial(Tensor.to, device=device, non_blocking=device.type == "cuda")
+    chosen = {at: send(torch.from_numpy(x)) for at, x in indices.items()}
     stacks = {at: _as_stack(batches[at], 2).index_select(0, x) for at, x in chosen.items()}
     if small := {at: stack for at, stack in stacks.items() if stack.shape[-1] <= HOST_ROWS}:
         flat = torch.cat([stack.flatten() for stack in small.values()]).cpu()
@@ -90,15 +94,11 @@ def _redo(
     for at, stack in stacks.items():
         alike[stack.shape[-1], given[at].dtype].append(at)
     for (_, dtype), together in alike.items():
-        stack, counts = (
-            torch.cat([stacks[at] for at in together]),
-            [len(chosen[at]) for at in together],
-        )
+        stack = torch.cat([stacks[at] for at in together])
+        counts = [len(chosen[at]) for at in together]
         _require_sound(stack, (), dtype, problem)
-        redone = [
-            new.to(device, stack.dtype, non_blocking=True).split(counts)
-            for new in with_torch.solve_again(stack, problem, vectors)
-        ]
+        again = with_torch.solve_again(stack, problem, vectors)
+        redone = [send(new.to(stack.dtype)).split(counts) for new in again]
         for at, *parts in zip(together, *redone, strict=True):
             results[at] = tuple(
                 _as_stack(old, new.ndim - 1).index_copy(0, chosen[at], new).view(old.shape)

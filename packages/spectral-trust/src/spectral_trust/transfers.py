@@ -23,7 +23,7 @@ def to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
     >>> to_host([torch.ones(1, 2), torch.tensor(3), torch.zeros(1)])
     [tensor([[1., 1.]]), tensor(3), tensor([0.])]
     """
-    alike, copies = defaultdict(list), {}
+    alike, copies = defaultdict(list), dict[int, Tensor]()
     for index, tensor in enumerate(tensors):
         alike[tensor.device, tensor.dtype].append(index)
     for indices in alike.values():

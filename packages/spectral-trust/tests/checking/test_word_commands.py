@@ -71,13 +71,10 @@ def test_span_f1_counts_the_characters_of_rows_with_known_spans():
 def test_only_new_rows_are_read_again(
     word_folder, marked_rows, tiny_model_dir, tmp_path, monkeypatch
 ):
-    folder, seen, read = (
-        shutil.copytree(word_folder, tmp_path / "words"),
-        [],
-        ResponseReader.__call__,
-    )
+    folder = shutil.copytree(word_folder, tmp_path / "words")
+    seen, prepare = [], ResponseReader.prepare
     monkeypatch.setattr(
-        ResponseReader, "__call__", lambda self, rows: seen.extend(rows) or read(self, rows)
+        ResponseReader, "prepare", lambda self, row: seen.append(row) or prepare(self, row)
     )
     relabelled = marked_rows[0] | {"spans": [{"start": 0, "end": 4}]}
     rows = [relabelled, *marked_rows[1:], marked_rows[0] | {"id": "new", "response": "No."}]

@@ -111,11 +111,11 @@ def test_a_rerun_retries_rows_that_ran_out_of_memory(
 
     extract, seen = Extractor._extract, []
 
-    def short_of_memory(self, examples, *others):
+    def short_of_memory(self, prepared, examples, *others):
         seen.append(examples[0].ids)
         if seen[0] in [example.ids for example in examples]:
             raise MemoryError
-        return extract(self, examples, *others)
+        return extract(self, prepared, examples, *others)
 
     with monkeypatch.context() as patch:
         patch.setattr(Extractor, "_extract", short_of_memory)

@@ -23,13 +23,13 @@ VERSION_1 = Path(__file__).parent / "stored" / "version-1" / "features"
 def run(tiny_model, tiny_tokenizer, tmp_path, monkeypatch):
     """``run(rows)`` updates a folder, and gives it with the ids that the model was run on."""
     monkeypatch.setattr("spectral_trust.jobs.resuming.CHUNK_ROWS", 4)
-    computed, extract = [], Extractor.__call__
+    computed, prepare = [], Extractor.prepare
 
-    def counting(self, rows):
-        computed.extend(row.id for row in rows)
-        return extract(self, rows)
+    def counting(self, row):
+        computed.append(row.id)
+        return prepare(self, row)
 
-    monkeypatch.setattr(Extractor, "__call__", counting)
+    monkeypatch.setattr(Extractor, "prepare", counting)
 
     def update(rows, name="features", families=("lookback", "length")):
         computed.clear()

@@ -125,7 +125,7 @@ def test_the_question_is_found_wherever_it_stands(row, tiny_model, tiny_tokenize
     extractor = Extractor(tiny_model, tiny_tokenizer, ["relevance"])
     example = extractor.encode(read_exchange(row | {"response": "12"}))
     assert tiny_tokenizer.decode([example.ids[at] for at in example.question]) == QUESTION
-    [words] = extractor.reduction([example]).reader.batch
+    _, words = extractor.with_words(example)
     source = tiny_tokenizer.decode(np.array(example.ids)[words.relevance > 0])
     assert PASSAGE in source
     assert "How" not in source

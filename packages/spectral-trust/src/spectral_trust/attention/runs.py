@@ -74,9 +74,8 @@ class RunGroup:
         self, runs: Sequence[Run], sources: NDArray[np.int64], device: torch.device
     ) -> None:
         self.runs, self.device, self.is_read = runs, device, runs[0].is_read
-        examples, starts, stops = np.array([(r.example, r.start, r.stop) for r in runs]).T[
-            ..., None
-        ]
+        places = np.array([(run.example, run.start, run.stop) for run in runs])
+        examples, starts, stops = places.T[..., None]
         self.count = int((stops - starts).max())  # Q
         self._earliest, self.length = int(starts.min()), int(starts.max()) + self.count  # T
         self._is_aligned = self._earliest + self.count == self.length

@@ -216,7 +216,7 @@ def _weighed(rows: Tensor, value: Tensor) -> Tensor:
     # With fewer columns than fill a CPU's vector, a product is twice as fast transposed.
     is_narrow = value.is_cpu and value.shape[-1] < 16
     product = full_matmul(value.mT, grouped.mT).mT if is_narrow else full_matmul(grouped, value)
-    return product.unflatten(2, (-1, rows.shape[2])).permute(0, 3, 1, 2, 4)
+    return torch.unflatten(product, 2, (-1, rows.shape[2])).permute(0, 3, 1, 2, 4)
 
 
 def _grouped_matmul(by_head: Tensor, by_group: Tensor) -> Tensor:

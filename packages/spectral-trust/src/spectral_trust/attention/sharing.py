@@ -52,11 +52,11 @@ class SharedPrefixes:
         if not self._packs:
             return plan_batches(self.model, lengths, batch_size, max_tokens)
         paths = [[branch.segment for branch in self.path(example)] for example in self.examples]
-        longest = {s: max(lengths[member] for member in s.members) for s in set(chain(*paths))}
+        reach = {s: max(lengths[member] for member in s.members) for s in set(chain(*paths))}
         # Depth first through the tree, and the longest first among siblings, so that the examples
         # of a batch are alike in length.
         places = [
-            [*((-longest[s], s.members[0]) for s in path), (-lengths[index], index)]
+            [*((-reach[s], s.members[0]) for s in path), (-lengths[index], index)]
             for index, path in enumerate(paths)
         ]
         batches: list[list[int]] = []

@@ -11,6 +11,7 @@ from torch.nn import functional
 from spectral_trust.entailment.deberta import Encoder
 from spectral_trust.entailment.pairs import Pair
 from spectral_trust.heads.verdict import Status
+from spectral_trust.transfers import to_device
 
 STATUSES: tuple[Status, ...] = ("supported", "unsupported", "contradicted", "no_claim")
 
@@ -93,7 +94,7 @@ class Network:
             for row, pair in enumerate(pairs)
             for token in range(len(pair.ids) - 1 - len(pair.offsets), len(pair.ids) - 1)
         ]
-        tokens = both.flatten(0, 1)[torch.tensor(places).to(both.device, non_blocking=True)]
+        tokens = both.flatten(0, 1)[to_device(places, both.device)]
         # The output layers are small, and run on the host.
         by_pair = tokens.cpu().split([len(pair.offsets) for pair in pairs])
         return [
@@ -110,5 +111,6 @@ class Network:
 
     def _padded(self, pairs: Sequence[Pair], rows: Sequence[list[int]], filler: int) -> Tensor:
         length = self._length(pairs)
-        padded = torch.tensor([row + [filler] * (length - len(row)) for row in rows])
-        return padded.to(self.encoder.device, non_blocking=True)
+        return to_device(
+            [row + [filler] * (length - len(row)) for row in rows], self.encoder.device
+        )

@@ -116,7 +116,8 @@ def cut(name: str, tensor: "Tensor", answer: int, whole: int) -> "Tensor":
         "column_sums": (whole,),
         "diagonal": (whole,),
     }
-    return tensor[(..., *map(slice, sizes.get(name, [answer])))]
+    index: Any = (..., *map(slice, sizes.get(name, [answer])))
+    return tensor[index]
 
 
 @dataclass(frozen=True)

@@ -206,9 +206,8 @@ def token_confidence(model: Model, final: Tensor, answers: Sequence[Sequence[int
 def _log_and_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
     """Each token's log-probability and its row's entropy, ``(2, rows)``; overwrites ``logits``."""
     totals, moments = [], []
-    for rows in logits.split(
-        max(8, _CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
-    ):
+    step = max(8, _CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
+    for rows in logits.split(step):
         weights = rows.sub_(rows.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOGIT).exp()
         totals.append(weights.sum(-1))
         moments.append(weights.mul_(rows).sum(-1))

@@ -86,11 +86,8 @@ class AttentionReader:
             reuse_rows=True,
         )
         read = [layers.finish() for layers in collected]
-        if (
-            not torch.stack([x.sum() for one in read for x in (one.weights, one.hidden)])
-            .isfinite()
-            .all()
-        ):
+        sums = torch.stack([one.weights.sum() + one.hidden.sum() for one in read])
+        if not sums.isfinite().all():
             raise NonFiniteAttentionError("the reader's attention is not finite; use float32")
         return read
 
