@@ -46,7 +46,18 @@ def written_rows(part: str) -> list[Row]:
     cases = read_cases("train")
     cases = [c for c in cases if (lot(c["group"]) < CALIBRATION_SHARE) == (part == "calibration")]
     documents = [case["context"] for case in cases if isinstance(case.get("context"), str)]
+    cases += [_misplaced(case, cases) for case in cases[::2]]
     return [_varied(row, case, documents) for case in cases for row in rows_of(case)]
+
+
+def _misplaced(case: dict, cases: list[dict]) -> dict:
+    """Another case's context with a right answer of ``case``, on which nothing in it bears."""
+    rng = random.Random(case["group"])
+    other = rng.choice([other for other in cases if other is not case])
+    right = [text for status, text, *rest in case["answers"] if status == "S" and len(rest) < 2]
+    whole = [text for text in right if len(text.split()) >= 6 and ". " not in text]
+    answers = [["U", f"[[{text.rstrip('.')}]].", ""] for text in rng.sample(whole, len(whole))[:1]]
+    return other | {"answers": answers, "group": f"{case['group']}-misplaced"}
 
 
 def rows_of(case: dict) -> list[Row]:
