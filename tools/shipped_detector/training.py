@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spectral_core import FixedPointLinear
 from spectral_trust.entailment.deberta import MATRICES, Encoder
 from spectral_trust.entailment.network import Network, Outputs, States
 from spectral_trust.entailment.pairs import Cue, Pair
@@ -22,6 +23,29 @@ ADAPTER_RATE, CUE_RATE, OUTPUT_RATE = 2.5e-4, 2e-3, 3e-4
 BATCH, BATCHES_A_STEP, WARM_STEPS, SAVE_EVERY = 3, 4, 40, 25
 
 
+class WithGradient(nn.Module):
+    """A fixed-point layer that passes gradients back to its inputs."""
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, inputs: Tensor, layer: "WithGradient") -> Tensor:
+            context.layer = layer
+            return layer.linear(inputs)
+
+        @staticmethod
+        def backward(context, gradient: Tensor) -> tuple[Tensor, None]:
+            return context.layer.transposed(gradient), None
+
+    def __init__(self, linear: FixedPointLinear) -> None:
+        super().__init__()
+        identity = torch.eye(linear.in_features)
+        self.linear = linear
+        self.transposed = FixedPointLinear(linear(identity) - linear(0 * identity[:1]))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.Product.apply(inputs, self)
+
+
 class CachingNetwork(Network):
     """A network yet to be fitted. It keeps each pair's frozen states in ``cache``."""
 
@@ -30,7 +54,10 @@ class CachingNetwork(Network):
         adapter = {}
         for index in range(FIRST_ADAPTED, len(encoder.layers)):
             for matrix in MATRICES:
-                outputs, inputs = getattr(encoder.layers[index], matrix).weight.shape
+                linear = getattr(encoder.layers[index], matrix)
+                outputs, inputs = linear.out_features, linear.in_features
+                if isinstance(linear, FixedPointLinear):
+                    setattr(encoder.layers[index], matrix, WithGradient(linear))
                 adapter[f"{index}.{matrix}.in"] = torch.randn(RANK, inputs) / inputs**0.5
                 adapter[f"{index}.{matrix}.out"] = torch.zeros(outputs, RANK)
         adapter = {name: nn.Parameter(x.to(encoder.device)) for name, x in adapter.items()}

@@ -37,6 +37,15 @@ def test_an_adapter_equals_adding_its_product_to_the_matrix(deberta, deberta_dir
     assert (found - run(encoder, ids)).abs().max() > 0.1
 
 
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+def test_fixed_point_is_nearer_to_float32_than_bfloat16_is(deberta_dir):
+    ids = torch.randint(4, 400, (2, 37), generator=torch.Generator().manual_seed(0))
+    encoder = Encoder(deberta_dir, torch.float32, CPU)
+    exact, coarse = run(encoder, ids), run(Encoder(deberta_dir, torch.bfloat16, CPU), ids)
+    encoder.use_fixed_point()
+    assert 0 < (run(encoder, ids) - exact).norm() < (coarse - exact).norm() / 4
+
+
 def test_a_model_of_another_kind_is_refused_by_name(tiny_model_dir):
     with pytest.raises(ModelError, match="no DeBERTa-v3 model"):
         load_encoder(tiny_model_dir)

@@ -15,6 +15,9 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spectral_core import FixedPointLinear
+from spectral_trust.models.weights import sampled_fingerprints
+
 MAX_TOKENS = 512
 # Each of a layer's matrices and norms, and its names in the checkpoint.
 _PARTS = {
@@ -144,6 +147,13 @@ class Encoder(nn.Module):
             }
             heads, epsilon = config["num_attention_heads"], config["layer_norm_eps"]
             self.layers.append(Layer(index, weights, positions, heads, epsilon))
+        self.fingerprints = sampled_fingerprints(self)
+
+    def use_fixed_point(self) -> None:
+        """Hold and multiply the matrices as 16-bit integers from now on."""
+        for layer in self.layers:
+            for name in MATRICES:
+                setattr(layer, name, FixedPointLinear(*getattr(layer, name).parameters()))
 
     def embed(self, ids: Tensor) -> Tensor:
         """The states that enter the first layer, ``(batch, T) -> (batch, T, width)``."""

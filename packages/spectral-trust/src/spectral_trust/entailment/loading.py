@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
+from spectral_core import FixedPointLinear
 from spectral_trust.entailment.deberta import Encoder
 from spectral_trust.errors import InputError
 from spectral_trust.fingerprints import digest
@@ -18,7 +19,6 @@ from spectral_trust.models.loading import (
 )
 from spectral_trust.models.names import LOCAL_MODEL
 from spectral_trust.models.settings import ModelSettings
-from spectral_trust.models.weights import sampled_fingerprints
 from spectral_trust.precision import without_autocast
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -51,6 +51,12 @@ def load_encoder(source: ModelSource) -> tuple[Encoder, Tokenizer]:
         folder = model_files(settings)
         encoder = Encoder(folder, dtype, device)
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if (asked, dtype, device.type) == (
+        "auto",
+        torch.float32,
+        "cpu",
+    ) and FixedPointLinear.is_fastest():
+        encoder.use_fixed_point()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     encoder.name_or_path = settings.name
@@ -72,9 +78,8 @@ def identify_encoder(encoder: Encoder, tokenizer: Tokenizer) -> ModelIdentity:
     if not (isinstance(encoder, Encoder) and isinstance(tokenizer, Tokenizer)):
         raise InputError("this detector reads with a model of its own, which Scorer.load loads")
     tokens = [tokenizer.id_to_token(token) for token in range(0, len(encoder.words), 97)]
-    fingerprints = sampled_fingerprints(encoder)
     identity = ModelIdentity(
-        model_name(encoder), "auto", *fingerprints, digest(tokens), digest(None)
+        model_name(encoder), "auto", *encoder.fingerprints, digest(tokens), digest(None)
     )
     return (
         identity.in_folder(Path(encoder.name_or_path)) if identity.name == LOCAL_MODEL else identity
