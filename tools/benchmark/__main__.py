@@ -54,6 +54,7 @@ ON_THE_CPU = [
     large_features.large_evaluation,
     circuits.many_prompts,
     circuits.one_pair,
+    circuits.a_task,
     skeletons.skeletons,
     skeletons.large_graph,
     many_graphs.graph_folder,

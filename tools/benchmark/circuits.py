@@ -1,4 +1,4 @@
-"""graph-skel's tracer on gpt2: many prompts, and one pair beside other ways to score heads."""
+"""graph-skel's tracer on gpt2: many prompts, a task, and one pair beside other ways."""
 
 import json
 import os
@@ -13,8 +13,9 @@ import numpy as np
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
 from tools.benchmark.released import RELEASE, run_code
 from tools.circuit_pairs import HELD_OUT
+from tools.circuit_tasks import indirect_objects, rows
 from tools.measure_verification import PROMPTS
-from tools.plain_patching import PlainPair
+from tools.plain_patching import PlainPairs
 
 #: Names a folder to put first on the path, which holds auto-circuit 1.0.1, transformer-lens 2.15.4,
 #: transformers 4.57 and what they need. Without it, the rows for that rival are left out.
@@ -45,20 +46,28 @@ def many_prompts(setup: Setup) -> Iterator[Row]:
         run_code(_MANY_PROMPTS, setup.scratch / name, *PROMPTS[:SAMPLED_PROMPTS], released=released)
         for name, released in (("traces", False), ("released traces", True))
     )
-    differences = [
-        abs(effects.get(node, 0) - released_effects.get(node, 0))
-        for node in effects | released_effects
-    ]
+    # Ours also has the neurons that the real model needs.
+    differences = [abs(effects.get(node, 0) - theirs) for node, theirs in released_effects.items()]
     require_agreement("the neurons' effects", max(differences), 0.01)
     ours, theirs = load + COUNTED_PROMPTS * ours, COUNTED_PROMPTS * theirs
     case, note = f"{COUNTED_PROMPTS} prompts, gpt2", f"scaled from {SAMPLED_PROMPTS} prompts"
     yield Row("One Tracer", case, ours, f"{RELEASE}'s write_trace", theirs, 3, note)
 
 
+def a_task(setup: Setup) -> Iterator[Row]:
+    from graph_skel import Tracer
+
+    table, start = rows(indirect_objects), time.perf_counter()
+    circuit = Tracer(device=setup.device).find_circuit(table)
+    seconds, note = time.perf_counter() - start, f"{circuit.held_out.size} nodes, with loading"
+    case = f"{len(table)} pairs of indirect objects, gpt2"
+    yield Row("A task's circuit and curve", case, seconds, "the goal", 120, 1, note)
+
+
 def one_pair(setup: Setup) -> Iterator[Row]:
     from graph_skel import CircuitPipeline, Tracer
     from graph_skel.tracing.contrast.gradients import mean_gradients
-    from graph_skel.tracing.contrast.pair import Pair
+    from graph_skel.tracing.contrast.pair import OnePair, Pair
 
     case, tracer = HELD_OUT[0], Tracer(device=setup.device)
     options = {"baseline": case.baseline, "target": case.target, "against": case.against}
@@ -75,13 +84,13 @@ def one_pair(setup: Setup) -> Iterator[Row]:
 
     def score_heads():
         with tracer.running(ids) as transformer:
-            return mean_gradients(Pair(transformer, ids, baseline_ids, lambda _: target))
+            return mean_gradients(OnePair(transformer, Pair(ids, baseline_ids, target), "logit"))
 
     ours, scoring = race(skeleton, score_heads, rounds=1)
     work, size = "A circuit of 40 nodes", f"one pair of {len(ids)} tokens, gpt2"
     yield Row(work, size, ours, "the goal", 10, 1)
 
-    plain = PlainPair(tracer.model, ids, baseline_ids, target.tokens, target.against)
+    plain = PlainPairs(tracer.model, [(ids, baseline_ids, target.tokens, target.against)])
     layers, start = range(tracer.model.config.num_hidden_layers), time.perf_counter()
     patched = [plain.each_head(layer, len(ids) - 1).tolist() for layer in layers]
     theirs = (time.perf_counter() - start) * len(ids)

@@ -1,6 +1,7 @@
 from .batch import apply_edits as apply_edits
 from .batch import compare_files as compare_files
 from .batch import skeletonize_file as skeletonize_file
+from .batch import write_circuit as write_circuit
 from .causal.intervention import Intervention as Intervention
 from .causal.intervention import export_interventions as export_interventions
 from .causal.steering import steer as steer
@@ -48,6 +49,7 @@ from .skeleton import pinned_skeleton as pinned_skeleton
 from .traces import Target as Target
 from .tracing import TraceSettings as TraceSettings
 from .tracing import write_trace as write_trace
+from .tracing.task.circuit import TaskCircuit as TaskCircuit
 from .tracing.tracer import Tracer as Tracer
 
 __version__: str

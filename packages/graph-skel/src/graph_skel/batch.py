@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graph_skel.comparing.carrying import carry_over, report_carried
 from graph_skel.comparing.comparison import Comparison, compare
@@ -17,6 +17,11 @@ from graph_skel.graph import GraphLike, as_graph
 from graph_skel.pages import render_comparison, render_page
 from graph_skel.pipelines import CircuitPipeline, Pipeline, other_sizes
 from graph_skel.skeleton import Skeleton
+from graph_skel.tracing.task.circuit import TaskCircuit
+
+if TYPE_CHECKING:
+    from graph_skel.causal.results import Verification
+    from graph_skel.tracing.tracer import Tracer
 
 SUFFIX = "_skeleton"
 
@@ -28,6 +33,8 @@ class Written:
     skeleton: Skeleton
     json_path: Path
     page_path: Path | None
+    verification: "Verification | None" = None
+    circuit_path: Path | None = None
 
 
 def skeletonize_file(
@@ -37,6 +44,7 @@ def skeletonize_file(
     *,
     html: bool = True,
     like: GraphLike | None = None,
+    tracer: "Tracer | None" = None,
 ) -> Written:
     """Write ``<name>_skeleton.json`` and ``<name>_skeleton.html``, as ``graph-skel run`` does.
 
@@ -46,6 +54,7 @@ def skeletonize_file(
         pipeline: How to select, group and name. By default `CircuitPipeline`.
         html: Whether to write the page. If not, an earlier page is cleared away.
         like: A skeleton of another prompt, whose supernodes and names are carried over.
+        tracer: The model of a built-in trace, to `verify` the skeleton on. The page shows that.
 
     Returns:
         The skeleton and the paths of its files.
@@ -62,12 +71,40 @@ def skeletonize_file(
         unwanted = set(pipeline.focus(graph).unwanted.nonzero()[0].tolist())
         report_carried(model := as_graph(like), graph, unwanted)
         skeleton, *sizes = (carry_over(model, s, without=unwanted) for s in [skeleton, *sizes])
+    verified = None
+    if tracer and skeleton.figures.features:
+        from graph_skel.causal.verification import verify
+
+        verified = verify(skeleton, tracer)
     if not html:
         as_graph(skeleton).save(json_path)
         retire_output(page_path)
-        return Written(skeleton, json_path, None)
-    page = render_page(skeleton, sizes=sizes, feature_store=pipeline.feature_store)
-    return Written(skeleton, as_graph(skeleton).save(json_path), write_output(page_path, page))
+        return Written(skeleton, json_path, None, verified)
+    findings = verified.findings() if verified else None
+    page = render_page(
+        skeleton, sizes=sizes, findings=findings, feature_store=pipeline.feature_store
+    )
+    return Written(
+        skeleton, as_graph(skeleton).save(json_path), write_output(page_path, page), verified
+    )
+
+
+def write_circuit(
+    circuit: TaskCircuit,
+    output_dir: str | Path = ".",
+    pipeline: Pipeline | None = None,
+    *,
+    html: bool = True,
+    like: GraphLike | None = None,
+) -> Written:
+    """Write ``<name>_circuit.json``, and its skeleton and page, as ``graph-skel run --pairs`` does.
+
+    ``circuit`` is from `Tracer.find_circuit`. The other arguments are those of `skeletonize_file`.
+    """
+    check_type("circuit", circuit, TaskCircuit, "from Tracer.find_circuit")
+    path = circuit.save(as_path(output_dir) / f"{circuit.graph.name}_circuit.json")
+    written = skeletonize_file(circuit.graph, output_dir, pipeline, html=html, like=like)
+    return replace(written, circuit_path=path)
 
 
 def compare_files(

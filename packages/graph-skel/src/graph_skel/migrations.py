@@ -6,6 +6,8 @@
 | Trace | 1 | Of 0.1.0. The model is named as it was typed, and roles are only in labels. |
 | Trace | 2 | Of 0.2.0. It adds targets, baselines, heads and the parts of links. |
 | Trace | 3 | It adds ``output_effects``. Without them, a name goes by the links alone. |
+| Trace | 4 | It adds baselines of another length, measures, tasks, and ranks without a baseline. |
+| Circuit | 1 | One without a version is taken as written by hand. |
 """
 
 from collections.abc import Mapping
@@ -17,6 +19,7 @@ from graph_skel.model_names import public_name
 from graph_skel.traces import TRACE_VERSION, Measured, Placeholder
 
 SKELETON_VERSION = 1
+CIRCUIT_VERSION = 1
 
 
 def check_skeleton_version(version: object) -> None:
@@ -25,6 +28,12 @@ def check_skeleton_version(version: object) -> None:
         raise GraphFormatError(
             "this skeleton was written by a later graph-skel; upgrade to read it"
         )
+
+
+def check_circuit_version(version: object) -> None:
+    """Refuse a task's circuit that is newer than this release."""
+    if version not in range(1, CIRCUIT_VERSION + 1):
+        raise GraphFormatError("this circuit was written by a later graph-skel; upgrade to read it")
 
 
 def trace_version(record: Mapping[str, Any]) -> int:

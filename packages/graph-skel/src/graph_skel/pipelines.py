@@ -22,7 +22,7 @@ from graph_skel.scoring.impact import Scores, TopImpactScorer
 from graph_skel.selection.flow import balanced_flow, most_flow
 from graph_skel.selection.focus import Focus, focus_on
 from graph_skel.selection.method import Choice, Selection
-from graph_skel.selection.ranked import pinned_nodes, top_impact, tracers_choice
+from graph_skel.selection.ranked import needed_neurons, pinned_nodes, top_impact, tracers_choice
 from graph_skel.selection.steps import Steps
 from graph_skel.similarity.embeddings import embedding_similarity
 from graph_skel.skeleton import Skeleton, build_skeleton, pinned_skeleton
@@ -54,7 +54,7 @@ class Defaults(NamedTuple):
 
 DEFAULTS = {
     "features": Defaults(Steps(), balanced_flow, lambda circuit: circuit),
-    "neurons": Defaults(balanced_flow, balanced_flow, lambda circuit: circuit),
+    "neurons": Defaults(needed_neurons, needed_neurons, lambda circuit: circuit),
     "contrast": Defaults(
         tracers_choice, tracers_choice, lambda circuit: RoleGrouping(circuit.n_groups_hint)
     ),

@@ -1,6 +1,7 @@
-"""Short, plain text for names."""
+"""Short, plain text for names, and how the tokens of two prompts line up."""
 
 import re
+from collections.abc import Sequence
 
 _BRACKETS = str.maketrans("<>", "\u2039\u203a")
 
@@ -47,3 +48,21 @@ def quoted(token: str) -> str:
     shown = plain_text(token.replace("\n", "⏎")) or ("␣" if token.isspace() else ascii(token)[1:-1])
     # A quotation mark in quotation marks is unreadable.
     return "quote mark" if shown in {"“", "”"} else f"“{shorten(shown, 20)}”"
+
+
+def common_beginning(tokens: Sequence[object], other: Sequence[object]) -> int:
+    """How many tokens two prompts begin with alike. The last of the shorter one never counts."""
+    both = enumerate(zip(tokens, other, strict=False))
+    return next((at for at, (a, b) in both if a != b), min(len(tokens), len(other)) - 1)
+
+
+def aligned(position: int, tokens: Sequence[object], other: Sequence[object]) -> int:
+    """The position in ``other`` that corresponds to one in ``tokens``.
+
+    A common beginning lines up as it is, and all else from the end.
+
+    >>> [aligned(at, "abXcd", "abYZcd") for at in range(5)]
+    [0, 1, 3, 4, 5]
+    """
+    shared = common_beginning(tokens, other)
+    return position if position < shared else max(shared, position + len(other) - len(tokens))

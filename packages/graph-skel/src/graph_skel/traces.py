@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graph_skel.errors import OptionError
+from graph_skel.faithfulness import Measure, TaskResult
 from graph_skel.names import Name
 
-TRACE_VERSION = 3
+TRACE_VERSION = 4
+#: The `Measured.place` of a node that acts at the last position.
+THE_END = "the end"
 
 _PLACEHOLDER = re.compile(
     r'(?s)(?:(say|suppress|on) "(.*)"|background)(?:, promotes (\S+), (\S+))?'
@@ -82,7 +85,11 @@ class Measured:
     """For each logit, how far the real model's log-probability of it falls without this neuron, to
     first order. For a target with tokens against it, how far the logit difference does."""
     rank: int | None = None
-    """With a baseline, its place in the tracer's choice, from 0."""
+    """Its place in the tracer's choice, from 0."""
+    place: str = ""
+    """In a task's circuit, where it acts in most pairs, such as ``the changed token``."""
+    task_share: float | None = None
+    """In a task's circuit, its mean effect at all positions, over the size of the mean gap."""
     influence: float | None = None
     """The share of the influence that it and all stronger nodes hold. None for a logit."""
 
@@ -115,6 +122,7 @@ class Baseline:
     """How many heads and neurons were chosen. `removed` and `alone` are theirs."""
     removed: float
     alone: float
+    measure: Measure = "logit"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +141,8 @@ class Trace:
     error_share: float | None = None
     """The share of the influence that starts at error nodes, the first MLP among them."""
     baseline: Baseline | None = None
+    task: TaskResult | None = None
+    """If the prompt and its baseline only stand for the pairs of a task, what those showed."""
     nodes: tuple[Measured, ...] = field(repr=False)
     """One for each node of the graph."""
     routes: Mapping[tuple[int, int], Route] = field(repr=False)

@@ -19,7 +19,9 @@ def tiny_network():
             "pad_token_id": None,
         }
         sizes |= {"hidden_size": 24, "num_attention_heads": 4, "num_hidden_layers": 3}
-        if model_type != "gpt2":
+        if model_type == "gpt_neox":
+            sizes |= {"intermediate_size": 80, "hidden_size": 32, "rotary_pct": 0.5}
+        elif model_type != "gpt2":
             sizes |= {"intermediate_size": 80, "num_key_value_heads": 2, "head_dim": 8}
         if model_type in ("gemma2", "gemma3_text", "mistral", "ministral"):
             sizes |= {"sliding_window": 3}
@@ -89,13 +91,52 @@ def hooked():
 
         with ExitStack() as hooks:
             for name, module in network.named_modules():
-                if name.endswith(("c_proj", "o_proj", "down_proj")):
+                if name.endswith(("c_proj", "o_proj", "down_proj", "dense", "dense_4h_to_h")):
                     site = "neuron" if ".mlp." in name else "head", int(name.split(".")[2])
                     handle = module.register_forward_pre_hook(lambda _, x, s=site: hook(s, x[0]))
                     hooks.enter_context(handle)
             return network(torch.tensor([ids], device=network.device)).logits[0, -1], seen
 
     return run
+
+
+@pytest.fixture(scope="session")
+def patched(hooked):
+    """``patched(network, ids, baseline_ids, target, against, kept, measure)``, by `hooked`.
+
+    The scores of the prompt, of the baseline, with the `places` in ``kept`` removed, and alone.
+    """
+
+    def scores(network, ids, baseline_ids, target, against, kept, measure="logit"):
+        (whole, _), (low, values) = hooked(network, ids), hooked(network, baseline_ids)
+        shared = 0
+        while ids[shared] == baseline_ids[shared] and shared < min(len(ids), len(baseline_ids)) - 1:
+            shared += 1
+        from_end = [max(shared, len(baseline_ids) - n) for n in range(len(ids) - shared, 0, -1)]
+        other = {site: each[[*range(shared), *from_end]] for site, each in values.items()}
+
+        def remove(site, values):
+            for place in kept.get(site, ()):
+                values[place] = other[site][place]
+
+        def isolate(site, values):
+            own = values.clone()
+            if site != ("neuron", 0):
+                values[:] = other[site]
+            for place in kept.get(site, ()):
+                values[place] = own[place]
+
+        def score(logits):
+            if measure == "logit":
+                return logits[target].mean() - logits[against].mean()
+            if measure == "probability":
+                return logits.softmax(0)[target].sum() - logits.softmax(0)[against].sum()
+            return whole.softmax(0) @ (logits.log_softmax(0) - whole.log_softmax(0))
+
+        edited = (hooked(network, ids, edit)[0] for edit in (remove, isolate))
+        return [float(score(logits)) for logits in (whole, low, *edited)]
+
+    return scores
 
 
 @pytest.fixture(scope="session")

@@ -10,14 +10,15 @@ from torch.testing import assert_close
 from graph_skel.models.layouts import MODEL_TYPES, read_transformer
 from graph_skel.tracing.frozen import ablation
 from graph_skel.tracing.frozen.attribution import direct_effects
-from graph_skel.tracing.frozen.candidates import choose_neurons, total_effects
+from graph_skel.tracing.frozen.candidates import choose_neurons, eligible_neurons, total_effects
 from graph_skel.tracing.frozen.carriers import Carriers
 from graph_skel.tracing.frozen.linear import linearise
 
 IDS = [0, 9, 31, 5, 17, 9]
 LOGITS = torch.tensor([7, 12])
 CASES = [(name, {}) for name in MODEL_TYPES] + [
-    ("llama", {"attention_bias": True, "mlp_bias": True})
+    ("llama", {"attention_bias": True, "mlp_bias": True}),
+    ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False}),
 ]
 
 
@@ -41,9 +42,12 @@ class Frozen:
             if name.endswith("c_attn"):
                 split = 2 * output.shape[-1] // 3
                 return torch.cat([first(name, output)[..., :split], output[..., split:]], -1)
-            if name.endswith(("c_fc", "up_proj")):
+            if name.endswith("query_key_value"):  # each head has its three parts in turn
+                old, new = (x.unflatten(-1, (4, 3, -1)) for x in (first(name, output), output))
+                return torch.cat([old[..., :2, :], new[..., 2:, :]], -2).flatten(-3)
+            if name.endswith(("c_fc", "up_proj", "dense_h_to_4h")):
                 linear_parts.append(output / first(name, output))
-            elif name.endswith(("wte", "embed_tokens")) and drop_token is not None:
+            elif name.endswith(("wte", "embed_tokens", "embed_in")) and drop_token is not None:
                 output[0, drop_token] = 0
             elif "Norm" in type(module).__name__:
                 x, shift = inputs[0], getattr(module, "bias", 0)
@@ -60,13 +64,13 @@ class Frozen:
 
         with ExitStack() as stack:
             for name, module in self.network.base_model.named_modules():
-                if name.endswith(("mlp.c_proj", "down_proj")):
+                if name.endswith(("mlp.c_proj", "down_proj", "dense_4h_to_h")):
                     handle = module.register_forward_pre_hook(lambda _, i, n=name: neurons(n, i))
                 else:
                     handle = module.register_forward_hook(lambda *a, n=name: hook(n, *a))
                 stack.enter_context(handle)
             state = self.network.base_model(torch.tensor([IDS])).last_hidden_state[0, -1]
-        logits = self.network.lm_head(state)
+        logits = self.network.get_output_embeddings()(state)
         return torch.stack(recomputed), (logits - logits.mean())[LOGITS]
 
 
@@ -82,7 +86,9 @@ def directions(network):
 def attribute(network, count=30, batch_size=4):
     linear = frozen_model(network)
     strength, _ = total_effects(linear, directions(network), torch.ones(2))
-    neurons = choose_neurons(linear, strength, 1, count, all_neurons=True)
+    neurons = choose_neurons(
+        strength * eligible_neurons(linear, True), 1, count, torch.zeros(0, 3).long()
+    )
     return linear, direct_effects(linear, neurons, directions(network), batch_size=batch_size)
 
 
@@ -197,10 +203,8 @@ def test_random_neurons_match_in_place_and_size_and_are_others():
 
 def test_first_layer_and_background_neurons_are_left_out_unless_asked_for(tiny_network):
     linear = frozen_model(tiny_network("gpt2"))
-    strength = torch.ones_like(linear.activations)
-    everything = choose_neurons(linear, strength, 1, 10_000, all_neurons=True)
-    assert len(everything) == strength[:, 1:].numel()
-    layers, positions, indices = choose_neurons(linear, strength, 1, 10_000).unbind(1)
+    assert eligible_neurons(linear, True).sum() == linear.activations[:, 1:].numel()
+    layers, positions, indices = eligible_neurons(linear, False).nonzero().unbind(1)
     assert layers.unique().tolist() == [1, 2]
     on_start = linear.activations[layers, 0, indices]
     assert (on_start / linear.activations[layers, positions, indices] < 0.5).all()

@@ -1,12 +1,13 @@
 """Traces with a baseline, against hooks on the Hugging Face model itself."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from graph_skel import CircuitPipeline, Tracer, read_graph, verify
+from graph_skel import CircuitPipeline, Intervention, Tracer, as_skeleton, read_graph, steer, verify
 from graph_skel.models.layouts import MODEL_TYPES
 
 PROMPT, BASELINE = "w1 w2 w3 w4 w5 w6", "w1 w9 w3 w8 w5 w6"
@@ -20,34 +21,40 @@ def case(request, tiny_network, tokenizer):
     return tracer, tracer.trace(PROMPT, edge_threshold=1, **OPTIONS)
 
 
-def test_removed_and_alone_are_those_of_plain_patching(case, hooked, places):
-    tracer, graph = case
+def check_against_hooks(tracer, graph, patched, places, measure="logit"):
     record, skeleton = graph.trace, CircuitPipeline().skeletonize(graph)
     kept = places(graph, [node for node in skeleton.nodes if graph.is_feature[node]])
     assert sum(map(len, kept.values())) == 12
-    low, other = hooked(tracer.model, record.baseline.token_ids)
+    ids = record.token_ids, record.baseline.token_ids
+    whole, low, removed, alone = patched(tracer.model, *ids, [A], [B], kept, measure)
+    expected = pytest.approx(np.array([whole - removed, alone - low]) / (whole - low), 1e-3, 2e-3)
+    result = verify(skeleton.to_json(), tracer)
+    assert [result.removed, result.alone] == expected
+    assert [record.baseline.removed, record.baseline.alone] == expected
+    assert record.baseline.scores == pytest.approx((whole, low), 1e-3, 1e-5)
 
-    def share(edit):
-        logits, _ = hooked(tracer.model, record.token_ids, edit)
-        high, _ = hooked(tracer.model, record.token_ids)
-        return float((logits - low)[[A, B]].diff() / (high - low)[[A, B]].diff())
 
-    def remove(site, values):
-        for place in kept.get(site, ()):
-            values[place] = other[site][place]
+def test_removed_and_alone_are_those_of_plain_patching(case, patched, places):
+    check_against_hooks(*case, patched, places)
 
-    def isolate(site, values):
-        free = {place: values[place].clone() for place in kept.get(site, ())}
-        if site != ("neuron", 0):
-            values[:] = other[site]
-        for place, value in free.items():
-            values[place] = value
 
-    expected, result = (1 - share(remove), share(isolate)), verify(skeleton, tracer)
-    assert (result.removed, result.alone) == pytest.approx(expected, rel=1e-3, abs=2e-3)
-    assert (record.baseline.removed, record.baseline.alone) == pytest.approx(
-        expected, rel=1e-3, abs=2e-3
-    )
+@pytest.mark.parametrize(
+    ("baseline", "measure"),
+    [
+        ("w1 w9 w8 w3 w4 w5 w6", "logit"),
+        ("w1 w9 w5 w6", "logit"),
+        ("w1 w2 w3", "probability"),
+        ("w9 w1 w2 w3 w4 w5 w6", "kl"),
+    ],
+)
+def test_so_they_are_with_other_lengths_and_measures(
+    tiny_network, tokenizer, patched, places, baseline, measure
+):
+    tracer = Tracer(tiny_network("gpt2"), tokenizer)
+    graph = tracer.trace(PROMPT, measure=measure, **OPTIONS | {"baseline": baseline})
+    check_against_hooks(tracer, graph, patched, places, measure)
+    node = graph.ids[np.flatnonzero(graph.is_head)[0]]
+    assert steer(graph, Intervention(node, from_baseline=True), tracer).actions
 
 
 def test_the_links_into_a_node_add_up_to_its_effect(case):
@@ -100,6 +107,7 @@ def test_run_keeps_the_traced_choice_and_verify_opens_with_a_verdict(cli, model_
     assert graph.is_feature[list(graph.pins)].sum() == graph.baseline.size == 12
     first = cli("verify", path).stdout.splitlines()[0]
     assert first.startswith("This skeleton ")
+    assert "on the pair that it was chosen on" in first
     assert f"alone it gives {graph.baseline.alone:.0%}" in first
 
 
@@ -112,12 +120,23 @@ def test_without_a_target_the_tokens_that_differ_most_are_explained(tracer, hook
     assert (*record.targets[0].tokens, *record.targets[0].against) == (gain.argmax(), gain.argmin())
 
 
-def test_the_heads_sample_opens_as_version_2_with_its_choice(cli, tmp_path):
-    assert (
-        "moves “Mary” to the end" in cli("run", "--sample_heads", "--output_dir", tmp_path).stdout
-    )
-    graph = read_graph(tmp_path / "mary_and_john_skeleton.json")
-    assert (graph.trace.version, graph.is_feature[list(graph.pins)].sum()) == (2, 40)
+def test_a_trace_of_version_2_opens_with_its_choice():
+    skeleton = as_skeleton(Path(__file__).with_name("version_2_trace.json"))
+    assert "moves “Mary” to the end" in dict(skeleton.groups)
+    assert (skeleton.graph.trace.version, skeleton.figures.features) == (2, 40)
+
+
+def test_the_heads_sample_keeps_its_largest_effects_in_few_groups(cli, tmp_path):
+    printed = cli("run", "--sample_heads", "--output_dir", tmp_path).stdout
+    assert "on the pair that they were chosen on" in printed.splitlines()[0]
+    skeleton = as_skeleton(tmp_path / "mary_and_john_skeleton.json")
+    graph = skeleton.graph
+    largest = np.argsort(-np.nan_to_num(abs(graph.effects)))[:13]
+    assert {*largest, graph.ids.index("3_h0_10"), graph.ids.index("0_h1_10")} <= {*skeleton.nodes}
+    sizes = [abs(graph.effects[list(members)]).sum() for _, members in skeleton.groups]
+    assert (skeleton.figures.groups, np.nanmin(sizes) > 0.1) == (10, True)
+    for name, ids in [("rereads John", {"0_h3_10", "0_h4_10"}), ("3_h0_10", {"3_h0_10"})]:
+        assert {graph.ids[node] for node in Intervention(name).nodes(skeleton, None)[0]} == ids
 
 
 @pytest.mark.slow

@@ -95,8 +95,8 @@ def test_a_missing_quantisation_library_gets_one_line(cli, save_model, tmp_path)
 
 
 def test_an_unknown_layout_is_named(tiny_network, tokenizer):
-    with pytest.raises(GraphSkelError, match=r'type "gpt_neox"; the known layouts are gpt2, llama'):
-        Tracer(tiny_network("gpt_neox"), tokenizer)
+    with pytest.raises(GraphSkelError, match=r'type "phi"; the known layouts are gpt2, gpt_neox'):
+        Tracer(tiny_network("phi"), tokenizer)
 
 
 @pytest.mark.parametrize(
@@ -187,3 +187,24 @@ def test_a_baseline_takes_its_own_response(pieces, against):
     options = {"chat": True, "response": "cb d b c", "target": "b", "against": against}
     graph = pieces.trace("dd:", baseline="cc:", baseline_response="dc c a d", size=3, **options)
     assert "".join(graph.baseline.tokens) == "<s>cc:<a>dc c"
+
+
+@pytest.mark.parametrize("baseline", [None, BASELINE])
+@pytest.mark.parametrize(
+    ("target", "against", "label", "following"),
+    [
+        ("w7 w1", "w8 w1", "w7 vs w8", ""),
+        ("w5 w6 w7 w1", "w5 w6 w8", "w7 vs w8", " w5 w6"),
+        (["w5 w1", "w7"], ["w5 w2", "w8 w2"], "w7 vs w8", ""),
+        ("w7 w1", None, "w7", ""),
+    ],
+)
+def test_an_answer_of_several_tokens_counts_by_the_first_that_tells(
+    tiny_network, tokenizer, caplog, baseline, target, against, label, following
+):
+    tracer = Tracer(tiny_network("gpt2"), tokenizer)
+    graph = tracer.trace(PROMPT, baseline=baseline, size=3, target=target, against=against)
+    assert graph.outputs[graph.top_logit] == label
+    assert "".join(graph.tokens).endswith(PROMPT + following)
+    assert not baseline or "".join(graph.baseline.tokens).endswith(baseline + following)
+    assert f'several tokens, so "{label}" is explained' in caplog.text

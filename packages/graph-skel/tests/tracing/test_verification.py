@@ -102,6 +102,38 @@ def test_the_error_share_counts_the_first_mlp_also_for_version_1(skeleton, trace
     )
 
 
+def test_the_default_skeleton_has_the_neurons_that_the_real_model_needs(skeleton, tracer):
+    by_flow = CircuitPipeline(selection="balanced", size=skeleton.figures.features)
+    other = verify(by_flow.skeletonize(skeleton.graph), tracer)
+    assert verify(skeleton, tracer).skeleton.probability < other.skeleton.probability / 2
+
+
+def test_run_opens_with_the_measured_verdict_or_says_that_there_is_none(
+    cli, skeleton, tracer, model_folder, tmp_path
+):
+    run = cli("run", "--prompt", PROMPT, "--model", model_folder, "--output_dir", tmp_path)
+    assert run.stdout.splitlines()[0] == verify(skeleton, tracer).verdict
+    assert "on the prompt that it was chosen on" in run.stdout
+    assert cli("run", "--sample", "--output_dir", tmp_path).stdout.startswith("Not tested")
+
+
+def test_on_a_paraphrase_the_neurons_are_zeroed_at_the_same_words(skeleton, tracer, hooked, places):
+    graph, other = skeleton.graph, "w9 w3 w1 w2 w8 w5"
+    kept = places(graph, [node for node in skeleton.nodes if graph.is_feature[node]])
+
+    def zero(site, values):
+        for position, index in kept.get(site, ()):
+            values[{1: 3, 2: 4, 3: 2, 4: 6}[position], index] = 0
+
+    ids, token = tracer.vocabulary.encode(other), graph.features[graph.top_logit]
+    result = verify(skeleton, tracer, paraphrases=other)
+    expected = float(hooked(tracer.model, ids, zero)[0].softmax(0)[token])
+    assert result.to_dict()["paraphrases"][0]["kept"]["probability"] == pytest.approx(
+        expected, 1e-3
+    )
+    assert any(line.startswith(f"On “{other}” it ") for line in result.findings().lines)
+
+
 def test_the_seed_decides_the_random_neurons(skeleton, tracer):
     first, again, other = (verify(skeleton, tracer, seed=seed) for seed in (0, 0, 1))
     assert first == again

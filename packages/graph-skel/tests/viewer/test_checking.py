@@ -1,11 +1,13 @@
 import copy
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from graph_skel import HEADS_SAMPLE, Evidence, as_skeleton, compare
+from graph_skel import HEADS_SAMPLE, Evidence, as_graph, as_skeleton, compare
 from graph_skel.columns import Example
+from graph_skel.faithfulness import Faithfulness, Shares, TaskResult
 from graph_skel.findings import Findings, Mark
 from graph_skel.formats.numbering import Feature
 from graph_skel.labels.names import name_groups
@@ -253,3 +255,23 @@ def test_heads_show_where_they_look_how_links_enter_and_what_patching_found(show
     page = show(render_page(texas, findings=Findings("It explains.", (), "", {}, 0.62, 0.41)))
     assert figures(page) == ["Needed? 62%", "Enough? 41%"]
     assert figures(show(render_page(texas, findings=Findings("Steered.", (), "", {})))) == []
+
+
+def test_a_tasks_page_shows_its_held_out_figures_and_their_curve(show):
+    def point(size, alone):
+        return Faithfulness(
+            **{"alone": alone, "removed": 0.9, "error": 1 - alone, "size": size, "pairs": 25},
+            measure="logit",
+            gap=3,
+            intervals={"alone": (alone - 0.1, alone + 0.1)},
+            random=Shares(alone=0.02, removed=0.1, error=0.98),
+        )
+
+    graph, curve = as_graph(HEADS_SAMPLE), (point(20, 0.3), point(320, 0.8), point(640, 0.9))
+    task = TaskResult(held_out=curve[1], curve=curve, chosen_on=())
+    page = show(render_page(as_skeleton(replace(graph, trace=replace(graph.trace, task=task)))))
+    header = page.locator("header").inner_text()
+    assert "Enough? 80%" in header
+    assert "on 25 held-out pairs, with all 320 nodes" in header
+    assert "80% (70% to 90%); random 2%" in page.locator("#curve").inner_text()
+    assert "20 nodes: alone 30%" in page.locator("#curve circle title").all_text_contents()

@@ -44,12 +44,13 @@ def has_focus(locator):
     return locator.evaluate("element => element === document.activeElement")
 
 
-def test_on_a_laptop_the_whole_diagram_is_legible_and_fills_the_width(show_in, verified, overlaps):
+def test_on_a_laptop_the_whole_diagram_is_legible_and_fills_its_room(show_in, verified, overlaps):
     page = show_in(LAPTOP, verified)
     sizes = "all => all.map(text => text.getAttribute('font-size') * text.getScreenCTM().a)"
     assert min(page.locator("svg text").evaluate_all(sizes)) >= 10
     assert is_in_view(page, "svg")
-    assert box(page, "svg")["width"] > 0.75 * box(page, ".diagram")["width"]
+    assert box(page, "svg")["height"] > 0.95 * box(page, ".diagram")["height"]  # it has nine rows
+    assert box(page, "svg")["width"] > 0.6 * box(page, ".diagram")["width"]
     assert page.evaluate("document.documentElement.scrollHeight") == LAPTOP["height"]
     assert overlaps(page) == []
 
@@ -70,7 +71,7 @@ def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans_without_choosing(show
     under_pointer = [(500 - each["x"]) / each["width"] for each in (before, zoomed)]
     assert under_pointer[0] == pytest.approx(under_pointer[1], abs=0.002)
 
-    page.locator(".supernode").nth(8).click()
+    page.locator(".supernode", has_text="moves “John” to the end").click()
     start = box(page, "svg")
     page.mouse.move(500, 400)
     page.mouse.down()

@@ -11,7 +11,7 @@ from graph_skel.formats.numbering import feature_of
 from graph_skel.graph import AttributionGraph
 from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.skeleton import Skeleton
-from graph_skel.text import plain_text
+from graph_skel.text import aligned, plain_text
 from graph_skel.traces import Trace
 
 _Place = tuple[int, int, int]
@@ -26,7 +26,7 @@ class Intervention:
     """
 
     group: str | Sequence[int]
-    """A group's label, or a part of it that only one label has; or nodes of the graph."""
+    """A group's label, or a part of it that only one label has; a node's id; or nodes."""
     scale: float = 1.0
     source: SkeletonLike | None = None
     """Where the values come from; by default the skeleton's own prompt.
@@ -70,9 +70,22 @@ class Intervention:
         if not isinstance(self.group, str):
             return _features(skeleton.graph, self.group), []
         both = [skeleton, *([other] if other else [])]
-        label = _matching_label(self.group, both)
+        labels = _matching_labels(self.group, both)
+        if len(labels) != 1 or self.group.strip() in skeleton.graph.ids:
+            own, theirs = (
+                _named_nodes(each, self.group) if each else [] for each in (skeleton, other)
+            )
+            if own or theirs:
+                return own, [] if own else theirs
+        if len(labels) != 1:
+            problem = (
+                "matches several groups"
+                if labels
+                else "is no node or group of features; the groups are"
+            )
+            raise OptionError(f'"{self.group}" {problem}: ' + "; ".join(labels or _labels(both)))
         own, theirs = (
-            [n for n in dict(each.groups).get(label, ()) if each.graph.is_feature[n]]
+            [n for n in dict(each.groups).get(labels[0], ()) if each.graph.is_feature[n]]
             if each
             else []
             for each in (skeleton, other)
@@ -98,21 +111,6 @@ def as_interventions(given: object) -> list[Intervention]:
     return listed
 
 
-def aligned(position: int, tokens: Sequence[object], other: Sequence[object]) -> int:
-    """The position in ``other`` that corresponds to one in ``tokens``.
-
-    A common beginning lines up as it is, and all else from the end.
-
-    >>> [aligned(at, "abXcd", "abYZcd") for at in range(5)]
-    [0, 1, 3, 4, 5]
-    """
-    shared = next(
-        (at for at, (a, b) in enumerate(zip(tokens, other, strict=False)) if a != b), None
-    )
-    shared = min(len(tokens), len(other)) - 1 if shared is None else shared
-    return position if position < shared else max(shared, position + len(other) - len(tokens))
-
-
 def _features(graph: AttributionGraph, nodes: object) -> list[int]:
     try:
         chosen = [int(node) for node in nodes]  # type: ignore[attr-defined]
@@ -123,26 +121,35 @@ def _features(graph: AttributionGraph, nodes: object) -> list[int]:
     return chosen
 
 
-def _matching_label(wanted: str, skeletons: list[Skeleton]) -> str:
-    def bare(text: str) -> str:
-        """Curly quotation marks are hard to type, so they and case do not count."""
-        return plain_text(text).casefold().translate(dict.fromkeys(map(ord, "“”'")))
+def _bare(text: str) -> str:
+    """Curly quotation marks are hard to type, so they and case do not count."""
+    return plain_text(text).casefold().translate(dict.fromkeys(map(ord, "“”'")))
 
-    labels = dict.fromkeys(
-        label
-        for skeleton in skeletons
-        for label, members in skeleton.groups
-        if skeleton.graph.is_feature[list(members)].any()
-    )
-    found = (
+
+def _named_nodes(skeleton: Skeleton, wanted: str) -> list[int]:
+    """The feature with this id, or else the pinned heads that do this, whatever their groups."""
+    graph = skeleton.graph
+    both = enumerate(zip(graph.ids, graph.pin_ids, strict=True))
+    return [node for node, ids in both if wanted.strip() in ids and graph.is_feature[node]] or [
+        node
+        for node in skeleton.nodes.tolist()
+        if graph.is_head[node] and _bare(graph.labels[node]) == _bare(wanted)
+    ]
+
+
+def _labels(skeletons: list[Skeleton]) -> list[str]:
+    groups = ((each.graph, *group) for each in skeletons for group in each.groups)
+    found = (label for graph, label, members in groups if graph.is_feature[list(members)].any())
+    return list(dict.fromkeys(found))
+
+
+def _matching_labels(wanted: str, skeletons: list[Skeleton]) -> list[str]:
+    labels = _labels(skeletons)
+    return (
         [label for label in labels if label == wanted]
-        or [label for label in labels if bare(label) == bare(wanted)]
-        or [label for label in labels if bare(wanted) and bare(wanted) in bare(label)]
+        or [label for label in labels if _bare(label) == _bare(wanted)]
+        or [label for label in labels if _bare(wanted) and _bare(wanted) in _bare(label)]
     )
-    if len(found) != 1:
-        problem = "matches several groups" if found else "is no group of features; the groups are"
-        raise OptionError(f'"{wanted}" {problem}: ' + "; ".join(found or labels))
-    return found[0]
 
 
 def export_interventions(

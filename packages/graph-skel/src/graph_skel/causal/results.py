@@ -6,32 +6,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
+from graph_skel.faithfulness import (
+    A_PART,
+    MEASURES,
+    OPENINGS,
+    Explains,
+    Faithfulness,
+    Measure,
+    Shares,
+)
 from graph_skel.files import write_output
 from graph_skel.findings import Findings, Mark
 from graph_skel.skeleton import Skeleton
 from graph_skel.text import quoted
 
 FORMAT_VERSION = 3
+_OF_A_PARAPHRASE = "explains", "logit", "probability", "top_tokens", "kept", "random"
 #: A prediction holds if the measured change is within this factor of it, or this many logits.
 AGREEING_FACTOR, AGREEING_LOGITS = 3, 0.25
-#: With a baseline, removed must reach the first share and alone come this near to 1.
-ENOUGH_REMOVED, NEAR_ENOUGH = 0.8, 0.25
 #: Without a baseline, zeroing must take away this share of the probability or the difference.
 ENOUGH_LOST = 0.75
-#: A skeleton explains a part if its figures reach this share.
-A_PART = 0.4
-_OPENINGS = {
-    "yes": "This skeleton explains the prediction",
-    "partly": "This skeleton explains only part of the prediction",
-    "no": "This skeleton does not explain the prediction",
-}
 
-Explains: TypeAlias = Literal["yes", "partly", "no"]
 TopTokens: TypeAlias = tuple[tuple[str, float], ...]
 
 
@@ -62,6 +62,7 @@ class Verification(ABC):
     """Its score on the prompt."""
     is_difference: bool
     """Whether the target has tokens against it."""
+    measure: Measure = "logit"
     probability: float
     top_tokens: TopTokens
     groups: Mapping[str, Ablation]
@@ -81,7 +82,8 @@ class Verification(ABC):
     @property
     def verdict(self) -> str:
         """`explains` and its grounds, in one sentence."""
-        return f"{_OPENINGS[self.explains]}: {self._grounds()}."
+        opening = f"This skeleton {OPENINGS[self.explains]} the prediction"
+        return f"{opening}: on {self._tested_on()}, {self._grounds()}."
 
     @property
     def correlation(self) -> float | None:
@@ -91,6 +93,7 @@ class Verification(ABC):
     def findings(self) -> Findings:
         """The result in words, for `render_page`."""
         score = "logit difference" if self.is_difference else "logit, less the mean logit"
+        score = score if self.measure == "logit" else MEASURES[self.measure].name
         scale = (
             f"Each group shows the target's probability when that group {self._ABLATION}, and the "
             f"change in its {score} ({self.logit:+.2f} on the prompt). A failed group did not do "
@@ -106,7 +109,8 @@ class Verification(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes. The figures of the other experiment are null."""
-        names = "verdict explains token logit baseline_logit probability top_tokens removed alone"
+        names = "verdict explains token measure logit baseline_logit probability top_tokens"
+        names += " removed alone"
         document = {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name, None) for name in names.split()},
@@ -120,15 +124,22 @@ class Verification(ABC):
                 "relative_size": getattr(self, "random_size", None),
             },
             "ratio": getattr(self, "ratio", None),
+            "paraphrases": [
+                {"prompt": prompt, **{key: each.to_dict()[key] for key in _OF_A_PARAPHRASE}}
+                for prompt, each in getattr(self, "paraphrases", {}).items()
+            ],
         }
         return dict(msgspec.json.decode(msgspec.json.encode(document)))
 
     def save(self, path: str | Path) -> Path:
         """Write `to_dict` as JSON, and return ``path``."""
-        return write_output(path, msgspec.json.format(msgspec.json.encode(self.to_dict())))
+        return _saved(self.to_dict(), path)
 
     def _repr_html_(self) -> str:
         return self.subject.notebook_frame(self.findings())
+
+    @abstractmethod
+    def _tested_on(self) -> str: ...
 
     @abstractmethod
     def _grounds(self) -> str: ...
@@ -161,6 +172,8 @@ class Patching(Verification):
     """The share of the gap that remains when all other heads and neurons take baseline values."""
     has_same_answer: bool
     """Whether the prompts hardly differ in their answer, so that the gap is not the prediction."""
+    is_of_task: bool = False
+    """Whether the skeleton draws a task's circuit, of which this pair is only an example."""
 
     @property
     def removed(self) -> float:
@@ -169,14 +182,14 @@ class Patching(Verification):
 
     @property
     def explains(self) -> Explains:
-        if self.has_same_answer:
-            return "no"
-        if self.removed >= ENOUGH_REMOVED and abs(1 - self.alone) <= NEAR_ENOUGH:
-            return "yes"
-        return "partly" if min(self.removed, self.alone) >= A_PART else "no"
+        shares = Shares(alone=self.alone, removed=self.removed, error=abs(1 - self.alone))
+        return "no" if self.has_same_answer else shares.judged()
 
     def findings(self) -> Findings:
         return replace(super().findings(), removed=self.removed, alone=self.alone)
+
+    def _tested_on(self) -> str:
+        return "the pair that is drawn" if self.is_of_task else "the pair that it was chosen on"
 
     def _grounds(self) -> str:
         shares = (
@@ -196,6 +209,7 @@ class Patching(Verification):
             f"{self.baseline_logit:+.2f} on the baseline. Removed {self.removed:.2f}, alone "
             f"{self.alone:.2f}; 1 is the whole gap."
         )
+        yield "That says little about other prompts; `graph-skel verify --pairs` tests it on them."
         if self.has_same_answer:
             yield "Trace against a baseline on which the model gives another answer."
         elif self.alone > 1 and self.explains != "yes":
@@ -214,6 +228,8 @@ class Zeroing(Verification):
     """The target's mean probability over those draws."""
     random_size: float
     """The random neurons' mean absolute activation over that of the kept ones."""
+    paraphrases: Mapping[str, "Zeroing"] = field(default_factory=dict)
+    """The same test of the same neurons on other wordings of the prompt, without `groups`."""
 
     @property
     def random_change(self) -> float:
@@ -240,6 +256,9 @@ class Zeroing(Verification):
             return "yes"
         return "partly" if lost >= A_PART else "no"
 
+    def _tested_on(self) -> str:
+        return "the prompt that it was chosen on"
+
     def _grounds(self) -> str:
         opening = f"zeroing it takes {quoted(self.token)} from"
         if self.is_difference:
@@ -257,11 +276,46 @@ class Zeroing(Verification):
             f"As many random neurons, with {self.random_size:.0%} of the activation, move it by "
             f"{self.random_change:.2f} (mean of {len(self.random)} draws)."
         )
+        for prompt, other in self.paraphrases.items():
+            yield f"On “{prompt}” it {OPENINGS[other.explains]} the prediction: {other._grounds()}."
         yield "Zeroing tests whether neurons are needed. A baseline tests whether they suffice."
         yield (
             f"{self.error_share:.0%} of the influence starts at error nodes, with the first MLP "
             "counted as error."
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskVerification(Faithfulness):
+    """The result of `verify` on a table of pairs, over all its rows."""
+
+    seen: int
+    """How many of the pairs have two prompts that the circuit was chosen on."""
+
+    @property
+    def verdict(self) -> str:
+        """`explains` and its grounds, in one sentence."""
+        pairs = f"{self.pairs:,} pair{'s' * (self.pairs != 1)}"
+        return self.verdict_on(
+            pairs + f" (it was chosen on {self.seen:,} of them)" * bool(self.seen)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
+        opening = {
+            "format_version": FORMAT_VERSION,
+            "verdict": self.verdict,
+            "explains": self.explains,
+        }
+        return opening | dict(msgspec.json.decode(msgspec.json.encode(self)))
+
+    def save(self, path: str | Path) -> Path:
+        """Write `to_dict` as JSON, and return ``path``."""
+        return _saved(self.to_dict(), path)
+
+
+def _saved(document: dict[str, Any], path: str | Path) -> Path:
+    return write_output(path, msgspec.json.format(msgspec.json.encode(document)))
 
 
 def percent(probability: float) -> str:

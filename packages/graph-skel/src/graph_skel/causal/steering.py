@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import torch
 
-from graph_skel.causal.intervention import Intervention, aligned, as_interventions, trace_of
+from graph_skel.causal.intervention import Intervention, as_interventions, trace_of
 from graph_skel.causal.replay import Replay, replaying
 from graph_skel.causal.results import TopTokens, listed_tokens, percent
 from graph_skel.errors import OptionError
@@ -19,9 +19,7 @@ from graph_skel.models.transformer import Run
 from graph_skel.models.vocabulary import MAX_TOKENS
 from graph_skel.pipelines import SkeletonLike, as_skeleton
 from graph_skel.skeleton import Skeleton
-from graph_skel.text import quoted
-from graph_skel.tracing.contrast.pair import BASELINE
-from graph_skel.tracing.settings import check_text
+from graph_skel.text import aligned, quoted
 from graph_skel.tracing.tracer import Tracer
 
 MAX_NEW_TOKENS = 200
@@ -190,7 +188,7 @@ def _patch(
         theirs[:, 1] = theirs.new_tensor([aligned(at, source_ids, own_ids) for at in positions])
         sites = torch.cat([sites, theirs])
     source = replay.transformer.run(replay.transformer.embed(source_ids)[None])
-    return Patch(sites, source, intervention.scale, source_positions=sites.new_tensor(read))
+    return Patch(sites, source.units, intervention.scale, source_positions=sites.new_tensor(read))
 
 
 def _source_tokens(
@@ -203,16 +201,13 @@ def _source_tokens(
         vocabulary.check(theirs.token_ids)
         return theirs.token_ids
     if isinstance(prompt := intervention.source, str):
-        check_text(prompt, "other prompt")
         if trace.response:
             logger.warning(
                 'the other prompt is followed by the traced response, "%s"; for a response of its '
                 "own, trace it and give its skeleton as `source`",
                 trace.response.strip(),
             )
-        return vocabulary.encode(
-            (vocabulary.as_chat(prompt) if trace.chat else prompt) + trace.response
-        )
+        return replay.encode(prompt, "other prompt")
     return (
         trace.baseline.token_ids
         if trace.baseline and intervention.from_baseline
@@ -238,8 +233,8 @@ def _outcome(replay: Replay, run: Run, new_tokens: int) -> Outcome:
 
 def _activity(replay: Replay, run: Run, nodes: list[int]) -> float:
     sites = replay.sites(nodes)
-    old, new = (torch.cat(values_at(each, sites), dim=1)[0] for each in (replay.run, run))
+    old, new = (values_at(each.units, sites) for each in (replay.run, run))
     if replay.trace.baseline:
-        zero = torch.cat(values_at(replay.pair.run, sites), dim=1)[BASELINE]
+        zero = values_at(replay.pair.batch.units, sites, replay.pair.start)
         old, new = old - zero, new - zero
     return float(new @ old / (old @ old).clamp_min(1e-30))

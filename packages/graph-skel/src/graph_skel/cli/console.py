@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import typer
@@ -14,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ARGUMENT = re.compile(r'`(\w+)(?:="([^"`]*)")?`')
 
 #: For each argument of the library, its flag. The commands add those of the same name.
-FLAGS = {"feature_store": "--features", "source": "--from"}
+FLAGS = {"feature_store": "--features", "source": "--from", "paraphrases": "--paraphrase"}
 
 
 def with_flags(message: str) -> str:
@@ -47,6 +49,27 @@ def say(line: str = "") -> None:
 def warn(line: str) -> None:
     """Print a line on standard error."""
     typer.echo(printable(with_flags(line)), err=True)
+
+
+@contextmanager
+def progress_bar(title: str, *, is_long: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """A ``progress`` that draws a bar on a terminal. Elsewhere a long job prints each tenth."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console, printed = Console(stderr=True), set[int]()
+
+    def line(done: int, total: int) -> None:
+        if is_long and (tenths := 10 * done // total) not in printed:
+            printed.add(tenths)
+            warn(f"{title}: {done / total:.0%}")
+
+    if not console.is_terminal:  # a disabled bar still prints a blank line in rich 13
+        yield line
+        return
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def warn_of_notes(graph: "AttributionGraph") -> None:

@@ -26,7 +26,12 @@ class Methods:
 
     size: Annotated[
         int | None,
-        Option(min=0, metavar="N", help="Keep at most N features.  [default: the main steps]"),
+        Option(
+            min=0,
+            metavar="N",
+            help="Keep at most N features.  [default: the main steps; with --pairs, the fewest "
+            "that explain the task]",
+        ),
     ] = None
     include: Annotated[
         list[str] | None,
@@ -47,8 +52,8 @@ class Methods:
         Literal["steps", "flow", "balanced", "top_impact"] | None,
         Option(
             help="Keep whole steps, the most flow, a fair part of each token's flow, or what "
-            "TopImpactScorer ranks highest.  [default: steps; balanced for traced neurons and "
-            "for Mapper]"
+            "TopImpactScorer ranks highest.  [default: steps; balanced for Mapper; for a "
+            "built-in trace, the tracer's own choice]"
         ),
     ] = None
     min_importance_for_selection: Annotated[

@@ -10,15 +10,23 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from graph_skel.cli import summary
-from graph_skel.cli.console import error_line, say, warn
+from graph_skel.cli.console import error_line, progress_bar, say, warn
 from graph_skel.cli.flags import flags_for
 from graph_skel.cli.methods import Methods
-from graph_skel.cli.trace import traced, with_trace_flags
+from graph_skel.cli.trace import MEASURE_HELP, with_trace_flags
 from graph_skel.errors import GraphSkelError, NotAGraphError, OptionError
-from graph_skel.tracing import TraceSettings
+from graph_skel.faithfulness import Measure
+from graph_skel.files import prepare_folder
+from graph_skel.tracing import TraceSettings, load_tracer, write_trace
+from graph_skel.tracing.settings import HELD_OUT, check_task_options, check_text
 
 if TYPE_CHECKING:
     from graph_skel.batch import Written
+    from graph_skel.tracing.task.circuit import TaskCircuit
+    from graph_skel.tracing.tracer import Tracer
+
+# The tracing flags that apply to a table of pairs.
+_WITH_PAIRS = "model", "device", "device_map", "chat"
 
 
 class _Report(NamedTuple):
@@ -40,6 +48,17 @@ def run(
     graph: Annotated[Path | None, typer.Option(help="An attribution graph's JSON file.")] = None,
     graph_dir: Annotated[Path | None, typer.Option(help="A folder of such files.")] = None,
     prompt: Annotated[str | None, typer.Option(help="A text to trace first.")] = None,
+    pairs: Annotated[
+        Path | None,
+        typer.Option(
+            help="A table with prompt, baseline, target and against in each row (JSONL, JSON or "
+            "CSV). Find the circuit of that task, and test it on held-out rows."
+        ),
+    ] = None,
+    held_out: Annotated[
+        float, typer.Option(help="The share of --pairs that is held out from every choice.")
+    ] = HELD_OUT,
+    seed: Annotated[int, typer.Option(help="Of the held-out pairs and the random circuits.")] = 0,
     sample: Annotated[
         bool, typer.Option("--sample", help="Use the graph that comes with the package.")
     ] = False,
@@ -65,26 +84,31 @@ def run(
     *,
     methods: Methods,
     tracing: TraceSettings,
+    measure: Annotated[Measure, typer.Option(help=MEASURE_HELP)] = "logit",
 ) -> None:
     """Prune a graph, group it and name the groups.
 
-    Writes <name>_skeleton.json and <name>_skeleton.html. Flags take - as well as _.
+    Writes <name>_skeleton.json and <name>_skeleton.html, and with --pairs
+    <name>_circuit.json. Flags take - as well as _.
     """
-    sources = [graph, graph_dir, prompt, sample or None, sample_heads or None]
+    sources = [graph, graph_dir, prompt, pairs, sample or None, sample_heads or None]
     if sum(source is not None for source in sources) != 1:
         raise OptionError(
-            "give exactly one of --graph, --graph_dir, --prompt and --sample (or --sample_heads)"
+            "give exactly one of --graph, --graph_dir, --prompt, --pairs and --sample (or "
+            "--sample_heads)"
         )
     if graph is not None and graph.is_dir():
         raise OptionError(f"{graph} is a folder; give it as --graph_dir")
-    if prompt is None and tracing != TraceSettings():
+    if prompt is None and pairs is None and (tracing, measure) != (TraceSettings(), "logit"):
         warn("note: the tracing flags have no effect without --prompt")
+    if pairs is None and (held_out, seed) != (HELD_OUT, 0):
+        warn("note: --held_out and --seed have no effect without --pairs")
     if explain and as_json:
         warn("note: --explain has no effect with --json")
-    if prompt is not None and methods.keep_pins:
-        raise OptionError("a graph traced from --prompt has no pins for --keep_pins to keep")
+    if (prompt is not None or pairs) and methods.keep_pins:
+        raise OptionError("a graph that is traced now has no pins for --keep_pins to keep")
 
-    from graph_skel.batch import skeletonize_file
+    from graph_skel.batch import skeletonize_file, write_circuit
     from graph_skel.graph import read_graph
     from graph_skel.samples import HEADS_SAMPLE, SAMPLE
 
@@ -100,9 +124,50 @@ def run(
             warn("note: --workers has no effect with a model or --features")
         _run_folder(graph_dir, process, workers if pipeline.is_offline else 1)
     elif prompt is not None:
-        process(traced(prompt, output_dir, replace(tracing, size=methods.size))).show()
+        settings = replace(tracing, size=methods.size, measure=measure)
+        path, tracer = _traced(prompt, output_dir, settings)
+        _said(write(path, tracer=tracer), explain, as_json).show()
+    elif pairs is not None:
+        circuit = _found(pairs, output_dir, tracing, measure, methods.size, held_out, seed)
+        written = write_circuit(circuit, output_dir, pipeline, html=html, like=like)
+        _said(written, explain, as_json).show()
     else:
         process(graph or (HEADS_SAMPLE if sample_heads else SAMPLE)).show()
+
+
+def _traced(prompt: str, folder: Path, settings: TraceSettings) -> tuple[Path, "Tracer | None"]:
+    """The trace's file, and the model if the trace has not tested its own choice on that."""
+    check_text(prompt)
+    prepare_folder(folder)
+    is_untested = settings.tracer == "neurons" and settings.baseline is None
+    tracer = load_tracer(settings) if is_untested else None
+    with progress_bar("Tracing") as progress:
+        return write_trace(prompt, folder, settings, progress=progress, tracer=tracer), tracer
+
+
+def _found(
+    pairs: Path,
+    folder: Path,
+    tracing: TraceSettings,
+    measure: Measure,
+    size: int | None,
+    held_out: float,
+    seed: int,
+) -> "TaskCircuit":
+    """The circuit of a task. What can be refused without the model is refused before it loads."""
+    from graph_skel.tracing.task.table import read_table
+
+    for name, value in vars(tracing).items():
+        if name not in _WITH_PAIRS and value != getattr(TraceSettings, name):
+            raise OptionError(f"--{name} is for --prompt, and has no meaning with --pairs")
+    check_task_options(size, held_out, seed)
+    table = read_table(pairs, measure)
+    prepare_folder(folder)
+    tracer = load_tracer(tracing)
+    with progress_bar("Finding the circuit", is_long=True) as progress:
+        return tracer.find_circuit(
+            table, size=size, held_out=held_out, chat=tracing.chat, seed=seed, progress=progress
+        )
 
 
 def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int | None) -> None:
@@ -136,15 +201,23 @@ def _run_folder(folder: Path, process: Callable[[Path], _Report], workers: int |
 def _report(
     path: Path, write: Callable[[Path], "Written"], explain: bool, as_json: bool
 ) -> _Report:
-    written = write(path)
-    skeleton = written.skeleton
+    return _said(write(path), explain, as_json)
+
+
+def _said(written: "Written", explain: bool, as_json: bool) -> _Report:
+    skeleton, verified = written.skeleton, written.verification
     notes = [*skeleton.graph.notes, *summary.omissions(skeleton)]
-    paths = [str(path) for path in (written.json_path, written.page_path) if path]
+    files = written.circuit_path, written.json_path, written.page_path
+    paths = [str(path) for path in files if path]
 
     def lines() -> Iterator[str]:
         if as_json:
-            yield json.dumps({**summary.record(skeleton), "files": paths})
+            tested = (
+                {"verdict": verified.verdict, "explains": verified.explains} if verified else {}
+            )
+            yield json.dumps({**tested, **summary.record(skeleton), "files": paths})
             return
+        yield from [verified.verdict, ""] if verified else summary.tested(skeleton)
         yield f"{skeleton.graph.name}: {summary.headline(skeleton.figures)}"
         for section in [summary.outline, *([summary.reasons] if explain else [])]:
             yield from ["", *section(skeleton)]

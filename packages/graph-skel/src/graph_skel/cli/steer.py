@@ -47,8 +47,8 @@ def steer(
 ) -> None:
     """Change groups in the real model, and show what it says before and after.
 
-    GROUP is a label, or a part that only one label has. For a graph of transcoder features, this
-    writes the list of interventions that circuit-tracer runs.
+    GROUP is a label, a part that only one label has, or a node's id. For a graph of transcoder
+    features, this writes the list of interventions that circuit-tracer runs.
     """
     from graph_skel.causal.intervention import export_interventions
 

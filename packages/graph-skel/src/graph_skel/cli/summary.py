@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graph_skel.faithfulness import TaskResult
     from graph_skel.scoring.coverage import Figures
     from graph_skel.skeleton import Skeleton
 
@@ -33,7 +34,35 @@ def _explained(figures: "Figures") -> str:
     if not (shares := _shares_of_gap(figures)):
         return "`graph-skel verify` measures how much they explain"
     removed, alone = shares.values()
-    return f"of the gap to the baseline, removed {removed:.0%} and alone {alone:.0%}"
+    pair = "the pair that is drawn" if _task(figures) else "the pair that they were chosen on"
+    return f"on {pair}, removed {removed:.0%} and alone {alone:.0%} of the gap"
+
+
+def _task(figures: "Figures") -> "TaskResult | None":
+    return figures.graph.trace.task if figures.graph.trace else None
+
+
+def tested(skeleton: "Skeleton") -> Iterator[str]:
+    """What comes before the `headline`: a task's held-out figures, or that there are none."""
+    graph = skeleton.graph
+    if graph.trace and not graph.baseline:
+        yield from (
+            "Not tested on the model; `graph-skel verify` says whether it explains the prediction.",
+            "",
+        )
+    if not (task := _task(skeleton.figures)):
+        return
+    yield from (task.verdict, "", *(f"  {line}" for line in task.held_out.table()), "")
+    yield "   nodes  alone  removed  error  random circuit's error"
+    for point in task.curve:
+        yield (
+            f"  {point.size:6,}  {point.alone:z5.2f}  {point.removed:z7.2f}  {point.error:5.2f}  "
+            f"{point.random.error:5.2f}{'  kept' * (point == task.held_out)}"
+        )
+    yield ""
+    yield f"Drawn on a typical pair: {''.join(graph.tokens[1:])}"
+    if (drawn := skeleton.figures.features) < task.held_out.size:
+        yield f"The diagram has {drawn} of the circuit's {task.held_out.size:,} nodes."
 
 
 def _shares_of_gap(figures: "Figures") -> dict[str, float]:
@@ -110,13 +139,20 @@ def record(skeleton: "Skeleton") -> dict[str, Any]:
     return {
         "graph": skeleton.graph.name,
         **{n: getattr(figures, n) for n in names.split()},
-        **_shares_of_gap(figures),
+        **(_of_task(task) if (task := _task(figures)) else _shares_of_gap(figures)),
         "supernodes": [
             {"label": label, "nodes": [skeleton.graph.ids[node] for node in members]}
             for label, members in skeleton.groups
         ],
         "edges": [edge._asdict() for edge in skeleton.edges],
     }
+
+
+def _of_task(task: "TaskResult") -> dict[str, Any]:
+    import msgspec
+
+    figures = msgspec.to_builtins({"held_out": task.held_out, "curve": task.curve})
+    return {"verdict": task.verdict, "explains": task.held_out.explains, **figures}
 
 
 def _top_down(skeleton: "Skeleton") -> list[int]:

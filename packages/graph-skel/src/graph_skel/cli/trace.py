@@ -6,19 +6,21 @@ from typing import Annotated
 
 import typer
 
-from graph_skel.cli.console import say
+from graph_skel.cli.console import progress_bar, say
 from graph_skel.cli.flags import flags_for
 from graph_skel.errors import OptionError
+from graph_skel.faithfulness import Measure
 from graph_skel.tracing import TraceSettings, write_trace
 
 MODEL_HELP = {
     "device": "Where to run the model: cpu, cuda, cuda:1.  [default: the GPU if there is one]",
     "device_map": "Spread the model over several GPUs: auto, balanced or sequential.",
 }
+MEASURE_HELP = "The score: the difference of logits or of probabilities, or the KL divergence."
 _HELP = MODEL_HELP | {
     "target": "Explain this token. Repeat it for a set.  [default: the likeliest tokens]",
     "against": "Explain the target's logit less this token's. Repeat it for a set.",
-    "baseline": "A prompt of as many tokens. Explain why the two differ, with attention heads.",
+    "baseline": "A second prompt. Explain why the two differ, with attention heads.",
     "chat": "Put the prompt, as a user's message, into the model's chat template.",
     "response": "An answer to the prompt. Explain --target where it first stands in there.",
     "baseline_response": "The baseline's own answer.  [default: --response follows both]",
@@ -43,24 +45,6 @@ _HELP = MODEL_HELP | {
 with_trace_flags = flags_for("tracing", TraceSettings, _HELP)
 
 
-def traced(prompt: str, folder: Path, settings: TraceSettings) -> Path:
-    """`write_trace`, with a progress bar where standard error is a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    if not console.is_terminal:  # a disabled bar still prints a blank line in rich 13
-        return write_trace(prompt, folder, settings)
-    with Progress(console=console, transient=True) as bar:
-        task = bar.add_task("Tracing", total=None)
-        return write_trace(
-            prompt,
-            folder,
-            settings,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
-        )
-
-
 @with_trace_flags
 def trace(
     prompt: Annotated[str, typer.Option(help="The text whose next token is to be explained.")],
@@ -71,8 +55,12 @@ def trace(
     output_dir: Annotated[Path, typer.Option(help="Where to write the graph.")] = Path(),
     *,
     tracing: TraceSettings,
+    measure: Annotated[Measure, typer.Option(help=MEASURE_HELP)] = "logit",
 ) -> None:
     """Write the attribution graph of a prompt, and print its path."""
     if size is not None and tracing.baseline is None:
         raise OptionError("--size needs --baseline here; `graph-skel run` sizes any skeleton")
-    say(str(traced(prompt, output_dir, replace(tracing, size=size))))
+    settings = replace(tracing, size=size, measure=measure)
+    with progress_bar("Tracing") as progress:
+        path = write_trace(prompt, output_dir, settings, progress=progress)
+    say(str(path))

@@ -10,6 +10,7 @@ import numpy as np
 
 from graph_skel.columns import GraphData
 from graph_skel.errors import GraphFormatError
+from graph_skel.faithfulness import Measure, TaskResult
 from graph_skel.formats.json_text import reading
 from graph_skel.migrations import trace_version, with_role
 from graph_skel.names import Name
@@ -34,6 +35,8 @@ class _Record(msgspec.Struct):
     size: int | None = None
     removed: float | None = None
     alone: float | None = None
+    measure: Measure = "logit"
+    task: TaskResult | None = None
 
 
 class _Link(msgspec.Struct, gc=False):
@@ -102,6 +105,7 @@ def decode_trace(
         response=record.response,
         error_share=record.error_share,
         baseline=_baseline(record) if record.baseline_ids else None,
+        task=record.task,
         nodes=tuple(nodes),
         routes=_RoutesInFile(document["links"], graph) if record.version > 1 else {},
     )
@@ -118,11 +122,12 @@ def encode_record(trace: Trace) -> dict[str, Any]:
         trace.chat,
         trace.response,
         trace.error_share,
+        task=trace.task,
     )
     if other := trace.baseline:
         record.baseline_ids, record.baseline_tokens = other.token_ids, other.tokens
         record.scores, record.size = other.scores, other.size
-        record.removed, record.alone = other.removed, other.alone
+        record.removed, record.alone, record.measure = other.removed, other.alone, other.measure
     return dict(msgspec.to_builtins(record))
 
 
@@ -149,8 +154,11 @@ def route_fields(route: Route) -> dict[str, Any]:
 
 def _baseline(record: _Record) -> Baseline:
     size, removed, alone = record.size, record.removed, record.alone
-    is_whole = len(record.baseline_ids) == len(record.token_ids) and len(record.scores) == 2
+    # Until version 4, a baseline had as many tokens as its prompt.
+    length = len(record.baseline_tokens if record.version >= 4 else record.token_ids)
+    is_whole = len(record.baseline_ids) == length and len(record.scores) == 2
     if not is_whole or size is None or removed is None or alone is None:
         raise GraphFormatError(f"metadata.{RECORD_KEY}: the record of its baseline is damaged")
     scores = record.scores[0], record.scores[1]
-    return Baseline(record.baseline_ids, record.baseline_tokens, scores, size, removed, alone)
+    ids, tokens = record.baseline_ids, record.baseline_tokens
+    return Baseline(ids, tokens, scores, size, removed, alone, record.measure)

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graph_skel.columns import Indices
+import numpy as np
+
+from graph_skel.columns import Floats, Indices
 from graph_skel.graph import AttributionGraph
 from graph_skel.names import AGAINST, Name
 from graph_skel.scoring.roles import is_contradicted, token_name
 from graph_skel.text import quoted
-from graph_skel.traces import Measured
+from graph_skel.traces import THE_END, Measured
 
 # A word that fewer neurons promote is often noise, and says nothing of their group.
 MIN_PROMOTERS = 3
@@ -45,9 +47,8 @@ def contrast_name(graph: AttributionGraph, nodes: Sequence[int]) -> Name:
         return action
     if len(roles := {role_name(graph, node) for node in nodes}) == 1:
         return roles.pop()
-    is_against = bool((graph.effects[list(nodes)] < 0).all())
-    is_against = is_against and not is_contradicted(graph, nodes, [graph.top_logit], -1)
-    return _placed(graph, nodes, AGAINST if is_against else "")
+    is_against = bool((gap_shares(graph, nodes) < 0).all())
+    return _placed(graph, nodes, AGAINST if is_against and _holds(graph, nodes, -1) else "")
 
 
 def head_action(graph: AttributionGraph, node: int) -> Name | None:
@@ -61,50 +62,74 @@ def main_action(graph: AttributionGraph, nodes: Sequence[int]) -> Name | None:
     for node in nodes:
         if action := head_action(graph, node):
             heads[action].append(node)
-    half = abs(graph.effects[list(nodes)]).sum() / 2
-    main = (action for action, each in heads.items() if abs(graph.effects[each]).sum() > half)
+    half = abs(gap_shares(graph, nodes)).sum() / 2
+    main = (action for action, each in heads.items() if abs(gap_shares(graph, each)).sum() > half)
     return next((action for action in main if is_major(graph, heads[action])), None)
 
 
-def is_major(graph: AttributionGraph, heads: list[int]) -> bool:
-    """Whether the effects of ``heads`` come to `MAJOR_SHARE` of the gap to the baseline."""
-    score, baseline_score = graph.baseline.scores if graph.baseline else (0, 0)
-    return bool(abs(graph.effects[heads]).sum() >= MAJOR_SHARE * abs(score - baseline_score))
+def is_major(graph: AttributionGraph, nodes: Sequence[int]) -> bool:
+    """Whether the effects of ``nodes`` come to `MAJOR_SHARE` of the gap to the baseline."""
+    return bool(abs(gap_shares(graph, nodes)).sum() >= MAJOR_SHARE)
+
+
+def gap_shares(graph: AttributionGraph, nodes: Sequence[int]) -> Floats:
+    """Each node's effect over the size of the gap. In a task's circuit, both are over all pairs."""
+    if graph.trace and graph.trace.task:
+        return np.array([_measured(graph, node).task_share or 0 for node in nodes], float)
+    score, baseline_score = graph.baseline.scores if graph.baseline else (1, 0)
+    return np.asarray(graph.effects[list(nodes)] / (abs(score - baseline_score) or 1))
+
+
+def place_of(graph: AttributionGraph, node: int) -> str | int:
+    """Where a node acts: `THE_END`, its place across the pairs of a task, or else its position."""
+    position = int(graph.positions[node])
+    is_last = position == graph.positions[graph.top_logit]
+    return _measured(graph, node).place or (THE_END if is_last else position)
 
 
 def role_name(graph: AttributionGraph, node: int) -> Name:
     """A node's kind, place and sign, or what it does to the answer if it is a neuron at the end."""
-    role, effect = _measured(graph, node).role, graph.effects[node]
+    measured, (share,) = _measured(graph, node), gap_shares(graph, [node])
     if graph.is_head[node]:
-        return _placed(
-            graph, [node], {"suppress": AGAINST, "say": ", for the target"}.get(role, "")
-        )
-    at_end = graph.positions[node] == graph.positions[graph.top_logit]
-    sign = 1 if effect > 0 else -1
-    if is_contradicted(graph, [node], [graph.top_logit], sign):
+        remark = {"suppress": AGAINST, "say": ", for the target"}.get(measured.role, "")
+        return _placed(graph, [node], remark)
+    at_end, sign = place_of(graph, node) == THE_END, 1 if share > 0 else -1
+    if not _holds(graph, [node], sign):
         return _placed(graph, [node], "")
-    if role not in ("say", "suppress") and not (at_end and effect < 0):
-        return _placed(graph, [node], AGAINST if effect < 0 else "")
+    if not (at_end and (measured.role in ("say", "suppress") or share < 0)):
+        return _placed(graph, [node], AGAINST if share < 0 else "")
+    if measured.place:
+        return Name.listing("say" if sign > 0 else "suppress", ["the target"], sign)
     target, is_difference, against = graph.outputs[graph.top_logit].partition(" vs ")
     if is_difference:
         return Name("say", "{} over {}", (quoted(target), quoted(against))[::sign], sign)
     return Name.listing("say" if sign > 0 else "suppress", [quoted(target)], sign)
 
 
+def _holds(graph: AttributionGraph, nodes: Sequence[int], sign: int) -> bool:
+    """Whether ``nodes`` may be said to move the target that way. One pair cannot refute a task."""
+    is_task = bool(graph.trace and graph.trace.task)
+    return is_task or not is_contradicted(graph, nodes, [graph.top_logit], sign)
+
+
 def _placed(graph: AttributionGraph, nodes: Sequence[int], remark: str) -> Name:
     is_head = graph.is_head[list(nodes)]
     kind = "other heads" if is_head.all() else "heads and neurons" if is_head.any() else "neurons"
     name = Name(kind, "at the end", sign=-1 if remark == AGAINST else 0, remark=remark)
-    if (graph.positions[list(nodes)] == graph.positions[graph.top_logit]).all():
+    if all(place_of(graph, node) == THE_END for node in nodes):
         return name
-    pattern, tokens = _tokens_under(graph, nodes)
+    earlier = [node for node in nodes if place_of(graph, node) != THE_END]
+    pattern, tokens = _tokens_under(graph, earlier)
+    pattern += f" and at {THE_END}" * (len(earlier) < len(nodes))
     return replace(name, pattern=f"{'at' if is_head.any() else 'on'} {pattern}", tokens=tokens)
 
 
 def _tokens_under(graph: AttributionGraph, nodes: Sequence[int]) -> tuple[str, tuple[str, ...]]:
     """A pattern and its tokens: one or two, or else the first and the last."""
     in_order = sorted(nodes, key=graph.positions.item)
-    tokens = tuple(dict.fromkeys(token_name(graph, node) for node in in_order))
+    tokens = tuple(
+        dict.fromkeys(_measured(graph, n).place or token_name(graph, n) for n in in_order)
+    )
     if len(tokens) > 2:
         return "{} … {}", (tokens[0], tokens[-1])
     return ", ".join(["{}"] * len(tokens)), tokens

@@ -15,9 +15,10 @@ from graph_skel.errors import GraphSkelError
 from graph_skel.models.sublayers import MLP, Affine, Attention, Norm
 from graph_skel.models.transformer import Transformer
 
-#: The values of ``model_type`` that can be traced. All but the first are laid out as Llama is.
+#: The values of ``model_type`` that can be traced. All but the first two are laid out as Llama is.
 MODEL_TYPES = (
     "gpt2",
+    "gpt_neox",
     "llama",
     "mistral",
     "ministral",
@@ -63,9 +64,11 @@ def read_transformer(model: PreTrainedModel, length: int) -> Transformer:
         sublayers = [part for layer in body.h for part in reader.gpt2_layer(layer)]
         final_norm, positions = body.ln_f, reader.small(body.wpe.weight[:length])
     else:
+        is_neox = config.model_type == "gpt_neox"
+        read_layer = reader.neox_layer if is_neox else reader.llama_layer
         rotate = partial(reader.rotation, body.rotary_emb, length)
-        sublayers = [part for layer in body.layers for part in reader.llama_layer(layer, rotate)]
-        final_norm, positions = body.norm, None
+        sublayers = [part for layer in body.layers for part in read_layer(layer, rotate)]
+        final_norm, positions = body.final_layer_norm if is_neox else body.norm, None
 
     def embed(token_ids: Sequence[int]) -> Tensor:
         rows = reader.small(table.get_parameter("weight")[list(token_ids)])
@@ -141,6 +144,36 @@ class _Reader:
             into=self.affine(layer.mlp.c_fc),
             activation=nn.GELU("tanh") if is_tanh else layer.mlp.act.forward,
             out=self.affine(layer.mlp.c_proj),
+        )
+
+    def neox_layer(self, layer: Any, rotate: Any) -> tuple[Attention, MLP]:
+        heads = layer.attention
+        fused = self.affine(heads.query_key_value)
+
+        def part(tensor: Tensor, number: int) -> Tensor:
+            """A copy, since each head has its query, key and value rows in turn."""
+            return torch.unflatten(tensor, 0, (-1, 3, heads.head_size))[:, number].flatten(0, 1)
+
+        query, key, value = (
+            Affine(part(fused.weight, n), None if fused.bias is None else part(fused.bias, n))
+            for n in range(3)
+        )
+        attention = Attention(
+            norm=self.norm(layer.input_layernorm),
+            query=query,
+            key=key,
+            value=value,
+            out=self.affine(heads.dense),
+            width=heads.head_size,
+            scaling=heads.scaling,
+            rotation=rotate(heads),
+        )
+        return attention, MLP(
+            norm=self.norm(layer.post_attention_layernorm),
+            into=self.affine(layer.mlp.dense_h_to_4h),
+            activation=layer.mlp.act.forward,
+            out=self.affine(layer.mlp.dense_4h_to_h),
+            is_parallel=layer.use_parallel_residual,
         )
 
     def llama_layer(self, layer: Any, rotate: Any) -> tuple[Attention, MLP]:

@@ -1,27 +1,30 @@
 """Running a model with some heads and neurons set to other values.
 
-A set of them is a tensor of *sites*, ``(n, 3)``: each one's sublayer, position and index.
+A set of them is a tensor of *sites*, ``(n, 3)``: each one's sublayer, position and index. The
+position may be `EVERYWHERE`.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from graph_skel.models.transformer import Run, Transformer
 
+EVERYWHERE = -1
 #: Most tokens in one batch of copies of a prompt.
 MAX_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class Patch:
-    """Sites, which take ``scale`` times their values in one row of an earlier run."""
+    """Sites, which take ``scale`` times their values in an earlier run."""
 
     sites: Tensor
-    source: Run
+    source: Sequence[Tensor]
+    """For each sublayer, that run's units, from the position at which the patched run starts."""
     scale: float = 1.0
-    row: int = 0
     source_positions: Tensor | None = None
     """For each site, where to read the source. By default at its own position."""
 
@@ -33,23 +36,35 @@ def run_patched(
     *,
     keep: bool = False,
 ) -> Run:
-    """Run one prompt's ``embeddings``, ``(positions, width)``, with a row for each trial.
+    """Run ``embeddings``, ``(prompts, positions, width)``, once for each trial.
 
-    Everything that is not patched is free to respond.
+    The rows are those of the first trial, then of the next. All that is not patched responds.
     """
 
     def edit(sublayer: int, units: Tensor) -> Tensor:
-        for row, patches in enumerate(trials):
+        units = units.clone() if units.requires_grad else units
+        for trial, patches in enumerate(trials):
+            rows = slice(trial * len(embeddings), (trial + 1) * len(embeddings))
             for patch in patches:
                 if (here := patch.sites[:, 0] == sublayer).any():
-                    _, positions, indices = patch.sites[here].unbind(1)
-                    read = patch.source_positions
-                    source = patch.source.steps[sublayer].units[patch.row]
-                    values = source[positions if read is None else read[here], indices]
-                    units[row, positions - transformer.start, indices] = patch.scale * values
+                    members, positions = cells(patch.sites[here], transformer.start, units.shape[1])
+                    indices, read = patch.sites[here][members, 2], patch.source_positions
+                    read = positions if read is None else read[here][members]
+                    values = patch.source[sublayer][:, read, indices]
+                    units[rows, positions, indices] = patch.scale * values
         return units
 
-    return transformer.run(embeddings.expand(len(trials), -1, -1), edit, keep=keep)
+    return transformer.run(embeddings.repeat(len(trials), 1, 1), edit, keep=keep)
+
+
+def cells(sites: Tensor, start: int, length: int) -> tuple[Tensor, ...]:
+    """Where ``sites`` lie in ``length`` positions from ``start``: which site, and how far along.
+
+    >>> [each.tolist() for each in cells(torch.tensor([[0, 6, 0], [0, EVERYWHERE, 1]]), 5, 2)]
+    [[0, 1, 1], [1, 0, 1]]
+    """
+    positions, covered = sites[:, 1:2], torch.arange(start, start + length, device=sites.device)
+    return ((positions == covered) | (positions == EVERYWHERE)).nonzero().unbind(1)
 
 
 def in_batches(count: int, length: int) -> Iterator[slice]:
@@ -58,6 +73,6 @@ def in_batches(count: int, length: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def values_at(run: Run, sites: Tensor) -> list[Tensor]:
-    """The value of each site in each row of a run, ``(batch, width)``."""
-    return [run.steps[number].units[:, at, index] for number, at, index in sites.tolist()]
+def values_at(units: Sequence[Tensor], sites: Tensor, start: int = 0) -> Tensor:
+    """The values of ``sites``, end to end, in the first row of ``units`` from ``start``."""
+    return torch.cat([units[number][0, at - start, index] for number, at, index in sites.tolist()])

@@ -49,7 +49,10 @@ class Affine:
 
     def rows(self, outputs: Tensor) -> "Affine":
         """The map to these outputs only."""
-        weight = self.weight[outputs.to(self.weight.device)].to(outputs.device, torch.float32)
+        wanted, is_transposed = outputs.to(self.weight.device), self.weight.stride(0) == 1
+        # Gathering across the order in memory would be many times slower.
+        weight = self.weight.T.index_select(1, wanted).T if is_transposed else self.weight[wanted]
+        weight = weight.to(outputs.device, torch.float32)
         return Affine(weight, None if self.bias is None else self.bias[outputs])
 
     def columns(self, inputs: Tensor) -> Tensor:
@@ -100,7 +103,7 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     rotation: tuple[Tensor, Tensor] | None = None
-    """Cosines and sines of rotary embeddings, ``(positions, width)``."""
+    """Cosines and sines of rotary embeddings, ``(positions, width)``, or of a head's first part."""
     window: int | None = None
     soft_cap: float | None = None
     past: tuple[Tensor, Tensor] | None = None
@@ -147,8 +150,13 @@ class Attention:
             key=self.key.rows(shared_rows),
             value=self.value.rows(shared_rows),
             out=Affine(self.out.columns(own_rows).T),
-            past=self.past and (self.past[0][:, :, shared], self.past[1][:, :, shared]),
+            past=self.past_of(heads),
         )
+
+    def past_of(self, heads: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The `past`, with a key and a value for each of these heads."""
+        shared = heads // self.sharing
+        return self.past and (self.past[0][:, :, shared], self.past[1][:, :, shared])
 
     def _placed(self, projected: Tensor, norm: Norm | None, start: int) -> Tensor:
         heads = projected.unflatten(-1, (-1, self.width))
@@ -156,8 +164,10 @@ class Attention:
         if self.rotation is None:
             return heads
         cos, sin = (table[start : start + heads.shape[1], None] for table in self.rotation)
-        first, second = heads.chunk(2, dim=-1)
-        return heads * cos + torch.cat([-second, first], dim=-1) * sin
+        turning, rest = heads[..., : cos.shape[-1]], heads[..., cos.shape[-1] :]
+        first, second = turning.chunk(2, dim=-1)
+        turned = turning * cos + torch.cat([-second, first], dim=-1) * sin
+        return torch.cat([turned, rest], dim=-1) if rest.shape[-1] else turned
 
 
 class Fired(NamedTuple):
@@ -178,6 +188,8 @@ class MLP:
     gate: Affine | None = None
     post_norm: Norm | None = None
     width: int = 1
+    is_parallel: bool = False
+    """Whether it reads what its layer's attention reads, and so not what that writes."""
 
     def read(self, stream: Tensor) -> Fired:
         linear_part = self.into(normed := self.norm(stream))

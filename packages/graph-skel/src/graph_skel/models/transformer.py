@@ -10,9 +10,10 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from graph_skel.errors import GraphSkelError
+from graph_skel.faithfulness import Measure
 from graph_skel.models.sublayers import MLP, Affine, Attended, Attention, Fired, Norm
 from graph_skel.traces import Target
 
@@ -26,7 +27,7 @@ MAIN_TOKENS = 1024
 class SublayerRun(NamedTuple):
     """One sublayer's part of a forward pass."""
 
-    stream: Tensor  # (batch, positions, width), before the sublayer
+    stream: Tensor  # (batch, positions, width): what the sublayer reads
     reading: Attended | Fired
     units: Tensor  # after any edit
     projected: Tensor  # the output projection of the units, before any norm on it
@@ -38,6 +39,10 @@ class Run:
 
     steps: list[SublayerRun]
     stream: Tensor  # (batch, positions, width), before the final norm
+
+    @property
+    def units(self) -> list[Tensor]:
+        return [step.units for step in self.steps]
 
     def attended(self, sublayer: int) -> Attended:
         return cast(Attended, self.steps[sublayer].reading)
@@ -65,6 +70,16 @@ class Transformer:
     def depth(self) -> int:
         return len(self.sublayers) // 2
 
+    @property
+    def unit_counts(self) -> list[int]:
+        """How many heads or neurons each sublayer has."""
+        return [sublayer.out.weight.shape[1] // sublayer.width for sublayer in self.sublayers]
+
+    def first_unread(self, number: int) -> int:
+        """The first sublayer whose output this one does not read: itself, unless it is parallel."""
+        sublayer = self.sublayers[number]
+        return number - (isinstance(sublayer, MLP) and sublayer.is_parallel)
+
     @cached_property
     def mean_unembedding(self) -> Tensor:
         """The direction that gives the mean logit, ``(width,)``."""
@@ -87,11 +102,13 @@ class Transformer:
         if self.position_embeddings is not None:
             stream = stream + self.position_embeddings[self.start : self.start + stream.shape[1]]
         for number, sublayer in enumerate(self.sublayers):
-            reading = sublayer.read(stream)
+            if self.first_unread(number) == number:
+                read = stream
+            reading = sublayer.read(read)
             units = reading.units if edit is None else edit(number, reading.units)
             projected = sublayer.out(units.flatten(2))
             if keep:
-                steps.append(SublayerRun(stream, reading, units, projected))
+                steps.append(SublayerRun(read, reading, units, projected))
             stream = stream + (sublayer.post_norm(projected) if sublayer.post_norm else projected)
         return Run(steps, stream)
 
@@ -110,13 +127,23 @@ class Transformer:
         return torch.tanh(logits / self.soft_cap) * self.soft_cap if self.soft_cap else logits
 
     def after(self, run: Run, length: int) -> Self:
-        """The transformer that goes on from the first ``length`` tokens of a run's first row."""
+        """The transformer that goes on from the first ``length`` tokens of each row of a run."""
         sublayers = list(self.sublayers)
         for number, sublayer in enumerate(sublayers):
             if isinstance(sublayer, Attention):
                 _, _, keys, values = run.attended(number)
-                sublayers[number] = replace(sublayer, past=(keys[:1, :length], values[:1, :length]))
+                sublayers[number] = replace(sublayer, past=(keys[:, :length], values[:, :length]))
         return replace(self, sublayers=sublayers, start=length)
+
+    def embed_all(self, texts: Sequence[Sequence[int]]) -> Tensor:
+        """The embeddings of several texts. Shorter ones end in zeros, which no token reads."""
+        return nn.utils.rnn.pad_sequence(list(map(self.embed, texts)), batch_first=True)
+
+    def next_probabilities(self, texts: Sequence[Sequence[int]]) -> Tensor:
+        """The next token's probabilities after each of ``texts``, ``(texts, vocabulary)``."""
+        stream = self.run(self.embed_all(texts), keep=False).stream
+        ends = torch.stack([row[len(text) - 1] for row, text in zip(stream, texts, strict=True)])
+        return self.next_logits(Run([], ends[:, None])).softmax(-1)
 
 
 @torch.enable_grad()
@@ -126,28 +153,53 @@ def with_gradients(transformer: Transformer, embeddings: Tensor) -> Run:
 
 
 class Readout:
-    """The rows of the unembedding that a `Target` weighs against each other."""
+    """Gives each row of a run a score for its `Target`, by one of the `MEASURES`.
 
-    def __init__(self, transformer: Transformer, target: Target) -> None:
-        def rows(tokens: tuple[int, ...]) -> Tensor:
-            ids = torch.tensor(tokens, device=transformer.device)
-            return transformer.unembedding.rows(ids).weight
+    Args:
+        transformer: The model.
+        targets: One for each row, or one for all.
+        measure: Only ``logit`` needs no more of the unembedding than the targets' own rows.
+        reference: For ``kl``, the run that the others diverge from.
+    """
 
-        self._transformer, self._target = transformer, target
-        self._for = rows(target.tokens)
-        self._against = (
-            rows(target.against) if target.against else transformer.mean_unembedding[None]
-        )
+    def __init__(
+        self,
+        transformer: Transformer,
+        *targets: Target,
+        measure: Measure = "logit",
+        reference: Run | None = None,
+    ) -> None:
+        self._transformer, self._target, self._measure = transformer, targets[0], measure
+        # A row of weights for each target, over all their tokens and last the mean logit.
+        tokens = sorted({token for each in targets for token in (*each.tokens, *each.against)})
+        columns = {token: column for column, token in enumerate(tokens)}
+        weights = torch.zeros(len(targets), len(tokens) + 1)
+        for row, target in zip(weights, targets, strict=True):
+            for side, sign in ((target.tokens, 1), (target.against, -1)):
+                row[[columns[token] for token in side] or [-1]] = sign / (len(side) or 1)
+        self._weights = weights.to(transformer.device)
+        self._tokens = torch.tensor(tokens, device=transformer.device)
+        rows = transformer.unembedding.rows(self._tokens).weight
+        mean = transformer.mean_unembedding if weights[:, -1].any() else torch.zeros_like(rows[0])
+        self._rows = torch.cat([rows, mean[None]])
+        if measure == "kl" and reference:
+            self._reference = transformer.next_logits(reference).log_softmax(-1)
 
     @property
     def direction(self) -> Tensor:
-        """The score before any soft cap is this times the final state, ``(width,)``."""
-        return self._for.mean(0) - self._against.mean(0)
+        """The first target's score before any soft cap is this times the final state."""
+        return self._weights[0] @ self._rows
 
     def __call__(self, run: Run) -> Tensor:
         """The score of each row of a run, ``(batch,)``."""
-        state, capped = self._transformer.final_state(run), self._transformer.capped
-        return capped(state @ self._for.T).mean(1) - capped(state @ self._against.T).mean(1)
+        transformer = self._transformer
+        if self._measure == "logit":
+            logits = transformer.capped(transformer.final_state(run) @ self._rows.T)
+            return (logits * self._weights).sum(1)
+        logs = transformer.next_logits(run).log_softmax(-1)
+        if self._measure == "probability":
+            return (logs[:, self._tokens].exp() * self._weights[:, :-1].sign()).sum(1)
+        return (self._reference.exp() * (logs - self._reference)).sum(1)
 
     def neuron_gradients(self, run: Run, probabilities: Tensor, lowest: int = 0) -> Tensor:
         """The real model's gradient at the neurons, ``(layers, positions, neurons)``.
@@ -162,9 +214,9 @@ class Readout:
         """
         transformer, direction = self._transformer, self.direction
         if not self._target.against:
-            own = probabilities[list(self._target.tokens)].clamp_min(1e-30)
-            direction = own / own.sum() @ self._for - transformer.expected_row(probabilities)
-        units = [step.units for step in run.steps[FIRST_MLP::2]]
+            own = probabilities[self._tokens].clamp_min(1e-30)
+            direction = own / own.sum() @ self._rows[:-1] - transformer.expected_row(probabilities)
+        units = run.units[FIRST_MLP::2]
         gradients = run.stream.new_zeros(len(units), *units[0].shape[1:3])
         if lowest < len(units):
             with torch.enable_grad():

@@ -17,7 +17,7 @@ class Vocabulary:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
         self._tokenizer, self._config = tokenizer, config.get_text_config()
-        self.text = cache(self._text)
+        self.text, self.spell = cache(self._text), cache(self._spell)
 
     @property
     def max_length(self) -> int:
@@ -50,13 +50,13 @@ class Vocabulary:
             if not 0 <= token < self._config.vocab_size:
                 raise OptionError(f"the model does not know the token with id {token}")
 
-    def spell(self, word: str) -> list[int]:
+    def _spell(self, word: str) -> tuple[int, ...]:
         """The tokens of ``word`` in the middle of a text; none if the tokenizer lacks them."""
         # SentencePiece would add a space at the start of a text.
         before, both = self._split("\n"), self._split(f"\n{word}")
         ids = both[len(before) :] if both[: len(before)] == before else self._split(word)
         is_unknown = self._tokenizer.unk_token_id in ids and word != self._tokenizer.unk_token
-        return [] if is_unknown else ids
+        return () if is_unknown else tuple(ids)
 
     def token_at(self, text: str, character: int) -> tuple[int, int]:
         """The token of ``text`` that holds a character: its id, and where it starts."""

@@ -8,7 +8,8 @@ from graph_skel.columns import MAX_PINS, Indices
 from graph_skel.errors import OptionError
 from graph_skel.graph import AttributionGraph
 from graph_skel.scoring.impact import Scores
-from graph_skel.selection.focus import Focus
+from graph_skel.selection.flow import READABLE_SIZES, balanced_flow
+from graph_skel.selection.focus import Focus, with_endpoints
 from graph_skel.selection.method import Choice
 
 
@@ -50,6 +51,32 @@ def tracers_choice(focus: Focus, scores: Scores, sizes: Iterable[int | None]) ->
         kept = ranked[: trace.baseline.size if size is None else size][: MAX_PINS - 1]
         # The logit is the last of the ends, and a long prompt may have more of them than fit.
         yield _adjusted(focus, np.array([*kept, *ends[len(kept) - MAX_PINS :]], np.intp), size)
+
+
+def needed_neurons(focus: Focus, scores: Scores, sizes: Iterable[int | None]) -> Iterator[Choice]:
+    """For a trace without a baseline: the neurons that the tracer found the real model to need.
+
+    Past those, it adds the others by their effect. An earlier trace has no such ranks, and they
+    say nothing of the routes from one token; then this is `balanced_flow`.
+    """
+    graph = focus.graph
+    measured = graph.trace.nodes if graph.trace else ()
+    ranks = {node: each.rank for node, each in enumerate(measured) if each.rank is not None}
+    if not ranks or focus.tokens.any():
+        yield from balanced_flow(focus, scores, sizes)
+        return
+    features = np.flatnonzero(graph.is_feature & ~focus.excluded).tolist()
+    features.sort(
+        key=lambda n: (~focus.included[n], ranks.get(n, len(graph)), -abs(graph.effects[n]))
+    )
+    for size in sizes:
+        count = max(READABLE_SIZES[-1], focus.included.sum()) if size is None else size
+        count = min(count, MAX_PINS)
+        while (
+            kept := with_endpoints(focus, np.array(features[:count], np.intp), scores)
+        ).sum() > MAX_PINS:
+            count -= 1
+        yield Choice(scores.ranking[kept[scores.ranking]])
 
 
 def pinned_nodes(focus: Focus, scores: Scores, sizes: Iterable[int | None]) -> Iterator[Choice]:

@@ -4,15 +4,19 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Literal, TypeAlias, get_args
 
 from graph_skel.errors import OptionError
+from graph_skel.faithfulness import Measure
 
 #: The links among n neurons are a dense matrix before pruning: 1 GB at this size.
 MAX_FEATURE_NODES = 16_384
 MAX_LOGITS = 100
 #: With a baseline. Neuronpedia pins at most 200 nodes, embeddings and the logit among them.
 DEFAULT_SIZE, MAX_SIZE = 40, 180
+#: The most heads and neurons in the circuit of a task, and the share of its pairs held out.
+MAX_TASK_SIZE, HELD_OUT = 2000, 0.25
 
 TracerName: TypeAlias = Literal["neurons", "circuit-tracer"]
 #: Told how many steps of a trace are done, and of how many.
@@ -50,7 +54,7 @@ class TraceSettings:
     against: list[str] | None = None
     """The word or words whose logit is taken off the target's."""
     baseline: str | None = None
-    """A second prompt of as many tokens. The graph then explains why the two differ."""
+    """A second prompt. The graph then explains why the two differ."""
     size: int | None = None
     """With a baseline, how many heads and neurons to choose. By default `DEFAULT_SIZE`."""
     chat: bool = False
@@ -65,6 +69,9 @@ class TraceSettings:
     lazy_encoder: bool = False
     baseline_response: str | None = field(default=None, repr=False)
     """The baseline's own answer. By default `response` follows both prompts."""
+    measure: Measure = field(default="logit", repr=False)
+    """With a baseline, what scores a target: the difference of logits or of probabilities, or the
+    KL divergence from the prompt's own prediction."""
 
     def __post_init__(self) -> None:
         if self.tracer not in get_args(TracerName):
@@ -98,6 +105,8 @@ class TraceSettings:
             self._refuse(_BUILT_IN_ONLY, "is an option of the built-in tracer")
         if self.baseline is not None:
             self._refuse(_WITHOUT_BASELINE_ONLY, "has no meaning with `baseline`; use `size`")
+        elif self.measure != "logit":
+            raise OptionError("`measure` needs a `baseline`")
         if not self.target:
             self._refuse(("against", "response"), "needs a `target`")
         if self.baseline is None or self.response is None:
@@ -123,6 +132,16 @@ class TraceSettings:
                 raise OptionError(f"`{name}` is {value:,}; the limit is {limits[name]:,}")
 
 
+def check_task_options(size: object, held_out: object, seed: object) -> None:
+    """Refuse options of `Tracer.find_circuit` that are out of range."""
+    if size is not None and not (isinstance(size, Integral) and 1 <= int(size) <= MAX_TASK_SIZE):
+        raise OptionError(f"`size` is {size!r}; a task's circuit has 1 to {MAX_TASK_SIZE:,} nodes")
+    if not (isinstance(held_out, Real) and 0 < float(held_out) < 1):
+        raise OptionError(f"`held_out` is {held_out!r}; expected a share between 0 and 1")
+    if not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise OptionError(f"`seed` is {seed!r}; expected a whole number, 0 or more")
+
+
 def check_text(text: object, name: str = "prompt") -> None:
     """Refuse a prompt, baseline or response that no tokenizer could take."""
     if not isinstance(text, str):
@@ -142,7 +161,8 @@ def trace_name(prompt: str, settings: TraceSettings, *more: object) -> str:
     words = "-".join(re.findall("[a-z0-9]+", prompt.lower())[:6])[:40].rstrip("-")
     size = None if settings.baseline is None else settings.size or DEFAULT_SIZE
     deciding = replace(settings, device=None, device_map=None, graph_batch_size=1, size=size)
-    # It is not in the repr, so that a trace without one has the name that it had in 0.2.0.
+    # These are not in the repr, so that a trace without them has the name that it had in 0.2.0.
     more += (settings.baseline_response,) if settings.baseline_response else ()
+    more += (settings.measure,) if settings.measure != "logit" else ()
     digest = hashlib.sha256(ascii((prompt, deciding, *more)).encode()).hexdigest()[:6]
     return f"{words or 'prompt'}-{digest}"

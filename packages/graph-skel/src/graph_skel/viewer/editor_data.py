@@ -31,7 +31,7 @@ MAX_EMBEDDED_BYTES = 32_000_000
 MAX_PAGE_LINKS = 500_000
 # Half as many again as Neuronpedia lets a user pin. Far more, ungrouped, would stall the layout.
 MAX_DRAWN_NODES = 300
-_SCRIPTS = "edits history figures summary download panel search group_panel app"
+_SCRIPTS = "edits history figures summary download curve panel search group_panel app"
 
 
 def editor_page(
@@ -158,7 +158,9 @@ def _baseline(trace: Trace) -> dict[str, Any] | None:
     """The second prompt, and what the tracer measured of the heads and neurons that it chose."""
     if trace.baseline is None:
         return None
+    task = trace.task
     return {
+        "task": task and msgspec.to_builtins(task) | {"verdict": task.verdict, "chosen_on": None},
         "prompt": "".join(trace.baseline.tokens),
         "key": _key(trace.chosen),
         "removed": trace.baseline.removed,

@@ -149,7 +149,7 @@ def _sweep(
                     from_neurons[layer][:count, span] = live[:, position] @ source.neurons[span].T
             from_rest[:count, layer, :reach] = dot(live, source.errors)
             bias[:count] += dot(live, source.constant).sum(1)
-        if count := at_least[layer]:
+        if count := at_least[layer + linear.mlps[layer].is_parallel]:
             live = gradient[:count]
             bias[:count] += dot(live, attention.constant()).sum(1)
             at_heads = attention.back_to_heads(live)

@@ -45,24 +45,31 @@ def total_effects(
     return strength, first
 
 
-def choose_neurons(
-    linear: LinearModel, strength: Tensor, share: float, limit: int, *, all_neurons: bool = False
-) -> Tensor:
-    """The strongest neurons, as sorted rows of layer, position and index.
-
-    They hold ``share`` of the sum of squared effects. Squared, because the rest are hundreds of
-    thousands of slight effects of either sign, which mostly cancel.
+def eligible_neurons(linear: LinearModel, all_neurons: bool) -> Tensor:
+    """Which neurons may become nodes, ``(layers, positions, neurons)``.
 
     The first position never counts: it sees no word of the prompt, so it is part of the bias.
     Two more kinds count only with ``all_neurons``. The first layer's complete the token embedding,
     and background neurons fire on the start token too. Both set the size of the residual stream,
     which the linear model holds fixed, so it says little about what removing them does.
     """
-    scores = strength.square()
-    scores[:, 0] = 0
+    eligible = torch.ones_like(linear.activations, dtype=torch.bool)
+    eligible[:, 0] = False
     if not all_neurons:
-        scores[0] = 0
-        scores[linear.activations[:, :1] / linear.activations >= FIRING_SHARE] = 0
+        eligible[0] = False
+        eligible[linear.activations[:, :1] / linear.activations >= FIRING_SHARE] = False
+    return eligible
+
+
+def choose_neurons(strength: Tensor, share: float, limit: int, needed: Tensor) -> Tensor:
+    """The ``needed`` neurons and the strongest, as sorted rows of layer, position and index.
+
+    The strongest hold ``share`` of the sum of squared effects. Squared, because the rest are
+    hundreds of thousands of slight effects of either sign, which mostly cancel.
+    """
+    scores = strength.square()
     wanted = max(int(strongest(scores, share).sum()), ceil(share * MIN_NEURONS))
-    chosen = scores.flatten().topk(min(wanted, limit, int(scores.count_nonzero()))).indices
-    return torch.stack(torch.unravel_index(chosen.sort().values, scores.shape), dim=1)
+    first = scores.flatten().topk(min(wanted, int(scores.count_nonzero()))).indices
+    listed = [*needed.tolist(), *torch.stack(torch.unravel_index(first, scores.shape), 1).tolist()]
+    chosen = sorted(list(dict.fromkeys(map(tuple, listed)))[:limit])
+    return needed.new_tensor(chosen).view(-1, 3)

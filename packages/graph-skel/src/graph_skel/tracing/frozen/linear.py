@@ -88,6 +88,7 @@ class FrozenMLP:
     out: Affine
     post_gain: Tensor | None
     written: Tensor  # (positions, width): all that it adds to the residual stream
+    is_parallel: bool
 
     def outputs(self, positions: Tensor, neurons: Tensor) -> Tensor:
         """What each of these neurons adds to the residual stream, ``(neurons, width)``."""
@@ -170,8 +171,9 @@ class LinearModel:
             at_neurons[:, live] = mlp.back_to_neurons(gradient[:, live].contiguous(), live)
             yield layer, at_neurons
             if layer:
+                at_attention = gradient.clone() if mlp.is_parallel else gradient
                 gradient[:, live] += mlp.back_from_neurons(at_neurons[:, live], live)
-                gradient += self.attentions[layer].back(gradient)
+                gradient += self.attentions[layer].back(at_attention)
 
 
 def linearise(transformer: Transformer, run: Run) -> LinearModel:
@@ -215,4 +217,5 @@ def _freeze_mlp(mlp: MLP, step: SublayerRun) -> FrozenMLP:
         out=mlp.out,
         post_gain=post_gain,
         written=step.projected[0] if post_gain is None else step.projected[0] * post_gain,
+        is_parallel=mlp.is_parallel,
     )

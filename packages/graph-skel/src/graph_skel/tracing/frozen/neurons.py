@@ -18,9 +18,10 @@ from graph_skel.tracing.building import (
     rounded,
 )
 from graph_skel.tracing.frozen.attribution import Attribution, direct_effects
-from graph_skel.tracing.frozen.candidates import choose_neurons, total_effects
+from graph_skel.tracing.frozen.candidates import choose_neurons, eligible_neurons, total_effects
 from graph_skel.tracing.frozen.carriers import Carriers
 from graph_skel.tracing.frozen.linear import linearise
+from graph_skel.tracing.frozen.needed import rank_neurons
 from graph_skel.tracing.profiles import describe_neurons
 from graph_skel.tracing.pruning import PrunedLinks, error_share, prune_links
 from graph_skel.tracing.request import Request
@@ -40,7 +41,7 @@ def trace_neurons(
     edge_threshold = settings.edge_threshold or EDGE_THRESHOLD
     limit, all_neurons = settings.max_feature_nodes or MAX_NEURONS, settings.all_neurons
 
-    run = with_gradients(transformer, transformer.embed(token_ids))
+    run = with_gradients(transformer, embeddings := transformer.embed(token_ids))
     probabilities = transformer.next_logits(run).softmax(-1)
     # The likeliest target is the graph's top logit, and comes first.
     targets = sorted(
@@ -53,7 +54,9 @@ def trace_neurons(
 
     lowest = 0 if all_neurons else 1
     strength, top_effects = total_effects(linear, directions, weights, lowest)
-    chosen = choose_neurons(linear, strength, node_threshold, limit, all_neurons=all_neurons)
+    eligible = eligible_neurons(linear, all_neurons)
+    needed, real = rank_neurons(transformer, embeddings, run, readouts[0], eligible)
+    chosen = choose_neurons(strength * eligible, node_threshold, limit, needed)
     carriers = Carriers(linear, chosen, len(chosen) + len(targets), extended=not all_neurons)
     attribution = direct_effects(
         linear,
@@ -71,14 +74,16 @@ def trace_neurons(
 
     count, totals = len(chosen), top_effects[chosen.unbind(1)]
     effects = torch.stack([attribution.weights[count, :count], totals], dim=1)
-    gradients = readouts[0].neuron_gradients(run, probabilities[0], lowest)
-    real = (gradients * linear.activations)[chosen.unbind(1)]
-    on_outputs = _on_each_output(attribution, real, targets)
+    on_outputs = _on_each_output(attribution, real[chosen.unbind(1)], targets)
     neurons = describe_neurons(
         transformer, run, request, chosen, linear.outputs(chosen), effects, on_outputs, targets[0]
     )
     values = attribution.values[:count].tolist()
-    nodes = [replace(node, activation=rounded(x)) for node, x in zip(neurons, values, strict=True)]
+    ranks = {tuple(neuron): rank for rank, neuron in enumerate(needed.tolist())}
+    nodes = [
+        replace(node, activation=rounded(value)).with_measured(rank=ranks.get(tuple(neuron)))
+        for node, value, neuron in zip(neurons, values, chosen.tolist(), strict=True)
+    ]
     tokens, depth = request.tokens, transformer.depth
     nodes += [error_node(layer, *at) for layer in range(depth) for at in enumerate(tokens)]
     nodes += map(embedding_node, range(len(tokens)), token_ids, tokens)

@@ -43,6 +43,7 @@ function overview(view) {
   const height = (group) => total(group, "layer") / group.members.length;
   const { findings } = DATA;
   return [
+    DATA.baseline?.task && taskPanel(DATA.baseline.task),
     findings &&
       tag(
         "div",

@@ -54,7 +54,10 @@ function patchingFigures(groups) {
       ? []
       : [{ value: "Not measured", meaning, definition }];
   }
-  const { removed, alone } = isVerified ? DATA.findings : DATA.baseline;
+  const heldOut = !isVerified && DATA.baseline.task?.held_out;
+  const { removed, alone } = heldOut || (isVerified ? DATA.findings : DATA.baseline);
+  let where = heldOut ? counted(heldOut.pairs, "held-out pair") : "this pair only";
+  if (heldOut?.size > featuresOf(groups).length) where += `, with all ${heldOut.size} nodes`;
   return [
     {
       value: `Needed? ${percent(removed)}`,
@@ -63,7 +66,7 @@ function patchingFigures(groups) {
     },
     {
       value: `Enough? ${percent(alone)}`,
-      meaning: "of that difference stays when they work alone",
+      meaning: `of that difference stays when they work alone, on ${where}`,
       definition: "Alone: all other heads and neurons take their values on the baseline.",
     },
   ];
@@ -94,6 +97,7 @@ function figureOf(graph, { groups, edges, drawn, figures, lost }) {
   const { findings } = DATA;
   const caption = [
     findings && isAsMeasured(groups) && findings.verdict,
+    DATA.baseline?.task && "Drawn on a typical pair of the task.",
     DATA.baseline && `Baseline: ${DATA.baseline.prompt}`,
     figures.map(({ value, meaning }) => `${value} ${meaning}.`).join(" "),
     ...lost,
