@@ -33,8 +33,10 @@ WORDS = [word for word in TEXT.split() if word.isalpha()]
 VOCABULARY = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", ".", "?", *sorted(set(WORDS))]
 
 
-def made_up_rows(count: int, per_context: int, context_words: tuple = (60, 260)) -> list[dict]:
-    """Questions of 6 to 16 words and answers of 3 to 40, in the words of the licence."""
+def made_up_rows(
+    count: int, per_context: int, context_words: tuple = (60, 260), answer_words: tuple = (3, 40)
+) -> list[dict]:
+    """Rows in the words of the licence, with questions of 6 to 16."""
     draw = random.Random(0)
 
     def text(fewest: int, most: int) -> str:
@@ -46,7 +48,7 @@ def made_up_rows(count: int, per_context: int, context_words: tuple = (60, 260))
         {
             "context": contexts[row // per_context],
             "question": text(6, 16) + " ?",
-            "response": text(3, 40),
+            "response": text(*answer_words),
         }
         for row in range(count)
     ]
