@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-MODEL = "openai-community/gpt2"
+MODEL, CHAT_MODEL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
 
 

@@ -3,16 +3,15 @@
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from tools.benchmark.attention import MODEL, TEXT, layers
+from tools.benchmark.attention import CHAT_MODEL, MODEL, TEXT, layers
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
 from tools.published_env import run_published
-
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _both_tools(setup: Setup, job: str, given: dict, goals: dict[int, float], limit: float):
@@ -33,7 +32,8 @@ def _both_tools(setup: Setup, job: str, given: dict, goals: dict[int, float], li
 
 
 def per_head(setup: Setup) -> Iterator[Row]:
-    goals = {n: 8 if n <= 64 else 5 for n in (7, 16, 32, 50, 64, 100, 128, 256, 333, 512)}
+    lengths = setup.cases([16, 128, 512], 7, 32, 50, 64, 100, 256, 333)
+    goals = {n: 8 if n <= 64 else 5 for n in lengths}
     if setup.device != "cpu":
         goals = dict.fromkeys((16, 32, 50, 64, 100, 128, 256), 10)
     given = {str(n): torch.stack(layers(n, setup.random_weights)).numpy() for n in goals}
@@ -46,7 +46,7 @@ def per_head(setup: Setup) -> Iterator[Row]:
 def analyze_text(setup: Setup) -> Iterator[Row]:
     if setup.random_weights:
         return
-    goals = dict.fromkeys((32, 100, 256, 512), 5)
+    goals = dict.fromkeys(setup.cases([256], 32, 100, 512), 5)
     given = {"model": MODEL, "text": TEXT, "lengths": list(goals)}
     for row in _both_tools(setup, "analyze_text", given, goals, 1e-4):
         yield Row("analyze_text, less the forward pass", *row)
@@ -58,13 +58,13 @@ def _exchanges(tokenizer, asked: int, answered: int) -> list[tuple[str, str]]:
     return [(tokenizer.decode(prompt), tokenizer.decode(answer)) for prompt, answer in spans]
 
 
-def _beside_forward(name: str, device: str) -> Iterator[Row]:
+def _beside_forward(name: str, setup: Setup) -> Iterator[Row]:
     from spectral_trust import DEFAULT_FAMILIES, GSPConfig, GSPDiagnosticsFramework, load_model
     from spectral_trust.features.extraction import Extractor
     from spectral_trust.models import encode_exchange
     from spectral_trust.tables import rows
 
-    config = GSPConfig(model_name=name, device=device)
+    config = GSPConfig(model_name=name, device=setup.device)
     model, tokenizer = load_model(config)
     extract = Extractor(model, tokenizer, DEFAULT_FAMILIES)
     framework = GSPDiagnosticsFramework(config, model=model, tokenizer=tokenizer)
@@ -74,16 +74,16 @@ def _beside_forward(name: str, device: str) -> Iterator[Row]:
         prompts, responses = zip(*pairs, strict=True)
         table = [rows.Row(k, str(k), prompt=p, response=r) for k, (p, r) in enumerate(pairs)]
         ids = [torch.tensor(encode_exchange(tokenizer, *pair).ids) for pair in pairs]
-        batch = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True).to(device)
-        forward, heads, features = race(
-            torch.inference_mode()(lambda: model.base_model(batch, use_cache=False)),
-            lambda: framework.analyze_heads(prompts=prompts, responses=responses),
-            lambda: extract(table),
-            rounds=7,
-        )
+        batch = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True).to(setup.device)
+        plain = torch.inference_mode()(lambda: model.base_model(batch, use_cache=False))
+        works = {"features, every family": (lambda: extract(table), 1 / 1.3)}
+        if not setup.for_page:
+            heads = partial(framework.analyze_heads, prompts=prompts, responses=responses)
+            works["per-head metrics from text"] = heads, 1 / 1.15
+        forward, *times = race(plain, *(call for call, _ in works.values()))
         case = f"{name.split('/')[1][:7]}, 8 x ({asked} + {answered}) tokens"
-        yield Row("per-head metrics from text", case, heads, "forward pass", forward, 1 / 1.15)
-        yield Row("features, every family", case, features, "forward pass", forward, 1 / 1.3)
+        for (work, (_, goal)), seconds in zip(works.items(), times, strict=True):
+            yield Row(work, case, seconds, "forward pass", forward, goal)
 
     yield from measure(16, 64)
     yield from measure(200, 30)
@@ -91,5 +91,5 @@ def _beside_forward(name: str, device: str) -> Iterator[Row]:
 
 def answers(setup: Setup) -> Iterator[Row]:
     """Per-head metrics, and all detector features, of answers given as text."""
-    for name in () if setup.random_weights else (MODEL, CHAT_MODEL):
-        yield from _beside_forward(name, setup.device)
+    for name in () if setup.random_weights else setup.cases([CHAT_MODEL], MODEL):
+        yield from _beside_forward(name, setup)

@@ -15,9 +15,9 @@ from tools.benchmark.attention import heads
 from tools.benchmark.measuring import Row, Setup, race, require_agreement, threads
 
 # (matrices, rows)
-BATCHES = [(64, 8), (20_000, 13), (144, 16), (144, 33), (2_000, 50), (144, 64), (144, 100)]
-BATCHES += [(144, 128), (64, 200), (64, 333), (64, 512)]
-FEW = [(1, 4), (12, 8), (1, 40), (12, 33), (12, 128), (1, 512), (12, 512)]
+PAGE_BATCHES = [(20_000, 13), (144, 64), (64, 512)]
+BATCHES = [(64, 8), (144, 16), (144, 33), (2_000, 50), (144, 100), (144, 128), (64, 200), (64, 333)]
+FEW = [(12, 8), (1, 40), (12, 33), (12, 128), (1, 512), (12, 512)]
 GPU_BATCHES = [(256, n) for n in (16, 33, 64, 100, 128, 200, 512)] + [(20_000, 13), (2_000, 50)]
 
 
@@ -69,18 +69,19 @@ def _row(setup: Setup, name: str, count: int, n: int, goal: float, dtype=torch.f
 
 def eigvalsh(setup: Setup) -> Iterator[Row]:
     cpu = setup.device == "cpu"
-    for count, n in BATCHES if cpu else GPU_BATCHES:
+    for count, n in setup.cases(PAGE_BATCHES, *BATCHES) if cpu else GPU_BATCHES:
         yield _row(setup, "eigvalsh", count, n, 3 if cpu else 5 if 33 <= n <= 128 else 2)
-    for count, n in FEW:
+    for count, n in setup.cases([(1, 4)], *FEW):
         yield _row(setup, "eigvalsh", count, n, 1)
-    for count, n in [(144, 16), (144, 64), (144, 128), (64, 512)]:
+    for count, n in setup.cases([], (144, 16), (144, 64), (144, 128), (64, 512)):
         yield _row(setup, "eigvalsh", count, n, 3 if cpu else 1, torch.float64)
 
 
 def eigh(setup: Setup) -> Iterator[Row]:
-    for count, n in [(1, 4), (2_000, 13), (12, 33), (144, 64), (12, 200), (1, 512), (12, 512)]:
+    others = (1, 4), (2_000, 13), (12, 33), (12, 200), (1, 512), (12, 512)
+    for count, n in setup.cases([(144, 64)], *others):
         yield _row(setup, "eigh", count, n, 1)
-    for count, n in [(144, 64), (12, 512)]:
+    for count, n in setup.cases([], (144, 64), (12, 512)):
         yield _row(setup, "eigh", count, n, 1, torch.float64)
 
 

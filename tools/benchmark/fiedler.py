@@ -64,8 +64,9 @@ def _scipy_solvers(weights: sparse.csr_array, name: str) -> dict:
 
 
 def fiedler(setup: Setup) -> Iterator[Row]:
-    for name, graph in _dense_graphs().items():
-        weights = graph.to(setup.device)
+    dense, sparse_graphs = _dense_graphs(), _sparse_graphs()
+    for name in setup.cases(["random"], *dense.keys() - {"random"}):
+        weights = dense[name].to(setup.device)
         matrix = spectral_core.laplacian((weights + weights.T) / 2)
         expected = float(torch.linalg.eigvalsh(matrix)[1])
         require_agreement(
@@ -77,7 +78,8 @@ def fiedler(setup: Setup) -> Iterator[Row]:
         )
         yield Row("fiedler_value, 4,096 dense", name, ours, "torch eigvalsh", theirs, 10)
     # Sparse graphs are solved on the CPU, wherever they lie.
-    for name, weights in _sparse_graphs().items() if setup.device == "cpu" else ():
+    for name in setup.cases(["grid"], "random", "path") if setup.device == "cpu" else ():
+        weights = sparse_graphs[name]
         value, rivals = float(spectral_core.fiedler_value(weights)), _scipy_solvers(weights, name)
         for rival in rivals.values():
             require_agreement(name, abs(value / rival() - 1), 1e-3)

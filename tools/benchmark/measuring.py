@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 SECONDS_EACH, FEWEST_ROUNDS, SHORTEST_ROUND = 0.4, 3, 0.02
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Setup:
     random_weights: bool
     scratch: Path | None = None
     graphs: Path | None = None
+    for_page: bool = False
+
+    def cases(self, on_page: list, *others: object) -> list:
+        """The cases that docs/performance.md shows and, unless only they are wanted, the others."""
+        return on_page if self.for_page else sorted([*on_page, *others])
 
 
 @dataclass(frozen=True)

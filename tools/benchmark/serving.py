@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
 from importlib.util import find_spec
 
-from spectral_trust import GSPConfig, WordDetector
-from spectral_trust.detectors.score_tables import score_answers
+from spectral_trust import Detector, score_answers
 from tools.benchmark.measuring import Row, Setup, require_agreement
 
 CLIENTS, ROWS, WARM_UP = 32, 96, 4
@@ -54,7 +54,10 @@ def post(address: str, rows: dict | list[dict]) -> dict | list[dict]:
 
 def serving(setup: Setup) -> Iterator[Row]:
     if setup.random_weights or not (find_spec("fastapi") and find_spec("uvicorn")):
-        print("serving needs the shipped reader and the serve extra; skipped", file=sys.stderr)
+        print(
+            "serving needs the shipped detector's model and the serve extra; skipped",
+            file=sys.stderr,
+        )
         return
     rows, out, times = made_up_rows(ROWS), setup.scratch / "served.jsonl", []
     with served(setup.device) as address, ThreadPoolExecutor(CLIENTS) as clients:
@@ -62,8 +65,7 @@ def serving(setup: Setup) -> Iterator[Row]:
         start = time.perf_counter()
         replies = list(clients.map(partial(post, address), rows))
         ours = time.perf_counter() - start
-    usual = WordDetector.load().model_settings()
-    config = GSPConfig(model_name=usual.name, torch_dtype=usual.dtype, device=setup.device)
+    config = replace(Detector.load().model_settings(), device=setup.device)
     score_answers(rows[:WARM_UP], None, setup.scratch / "warm-up.jsonl", config)
     # The command's clock starts at its first report of progress, after the model has loaded.
     score_answers(rows, None, out, config, progress=lambda *_: times.append(time.perf_counter()))

@@ -4,9 +4,8 @@ import statistics
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from tools.benchmark.commands import run
+from tools.benchmark.commands import BIN, run
 from tools.benchmark.measuring import Row, Setup, race
 from tools.large_graph import write_large_graph
 
@@ -32,12 +31,9 @@ def skeletons(setup: Setup) -> Iterator[Row]:
 def large_graph(setup: Setup) -> Iterator[Row]:
     path = setup.scratch / "large.json"
     write_large_graph(path)
-    tool = Path(sys.executable).with_name("graph-skel")
-    ours, peak = run(tool, "run", "--graph", path, "--output_dir", setup.scratch / "large")
-    theirs, _ = run(sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", path)
+    ours = run(BIN / "graph-skel", "run", "--graph", path, "--output_dir", setup.scratch / "large")
+    theirs = run(sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", path)
     size = path.stat().st_size
-    case, note = (
-        f"16 million links, {size / 1e9:.1f} GB",
-        f"peak memory {peak / size:.2f}x the file",
-    )
-    yield Row("graph-skel run", case, ours, "json.load", theirs, 1, note)
+    case = f"16 million links, {size / 1e9:.1f} GB"
+    note = f"peak memory {ours.peak / size:.2f}x the file"
+    yield Row("graph-skel run", case, ours.seconds, "json.load", theirs.seconds, 1, note)

@@ -127,10 +127,11 @@ def count_reading(rows: Sequence[dict], load: Callable[[], Callable]) -> Counts:
 def readers(model, tokenizer, detector: Detector) -> dict[str, Callable]:
     """For each kind of head, a function that loads its reader."""
     extractor = Extractor(model, tokenizer, DEFAULT_FAMILIES, Batcher(BATCH_SIZE))
+    as_on_a_gpu = {"device": "cpu", "dtype": "float32"}  # and not the CPU's integer kernel
     return {
         "probes": partial(AnswerReader, extractor),
         "words": partial(ResponseReader, model, tokenizer, BATCH_SIZE),
-        "entailment": lambda: Scorer.load(detector, device="cpu", batch_size=BATCH_SIZE).reader,
+        "entailment": lambda: Scorer.load(detector, batch_size=BATCH_SIZE, **as_on_a_gpu).reader,
     }
 
 

@@ -7,14 +7,12 @@ from functools import partial
 import torch
 
 from spectral_trust import Scorer
-from tools.benchmark.measuring import Row, Setup, race
-from tools.benchmark.released import ROOT
+from tools.benchmark.measuring import DATA, Row, Setup, race
 from tools.shipped_detector.corpora import ragtruth
 
 # The large model has the base model's tokenizer. Its time does not depend on its weights.
 TOKENIZER = "answerdotai/ModernBERT-base"
 LARGE = {"hidden_size": 1024, "intermediate_size": 2624, "num_hidden_layers": 28}
-DATA = ROOT.parent / "shared" / "data"
 
 
 def word_checks(setup: Setup) -> Iterator[Row]:
@@ -47,18 +45,17 @@ def word_checks(setup: Setup) -> Iterator[Row]:
         random.Random(0).shuffle(rows := list(rows))
         own, *others = race(*(partial(run, rows) for run in runs), rounds=1)
         for dtype, seconds in zip(rivals, others, strict=True):
-            note = f"{ours.model.dtype}, {dtype}".replace("torch.", "")
-            yield Row(
-                "check", f"{len(rows)} rows, {case}", own, "ModernBERT-large", seconds, goal, note
-            )
+            rival = f"ModernBERT-large, {dtype}".replace("torch.", "")
+            yield Row("check", f"{len(rows)} rows, {case}", own, rival, seconds, goal)
 
 
 def _typical(table: list[dict], task: str) -> list[dict]:
-    """The answers to the source whose context and answers are nearest the task's mean lengths."""
+    """The six answers to the source whose lengths are nearest the task's means."""
     sources: dict[int, list[dict]] = {}
     for row in table:
         if row["task"] == task:
             sources.setdefault(row["group"], []).append(row)
+    sources = {group: rows for group, rows in sources.items() if len(rows) == 6}
     lengths = torch.tensor(
         [
             [len(rows[0]["context"]), sum(len(r["response"]) for r in rows)]
