@@ -15,36 +15,36 @@ MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 # None of these was used to choose the tracer's settings. Some the models get wrong.
 # Each has another wording, on which the same neurons are zeroed.
 PARAPHRASES = {
-    "The Eiffel Tower is located in the city of": "The Eiffel Tower stands in the city of",
-    "The capital of Japan is the city of": "Japan has its capital in the city of",
-    "Romeo and Juliet was written by William": "The author of Romeo and Juliet is William",
-    "The largest planet in the solar system is": "In the solar system, the biggest planet is",
-    "Water is made of hydrogen and": "Water consists of hydrogen and",
-    "People in Brazil speak": "The people of Brazil mostly speak",
-    "The iPhone is made by": "The iPhone is a product made by",
-    "January, February, March, April,": "The months are February, March, April,",
-    "one, two, three, four,": "Count with me: two, three, four,",
-    "A B C D E": "Letters: B C D E",
-    "The war lasted from 1914 to": "The war went on from 1914 to",
-    "3 + 4 =": "So 3 + 4 =",
-    "When Mary and John went to the store, John gave a drink to": (
-        "After Mary and John left the shop, John handed a drink to"
+    "The Colosseum is located in the city of": "The Colosseum stands in the city of",
+    "The capital of Egypt is the city of": "Egypt has its capital in the city of",
+    "Oliver Twist was written by Charles": "The author of Oliver Twist is Charles",
+    "The theory of relativity was developed by": "The theory of relativity was devised by",
+    "Plants take in carbon": "Trees absorb carbon",
+    "People in Mexico speak": "The people of Mexico mostly speak",
+    "The PlayStation is made by": "The PlayStation is a product made by",
+    "June, July, August, September,": "The months are July, August, September,",
+    "10, 20, 30, 40,": "Count with me: 20, 30, 40,",
+    "north, south, east and": "We went north, south, east and",
+    "The Second World War ended in": "The Second World War came to an end in",
+    "2 + 2 =": "So 2 + 2 =",
+    "When Anna and Paul got to the park, Paul threw a ball to": (
+        "After Anna and Paul left the house, Paul handed a ball to"
     ),
-    "The children who live next door": "Those children who live just next door",
-    "Yesterday I walked, and today I will": "Last week I walked, and now I will",
-    "The nurse said that": "A nurse told us that",
-    "It was not only cheap but": "The thing was not only small but",
-    "Once upon a": "It began: Once upon a",
-    "Thank you very": "We thank you very",
-    "He locked the door with his": "He opened the lock with his",
-    "The movie was dull and far too long. I really": (
-        "The film was boring and much too long. I really"
+    "The dogs in the garden": "Those dogs out in the garden",
+    "Today she sings, and yesterday she": "Now she sings, and last week she",
+    "The king looked at himself, and the queen looked at": (
+        "The king washed himself, and the queen washed"
     ),
-    "for i in range(len(": "for j in range(len(",
-    "Bonjour, comment allez-": "Salut, comment allez-",
-    "The National Aeronautics and Space Administration (": (
-        "He joined the National Aeronautics and Space Administration ("
+    "It was neither hot": "The day was neither warm",
+    "Better late than": "As they say, better late than",
+    "Ladies and": "Good evening, ladies and",
+    "She cut the bread with a": "He sliced the loaf with a",
+    "The food was cold and the waiter was rude. I will": (
+        "The meal was awful and the staff were rude. I will"
     ),
+    "import numpy as": "import os\nimport numpy as",
+    "Merci beaucoup, et au": "Merci bien, et au",
+    "The Federal Bureau of Investigation (": "She joined the Federal Bureau of Investigation (",
 }
 PROMPTS = list(PARAPHRASES)
 COLUMNS = [

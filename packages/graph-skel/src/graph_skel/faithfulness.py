@@ -31,6 +31,8 @@ ENOUGH_REMOVED, NEAR_ENOUGH = 0.8, 0.25
 #: A circuit explains a part if its figures reach this share.
 A_PART = 0.4
 OPENINGS = {"yes": "explains", "partly": "explains only part of", "no": "does not explain"}
+#: What the figures of a task's skeleton are for, unlike those of its circuit.
+DRAWN_PAIR = "the pair that is drawn, with each node at one position"
 
 
 @dataclass(frozen=True, kw_only=True)

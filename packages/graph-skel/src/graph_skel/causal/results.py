@@ -13,6 +13,7 @@ import numpy as np
 
 from graph_skel.faithfulness import (
     A_PART,
+    DRAWN_PAIR,
     MEASURES,
     OPENINGS,
     Explains,
@@ -189,7 +190,7 @@ class Patching(Verification):
         return replace(super().findings(), removed=self.removed, alone=self.alone)
 
     def _tested_on(self) -> str:
-        return "the pair that is drawn" if self.is_of_task else "the pair that it was chosen on"
+        return DRAWN_PAIR if self.is_of_task else "the pair that it was chosen on"
 
     def _grounds(self) -> str:
         shares = (

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from graph_skel.faithfulness import DRAWN_PAIR
+
 if TYPE_CHECKING:
     from graph_skel.faithfulness import TaskResult
     from graph_skel.scoring.coverage import Figures
@@ -34,7 +36,7 @@ def _explained(figures: "Figures") -> str:
     if not (shares := _shares_of_gap(figures)):
         return "`graph-skel verify` measures how much they explain"
     removed, alone = shares.values()
-    pair = "the pair that is drawn" if _task(figures) else "the pair that they were chosen on"
+    pair = DRAWN_PAIR if _task(figures) else "the pair that they were chosen on"
     return f"on {pair}, removed {removed:.0%} and alone {alone:.0%} of the gap"
 
 

@@ -132,7 +132,8 @@ def _tokens_under(graph: AttributionGraph, nodes: Sequence[int]) -> tuple[str, t
     )
     if len(tokens) > 2:
         return "{} … {}", (tokens[0], tokens[-1])
-    return ", ".join(["{}"] * len(tokens)), tokens
+    between = " and " if _measured(graph, nodes[0]).place else ", "
+    return between.join(["{}"] * len(tokens)), tokens
 
 
 def _measured(graph: AttributionGraph, node: int) -> Measured:
