@@ -66,7 +66,7 @@ class Exchange:
         context_is_list: Whether they came as a list, whose items a citation can name.
         turns: If every turn of a chat is to be checked, the assistant's turns: each one's position
             in the messages, and its exchange or why it has none. This exchange is the last.
-        is_mid_chat: Whether the chat goes on after this response.
+        is_turn: Whether it is one of the ``turns`` of a chat.
         focus: If set, only the sentences that end in ``response[start:end]`` need be read.
     """
 
@@ -82,7 +82,7 @@ class Exchange:
     context_size: int = field(default=0, compare=False)
     context_is_list: bool = field(default=False, compare=False)
     turns: "Turns | None" = None
-    is_mid_chat: bool = False
+    is_turn: bool = False
     focus: tuple[int, int] | None = None
 
     @property

@@ -145,7 +145,7 @@ class SentenceReader(StagedReader[_Row, ReadAnswer]):
         said = [statement.shown for statement in context.statements if statement.shown != "User:"]
         only_asks = all(text.endswith(("?", "\uff1f")) for text in said)
         # An agent that reports a refund before it has called any tool must not go unchecked.
-        if only_asks and not exchange.is_mid_chat:
+        if only_asks and not exchange.is_turn:
             raise NothingToCheckError(
                 "there is nothing to check the response against; give a context"
             )

@@ -131,12 +131,12 @@ class _Turns:
 
     def read(self, position: int) -> Exchange | InputError:
         is_last = position == self.positions[-1] >= self.chat[-1].position
+        until = None if is_last else position
         try:
-            return _exchange(
-                self.cells, self.columns, self.chat, True, None if is_last else position
-            )
+            exchange = _exchange(self.cells, self.columns, self.chat, True, until)
         except InputError as error:
             return error
+        return replace(exchange, is_turn=True)
 
 
 def _with_turns(cells: Mapping[str, Any], columns: Columns, chat: list[Turn]) -> Exchange:
@@ -217,7 +217,6 @@ def _exchange(
         raw_prompt=is_raw,
         context_size=len(context or ()),
         context_is_list=is_listed or len(context or ()) > 1,
-        is_mid_chat=until is not None,
     )
 
 
