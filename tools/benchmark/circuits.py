@@ -1,4 +1,4 @@
-"""graph-skel's tracer on gpt2: many prompts, a task, and one pair beside other ways."""
+"""graph-skel's tracer on gpt2: a task, and one pair beside other ways."""
 
 import json
 import os
@@ -11,47 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from tools.benchmark.measuring import Row, Setup, race, require_agreement
-from tools.benchmark.released import RELEASE, run_code
 from tools.circuit_pairs import HELD_OUT
 from tools.circuit_tasks import indirect_objects, rows
-from tools.measure_verification import PROMPTS
 from tools.plain_patching import PlainPairs
 
 #: Names a folder to put first on the path, which holds auto-circuit 1.0.1, transformer-lens 2.15.4,
 #: transformers 4.57 and what they need. Without it, the rows for that rival are left out.
 AUTO_CIRCUIT_VARIABLE = "AUTO_CIRCUIT_PATH"
-SAMPLED_PROMPTS, COUNTED_PROMPTS = 24, 100
-
-_MANY_PROMPTS = """
-import json, sys, time
-import graph_skel as skel
-folder, *prompts = sys.argv[1:]
-skel.write_trace("Imports are left out", folder)
-start = time.perf_counter()
-tracer = skel.Tracer() if hasattr(skel, "Tracer") else None
-loaded = time.perf_counter()
-if tracer:
-    paths = [tracer.trace(p).save(f"{folder}/{n}.json") for n, p in enumerate(prompts)]
-else:
-    paths = [skel.write_trace(p, folder) for p in prompts]
-seconds = time.perf_counter() - loaded
-nodes = [json.loads(path.read_text())["nodes"] for path in paths]
-effects = {f"{n} {x['node_id']}": x.get("effect", 0) for n, each in enumerate(nodes) for x in each}
-print(json.dumps([loaded - start, seconds / len(prompts), effects]))
-"""
-
-
-def many_prompts(setup: Setup) -> Iterator[Row]:
-    (load, ours, effects), (_, theirs, released_effects) = (
-        run_code(_MANY_PROMPTS, setup.scratch / name, *PROMPTS[:SAMPLED_PROMPTS], released=released)
-        for name, released in (("traces", False), ("released traces", True))
-    )
-    # Ours also has the neurons that the real model needs.
-    differences = [abs(effects.get(node, 0) - theirs) for node, theirs in released_effects.items()]
-    require_agreement("the neurons' effects", max(differences), 0.01)
-    ours, theirs = load + COUNTED_PROMPTS * ours, COUNTED_PROMPTS * theirs
-    case, note = f"{COUNTED_PROMPTS} prompts, gpt2", f"scaled from {SAMPLED_PROMPTS} prompts"
-    yield Row("One Tracer", case, ours, f"{RELEASE}'s write_trace", theirs, 3, note)
 
 
 def a_task(setup: Setup) -> Iterator[Row]:
