@@ -1,6 +1,7 @@
 """A linear layer in 16-bit integers, for processors that have AVX2 and no faster half precision."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -43,8 +44,8 @@ class FixedPointLinear(nn.Module):
             )
         out = self._scales.new_empty(len(inputs), self.out_features)
         tensors = *_rounded(inputs, TILE_ROWS), self._panels, self._scales, self._bias, out
-        arrays = [tensor.numpy() for tensor in tensors]
-        _share_out(lambda part: multiply(*arrays, part.start, part.stop), len(self._panels))
+        of_panels = partial(multiply, *(tensor.numpy() for tensor in tensors))
+        _share_out(lambda part: of_panels(part.start, part.stop), len(self._panels))
         return out
 
 
