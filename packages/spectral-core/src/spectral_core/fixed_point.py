@@ -1,7 +1,6 @@
 """A linear layer in 16-bit integers, for processors that have AVX2 and no faster half precision."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -43,9 +42,12 @@ class FixedPointLinear(nn.Module):
                 f"the input is {tuple(inputs.shape)}; expected (i, {self.in_features})"
             )
         out = self._scales.new_empty(len(inputs), self.out_features)
-        tensors = *_rounded(inputs, TILE_ROWS), self._panels, self._scales, self._bias, out
-        of_panels = partial(multiply, *(tensor.numpy() for tensor in tensors))
-        _share_out(lambda part: of_panels(part.start, part.stop), len(self._panels))
+        words, scales = (tensor.numpy() for tensor in _rounded(inputs, TILE_ROWS))
+        weights = self._panels.numpy(), self._scales.numpy(), self._bias.numpy()
+        _share_out(
+            lambda part: multiply(words, scales, *weights, out.numpy(), part.start, part.stop),
+            len(self._panels),
+        )
         return out
 
 
