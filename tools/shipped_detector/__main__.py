@@ -24,6 +24,7 @@ from spectral_trust.entailment.loading import identify_encoder, load_encoder, mo
 from spectral_trust.entailment.reader import ReadAnswer
 from spectral_trust.entailment.refitting import best_word_threshold
 from spectral_trust.entailment.retrieval import Lexicon
+from spectral_trust.files import write_file
 from spectral_trust.models.settings import ModelSettings
 from spectral_trust.statistics.thresholds import fit_calibration
 from tools.shipped_detector import citations, measuring
@@ -64,7 +65,8 @@ def fit(data: Path, work: Path) -> None:
     calibration = fit_calibration(odds, labels)
     identity = identify_encoder(encoder, tokenizer)
     detector = Detector(identity, head, "entailment", len(rows), calibration, revision=REVISION)
-    print("wrote", detector.save(SHIPPED), calibration, head.word_threshold, flush=True)
+    written = write_file(SHIPPED, detector.to_bytes())  # save would leave a backup in the package
+    print("wrote", written, calibration, head.word_threshold, flush=True)
 
 
 def test(data: Path, work: Path) -> None:
