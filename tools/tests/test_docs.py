@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("packages/*/*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```(python|sh|output)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)(?:#([^)]*))?\)")
-MEASURED = re.compile(r"\d+\.\d+|\d+(?=%)")
+MEASURED = re.compile(r"-?(?:\d+\.\d+|\d+(?=%))")
 
 
 def name(page):
@@ -49,6 +49,8 @@ def is_alike(line, other):
 def test_stale_output_is_noticed():
     printed = "Loading\n3 heads give 98%\nfirst  0.51\nsecond  0.20"
     assert shows("3 heads give 97%\n...\nsecond 0.22", printed)
+    assert shows("random 0.00", "random -0.01")
+    assert not shows("first -0.51", printed)
     for stale in ("4 heads give 98%", "3 heads give 90%", "first 0.54", "Loading\nfirst 0.51"):
         assert not shows(stale, printed)
 

@@ -216,8 +216,13 @@ def test_in_gpt2_predicted_and_measured_effects_correlate_over_several_prompts(g
         "It was not only cheap but",
         "The movie was dull and far too long. I really",
     ]
-    results = [verify(gpt2.trace(prompt), gpt2) for prompt in prompts]
+    graphs = list(map(gpt2.trace, prompts))
+    by_attribution = map(CircuitPipeline(selection="flow").skeletonize, graphs)
+    results = [verify(skeleton, gpt2) for skeleton in by_attribution]
     assert correlation(group for result in results for group in result.groups.values()) > 0.8
+    # The default also keeps neurons that make up for others, which no linear attribution sees.
+    results = [verify(graph, gpt2) for graph in graphs]
+    assert correlation(group for result in results for group in result.groups.values()) > 0.75
     assert sum(-r.skeleton.measured for r in results) > 2 * sum(r.random_change for r in results)
 
 
