@@ -10,6 +10,7 @@ from spectral_trust.entailment.network import STATUSES
 from spectral_trust.entailment.outline import Statement
 from spectral_trust.entailment.pairs import Context, Pair
 from spectral_trust.entailment.retrieval import Lexicon
+from spectral_trust.files import write_file
 from spectral_trust.text.claims import Claims
 from tools.shipped_detector.corpora import TRAINING, Row, lot, training_rows
 from tools.shipped_detector.written import written_rows
@@ -49,9 +50,7 @@ def training_examples(data: Path, work: Path, name: str, lexicon: Lexicon) -> li
             examples.sort(key=lambda example: lot(example.name))
             wrong = [e for e in examples if e.statuses != RIGHT][: TRAINING[name][1]]
             examples = wrong + [e for e in examples if e.statuses == RIGHT][: TRAINING[name][2]]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(list(map(asdict, examples))))
-        path.with_suffix(".part").replace(path)
+        write_file(path, json.dumps(list(map(asdict, examples))))
     return [
         Example(**kept | {"pair": _pair(kept["pair"])}) for kept in json.loads(path.read_text())
     ]

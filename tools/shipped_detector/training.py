@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,6 +16,7 @@ from spectral_core import FixedPointLinear
 from spectral_trust.entailment.deberta import MATRICES, Encoder
 from spectral_trust.entailment.network import Network, Outputs, States
 from spectral_trust.entailment.pairs import Cue, Pair
+from spectral_trust.files import write_file
 from tools.shipped_detector.examples import RIGHT, Example
 
 FIRST_ADAPTED, RANK = 16, 32
@@ -64,7 +65,6 @@ class CachingNetwork(Network):
         cues = nn.Parameter(torch.zeros(len(Cue), encoder.width, device=encoder.device))
         super().__init__(encoder, FIRST_ADAPTED, cues, adapter)
         self._cache = cache
-        cache.mkdir(parents=True, exist_ok=True)
 
     def fill(self, pairs: Sequence[Pair]) -> None:
         """Compute and keep the states of those of ``pairs`` that have none yet."""
@@ -73,7 +73,7 @@ class CachingNetwork(Network):
                 with torch.no_grad():
                     states = super().frozen_states(missing).half().cpu()
                 for pair, own in zip(missing, states, strict=True):
-                    save_atomically({"states": own[: len(pair.ids)].clone()}, self._path(pair))
+                    write_file(self._path(pair), save({"states": own[: len(pair.ids)].clone()}))
 
     def frozen_states(self, pairs: Sequence[Pair]) -> Tensor:
         self.fill(pairs)
@@ -84,12 +84,6 @@ class CachingNetwork(Network):
 
     def _path(self, pair: Pair) -> Path:
         return self._cache / hashlib.sha256(repr(pair.ids).encode()).hexdigest()[:24]
-
-
-def save_atomically(tensors: dict[str, Tensor], path: Path) -> None:
-    part = path.with_name(f"{path.name}.{time.monotonic_ns()}")
-    save_file(tensors, part)
-    part.replace(path)
 
 
 def train(
@@ -130,7 +124,7 @@ def train(
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == len(steps):
             kept = {f"{k}:{n}": x for n, t in fitted.items() for k, x in optimizer.state[t].items()}
             kept |= {name: tensor.detach() for name, tensor in fitted.items()}
-            save_atomically(kept | {"done": torch.tensor(step + 1)}, checkpoint)
+            write_file(checkpoint, save(kept | {"done": torch.tensor(step + 1)}))
             means = ", ".join(f"{mean:.3f}" for mean in torch.stack(recent).mean(0))
             print(time.strftime("%X"), f"step {step + 1}/{len(steps)}: {means}", flush=True)
             recent = []
