@@ -62,6 +62,21 @@ def test_a_sentence_is_given_what_it_needs_to_stand_alone(shown):
     assert read[4][0].endswith("Assistant: Returns take time.")
 
 
+@pytest.mark.parametrize(
+    ("response", "leans"),
+    [("30 days.", True), ("It isn't.", True), ("Returns are free here.", False)],
+)
+def test_only_a_fragment_is_read_after_the_question(shown, response, leans):
+    [[_, hypothesis]] = shown(context=POLICY, question="Is it long?", response=response)
+    assert hypothesis == "Is it long? " * leans + response
+
+
+@pytest.mark.parametrize(("key", "word"), [("TakeOut", "takeout"), ("wifi", "Wi-Fi")])
+def test_a_compound_is_found_in_its_other_spelling(shown, key, word):
+    context = f'{FILLER}\n{{"{key}": false}}\n{FILLER}'
+    assert "false" in shown(context=context, response=f"{word}!")[0][0]
+
+
 def test_the_deciding_statement_is_found_far_into_a_long_context(shown):
     [[premise, _]] = shown(context=f"{FILLER} {POLICY} {FILLER}", response="We refund gift cards.")
     assert "Gift cards cannot be refunded." in premise

@@ -33,6 +33,11 @@ _YES_OR_NO = re.compile(
     r"(?i)\W*(?:yes|no|yep|yeah|nope|correct|right|exactly|sure|absolutely|of course|indeed"
     r"|true|false|that.s (?:right|correct))\s*(?:$|[,.!:;\u2013\u2014-])"
 )
+# A short answer that has a subject and a verb of its own does not lean on the question.
+_CLAUSE = re.compile(
+    r"(?i)(?:^\W*(?:i|you|we|s?he|it|they)(?:.(?:ll|re|ve|s|d))?\W+\w+"
+    r"|\w (?:is|are|was|were|has|have|had|can|will|do|does|did|must|may)(?:n?.t)?)(?:\W+\w+){2}"
+)
 _REFERS_BACK = re.compile(
     r"(?i)(?:\W*\w++){0,5}?\W*\b(?:its?|they|their|them|s?he|his|her|this|that|these|those|both"
     r"|then|otherwise)\b"
@@ -132,7 +137,7 @@ class Context:
                 lead = header * (header != sentence)
             elif is_item and lead_in:
                 lead = lead_in
-            elif _YES_OR_NO.match(sentence) or (not previous and len(sentence.split()) <= 6):
+            elif _YES_OR_NO.match(sentence) or (not previous and _is_fragment(sentence)):
                 lead = self._asked or self._question * (len(self._question) <= _LEAD)
             else:
                 lead = ""
@@ -249,6 +254,10 @@ class Context:
         """A user's "[SEP]" becomes the unknown token, the last of the four control tokens."""
         encoding = self._lexicon.tokenizer.encode(text, add_special_tokens=False)
         return [max(token, 3) for token in encoding.ids], encoding.offsets
+
+
+def _is_fragment(sentence: str) -> bool:
+    return len(sentence.split()) <= 6 and not _CLAUSE.search(sentence)
 
 
 def _token_cues(

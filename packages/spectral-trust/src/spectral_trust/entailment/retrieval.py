@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -162,14 +163,24 @@ class Index:
         places = range(self._blocks[block], end)
         return {*places, *(h for place in places for h in self.statements[place].headings)}
 
+    def _compounds(self, words: Sequence[str]) -> Iterator[str]:
+        """The context's "WiFi" for "Wi-Fi", and its "take" and "out" for "takeout"."""
+        yield from (a + b for a, b in pairwise(words) if _stem(a + b) in self.keys)
+        for word in words:
+            for cut in range(3, len(word) - 2) if _stem(word) not in self.keys else ():
+                if _stem(word[:cut]) in self.keys and _stem(word[cut:]) in self.keys:
+                    yield from (word[:cut], word[cut:])
+
     def _matches(self, queries: Sequence[tuple[str, float]]) -> NDArray[np.float32]:
         """How well each block matches each weighted term of ``queries``, ``(terms, blocks)``."""
         asked = {"?": (0, 0.0)}
         for query, weight in sorted(queries, key=lambda query: query[1]):
             text = dates_in_words(query)
-            for term in find_terms(text):
-                token = 0 if term.value else self._lexicon.token(text[term.start : term.end])
-                asked[term.key] = token, weight
+            terms = find_terms(text)
+            words = [text[term.start : term.end] for term in terms if not term.value]
+            asked |= {term.key: (0, weight) for term in terms if term.value}
+            for word in [*words, *self._compounds(words)]:
+                asked[_stem(word)] = self._lexicon.token(word), weight
         tokens = np.array([token for token, _ in asked.values()])
         cosines = self._lexicon.vectors(tokens) @ self._vectors.T
         # Synonyms have cosines of 0.15 to 0.35, and unrelated words under 0.08.
