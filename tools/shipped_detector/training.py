@@ -20,7 +20,7 @@ from spectral_trust.files import write_file
 from tools.shipped_detector.examples import RIGHT, Example
 
 FIRST_ADAPTED, RANK = 16, 32
-ADAPTER_RATE, CUE_RATE, OUTPUT_RATE = 2.5e-4, 2e-3, 3e-4
+ADAPTER_RATE, CUE_RATE, OUTPUT_RATE = 2.5e-4, 6e-3, 3e-4
 BATCH, BATCHES_A_STEP, WARM_STEPS, SAVE_EVERY = 3, 4, 40, 25
 
 
