@@ -71,6 +71,12 @@ def test_only_a_fragment_is_read_after_the_question(shown, response, leans):
     assert hypothesis == "Is it long? " * leans + response
 
 
+@pytest.mark.parametrize(("response", "leans"), [("A ticket costs $4.", 0), ("$4 at cost.", 1)])
+def test_an_answer_with_the_questions_verb_is_no_fragment(shown, response, leans):
+    [[_, hypothesis]] = shown(context=POLICY, question="What does it cost?", response=response)
+    assert hypothesis == "What does it cost? " * leans + response
+
+
 @pytest.mark.parametrize(("key", "word"), [("TakeOut", "takeout"), ("wifi", "Wi-Fi")])
 def test_a_compound_is_found_in_its_other_spelling(shown, key, word):
     context = f'{FILLER}\n{{"{key}": false}}\n{FILLER}'

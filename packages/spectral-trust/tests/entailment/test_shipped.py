@@ -13,7 +13,7 @@ CONTEXT = (
     "The Harlow Point lighthouse was built in 1874 by the engineer Marta Quist. It is 41 metres "
     "tall. The keeper's cottage became a museum in 1992, and opens from May to September."
 )
-MISSED = {"file_and_page_citation", "word_present_fact_absent", "5 to 7"}
+MISSED = {"word_present_fact_absent"}
 
 
 def cases(name, key):

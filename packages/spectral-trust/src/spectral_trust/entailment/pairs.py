@@ -38,6 +38,7 @@ _CLAUSE = re.compile(
     r"(?i)(?:^\W*(?:i|you|we|s?he|it|they)(?:.(?:ll|re|ve|s|d))?\W+\w+"
     r"|\w (?:is|are|was|were|has|have|had|can|will|do|does|did|must|may)(?:n?.t)?)(?:\W+\w+){2}"
 )
+_ASKED_WITH_DO = re.compile(r"\b(?:does|did) \w+ (.*)")
 _REFERS_BACK = re.compile(
     r"(?i)(?:\W*\w++){0,5}?\W*\b(?:its?|they|their|them|s?he|his|her|this|that|these|those|both"
     r"|then|otherwise)\b"
@@ -137,7 +138,7 @@ class Context:
                 lead = header * (header != sentence)
             elif is_item and lead_in:
                 lead = lead_in
-            elif _YES_OR_NO.match(sentence) or (not previous and _is_fragment(sentence)):
+            elif _YES_OR_NO.match(sentence) or (not previous and self._is_fragment(sentence)):
                 lead = self._asked or self._question * (len(self._question) <= _LEAD)
             else:
                 lead = ""
@@ -149,6 +150,14 @@ class Context:
                 lead_in = ""
             previous = sentence
         return pairs
+
+    def _is_fragment(self, sentence: str) -> bool:
+        """Whether it is short and has no verb: no common one, nor the question's, inflected."""
+        words = sentence.lower().split()
+        asked = _ASKED_WITH_DO.search(self._asked.lower())
+        verbs = re.findall(r"\w+", asked[1]) if asked else []
+        forms = {verb + ending for verb in verbs for ending in ("s", "es", "d", "ed")}
+        return len(words) <= 6 and not _CLAUSE.search(sentence) and forms.isdisjoint(words[1:-1])
 
     def _sentences(self, response: str) -> Iterator[tuple[int, int]]:
         pending = split_sentences(response)[::-1]
@@ -254,10 +263,6 @@ class Context:
         """A user's "[SEP]" becomes the unknown token, the last of the four control tokens."""
         encoding = self._lexicon.tokenizer.encode(text, add_special_tokens=False)
         return [max(token, 3) for token in encoding.ids], encoding.offsets
-
-
-def _is_fragment(sentence: str) -> bool:
-    return len(sentence.split()) <= 6 and not _CLAUSE.search(sentence)
 
 
 def _token_cues(
