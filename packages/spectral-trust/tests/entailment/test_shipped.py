@@ -66,3 +66,10 @@ def test_each_sentence_has_its_status_and_only_the_wrong_words_are_marked(scorer
     courtesy, height, _, parking = (sentence.evidence for sentence in verdict.sentences)
     assert (height.passage, height.text) == (1, "It is 41 metres tall.")
     assert courtesy is parking is None
+
+
+@pytest.mark.slow
+def test_the_preposition_before_a_wrong_value_is_not_marked(scorer):
+    response = "Marta Quist built it in 1847."
+    verdict = scorer.score(context=CONTEXT, question="When was it built?", response=response)
+    assert [mark.text for mark in verdict.unsupported] == ["1847"]

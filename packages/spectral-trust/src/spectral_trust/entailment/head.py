@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 _INVENTED_ODDS = 6.0  # of a sentence with a web address that the context lacks
 _SIGN_BEFORE = re.compile(r"(?:(?<!\w)[-+\u2212]|[<>\u2264\u2265])?[$\u00a3\u20ac]?\Z")
+# A mark without the neighbours that the model tends to take in: "[in] 1847" and "shut [the]".
+_MARK = re.compile(r"(?s)(?:(?:in|on|at|of) (?=[^a-z]))?(.+?)(?: (?:an?|the|of))*")
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ class EntailmentHead(TokenHead[ReadAnswer]):
         for run in runs:
             sign = _SIGN_BEFORE.search(text, max(run.start - 2, 0), run.start)
             start = sign.start() if sign and run.text[0].isdigit() else run.start
-            spans.append((read.start + start, read.start + run.end + text.startswith("%", run.end)))
+            mark = _MARK.fullmatch(text, start, run.end + text.startswith("%", run.end))
+            assert mark
+            spans.append((read.start + mark.start(1), read.start + mark.end(1)))
         return spans
 
     @staticmethod
