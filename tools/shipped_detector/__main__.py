@@ -3,7 +3,7 @@
 python -m tools.shipped_detector DATA WORK [STEP ...]
 
 DATA holds answers/ragtruth.jsonl, answers/minimal_pairs.jsonl and support/. WORK may be empty; it
-keeps frozen states (9 GB), a checkpoint and scores, so a stopped run resumes. The steps are:
+keeps frozen states (10 GB), a checkpoint and scores, so a stopped run resumes. The steps are:
 
 fit       trains, calibrates, and writes the detector into the package
 test      prints its figures on the held-out sets, which it writes to WORK/test for other tools
