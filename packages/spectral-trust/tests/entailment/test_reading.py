@@ -8,6 +8,7 @@ import torch
 
 from spectral_trust import Detector, InputError, Scorer, evaluate, extract_features, fit_detector
 from spectral_trust.statistics.thresholds import Calibration
+from spectral_trust.tables.forms import read_exchange
 
 POLICY = "Returns are free for 30 days. Gift cards cannot be refunded."
 FILLER = " ".join(f"Hall {name} is on the plan." for name in ["Aa", "Bb", "Cc", "Dd"] * 40)
@@ -129,6 +130,26 @@ def test_statuses_marks_and_evidence_agree_with_the_flag(tiny_scorer):
         if found := sentence.evidence:
             assert found.text == context[found.passage][found.start : found.end]
     assert [part.why for part in verdict.unchecked] == ["reasoning", "citation"]
+
+
+@pytest.mark.parametrize(
+    ("response", "doubted", "marked"),
+    [
+        ("They shut the desk.", "shut the", "shut"),
+        ("They keep half of the fee.", "half of the", "half"),
+        ("Returns end in May.", "in May", "May"),
+        ("Returns are made in person.", "in person", "in person"),
+        ("The fee is -$5 today.", "5", "-$5"),
+    ],
+)
+def test_a_mark_has_its_sign_and_no_loose_article(tiny_scorer, response, doubted, marked):
+    [answer] = tiny_scorer.reader([read_exchange({"context": POLICY, "response": response})])
+    start = response.index(doubted)
+    offsets = [(start, start + len(doubted))]
+    sentence = replace(answer.sentences[0], offsets=offsets, wrong=torch.ones(1))
+    answer = replace(answer, sentences=[sentence])
+    verdict = tiny_scorer.detector.head.judge(answer, Calibration(threshold=0))
+    assert [mark.text for mark in verdict.unsupported] == [marked]
 
 
 def test_an_address_that_the_context_lacks_is_marked_and_one_that_it_has_is_not(tiny_scorer):
