@@ -129,4 +129,6 @@ def _run_main_job_alone(session: nox.Session, package: str) -> None:
 def _test(session: nox.Session, packages: list[str]) -> None:
     session.install("--group=test")
     folders = [f"packages/{package}/tests" for package in packages]
-    session.run("pytest", "-q", "-m", "not slow", *folders, *session.posargs)
+    # Users see a FutureWarning, and a later version of that dependency will break the call.
+    options = ["-q", "-m", "not slow", "-W", "error::FutureWarning"]
+    session.run("pytest", *options, *folders, *session.posargs)

@@ -34,9 +34,9 @@ from graph_skel.selection.ranker import StepRanker, candidate_inputs
 from graph_skel.selection.steps import Steps
 from graph_skel.similarity.lexical import label_similarity
 
-# Inverse strength of the ridge, with each graph's pairs weighing 1 in all. It only has to keep
+# What a graph's pairs weigh in all, against a ridge of 1. The ridge only has to keep
 # evidence that is rare and never wrong, such as same_feature, from an infinite coefficient.
-RIDGE_C = 1000
+GRAPH_WEIGHT = 1000
 # The ranker's ridge is the one of these with the least error on families that are left out.
 RIDGES = 0.03, 0.1, 0.3, 1, 3
 # Reference graphs whose file names do not show their family.
@@ -135,10 +135,10 @@ def fit(references: Sequence[Reference], without: Collection[str] = ()) -> dict[
     """Logistic regression of "same supernode" on the pair evidence. Graphs count equally."""
     evidence, together = zip(*(reference.pairs for reference in references), strict=True)
     names = [name for name in evidence[0] if name not in {"intercept", *without}]
-    model = LogisticRegression(C=RIDGE_C, solver="newton-cholesky", tol=1e-8).fit(
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-8).fit(
         np.vstack([np.column_stack([pairs[name] for name in names]) for pairs in evidence]),
         np.concatenate(together),
-        sample_weight=np.concatenate([np.full(len(pairs), 1 / len(pairs)) for pairs in together]),
+        np.concatenate([np.full(len(pairs), GRAPH_WEIGHT / len(pairs)) for pairs in together]),
     )
     weights = np.r_[model.intercept_, model.coef_[0]].round(3).tolist()
     return dict(zip(["intercept", *names], weights, strict=True))

@@ -153,5 +153,7 @@ def _calibrate(samples: Sequence[_Sample], raw: Sequence[RawOdds]) -> tuple[Scal
 
 
 def _logistic(odds: Tensor, labels: Tensor, weakness: float = 1) -> Tensor:
-    model = LogisticRegression(C=weakness).fit(odds.double().numpy(), labels.int().numpy())
+    # Heavier rows are a weaker penalty. scikit-learn 1.10 renames the penalty's own argument.
+    weights = np.full(len(labels), float(weakness))
+    model = LogisticRegression().fit(odds.double().numpy(), labels.int().numpy(), weights)
     return torch.tensor([*model.coef_[0], *model.intercept_]).float()
