@@ -11,6 +11,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 from spectral_trust.errors import RowError, map_batch, map_rows
 from spectral_trust.exchange import Exchange
+from spectral_trust.jobs.threads import dismiss_team
 
 Item = TypeVar("Item")
 Prepared = TypeVar("Prepared")
@@ -58,10 +59,16 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     >>> list(one_ahead(map(str.upper, "ab")))
     ['A', 'B']
     """
+
+    def make() -> Item | None:
+        item = next(items, None)
+        dismiss_team()
+        return item
+
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
+        coming = thread.submit(make)
         while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+            coming = thread.submit(make)
             yield item
 
 

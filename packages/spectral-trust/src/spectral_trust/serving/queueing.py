@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from spectral_trust.detectors.scorer import Scorer
 from spectral_trust.errors import InputError, map_batch
 from spectral_trust.jobs.resuming import CHUNK_ROWS, plan_chunks
+from spectral_trust.jobs.threads import dismiss_team
 from spectral_trust.serving.access import Limits, RefusalError
 from spectral_trust.tables.rows import Row, read_exchanges
 
@@ -48,6 +49,7 @@ class ScoringQueue:
     def __init__(self, bound: Scorer, limits: Limits) -> None:
         self.limits, self.rows, self._bytes = limits, 0, 0
         self._short, self._long = _Lane(bound), _Lane(bound)
+        dismiss_team()  # the one that loaded the model
 
     @property
     def is_computing(self) -> bool:
@@ -145,6 +147,7 @@ class _Lane:
             }
             return [next(outcomes[job.threshold]) for job in batch]
         finally:
+            dismiss_team()  # or it would slow the other lane
             self.is_computing = False
 
 
